@@ -1,0 +1,3 @@
+//! All of ours that runs in the box.
+
+pub mod client;

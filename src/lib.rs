@@ -1,0 +1,18 @@
+//! The parts of the `agentbox` binary. They are a library only so that tests and fuzz targets can
+//! reach them: nothing here is a stable interface.
+
+pub mod audit;
+pub mod cli;
+pub mod control;
+pub mod doctor;
+pub mod egress;
+pub mod exec;
+pub mod inside;
+pub mod jail;
+pub mod policy;
+pub mod state;
+pub mod supervisor;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod text;
+pub mod workspace;
