@@ -1,22 +1,70 @@
 //! The audit log: the event type, the hash chain, and reading it back.
 
 mod event;
+mod head;
+mod read;
+pub mod story;
+mod verify;
+mod write;
 
-use std::path::Path;
+use std::borrow::Cow;
+use std::fmt::Write;
 
-use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 pub use event::*;
+pub use read::{Reader, records};
+pub use verify::{Ending, Verified, verify};
+pub use write::Log;
 
-/// Appends to one run's log, from any thread.
-pub struct Log;
+/// Of the log's format and its head's.
+pub const VERSION: u32 = 1;
 
-impl Log {
-    pub fn create(_run_dir: &Path) -> Result<Self> {
-        Ok(Self)
+/// In a run's directory.
+pub const LOG_FILE: &str = "audit.jsonl";
+
+/// In bytes, without the newline. A longer event is clipped.
+const MAX_LINE: usize = 256 << 10;
+
+/// One line of the log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record<E = Event> {
+    /// From 1.
+    pub seq: u64,
+    /// RFC 3339, in UTC.
+    pub time: String,
+    #[serde(flatten)]
+    pub event: E,
+    /// Whether strings or lists were cut to fit the line.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub clipped: bool,
+    /// The SHA-256 of the line before, without its newline; zeros on the first.
+    pub prev: String,
+}
+
+fn hash(line: &[u8]) -> String {
+    hex::encode(Sha256::digest(line))
+}
+
+fn first_prev() -> String {
+    "0".repeat(64)
+}
+
+/// The same compact JSON, with `\u` escapes for whatever a terminal would obey or hide.
+pub fn inert_json(json: &str) -> Cow<'_, str> {
+    if json.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return Cow::Borrowed(json);
     }
-
-    pub fn append(&self, _event: &Event) -> std::io::Result<()> {
-        Ok(())
+    let mut inert = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c.is_control() || crate::text::is_invisible(c) {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                let _ = write!(inert, "\\u{unit:04x}");
+            }
+        } else {
+            inert.push(c);
+        }
     }
+    Cow::Owned(inert)
 }

@@ -1,10 +1,34 @@
 //! `agentbox host`
 
-use anyhow::{Result, bail};
+use std::io::Write;
 
+use anyhow::{Context, Result};
+
+use crate::inside::client;
+
+/// In a box: have one of the policy's [host.NAME] commands run outside it
+///
+/// Each argument must match its pattern in the policy. No shell reads it. The command's output and exit
+/// status become this command's; it is stopped after 30 s (status 124) or 1 MiB of output.
+///
+/// Example:
+///   agentbox host pane %3
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment)]
+pub struct Args {
+    /// The command's name, then its arguments
+    #[arg(value_names = ["NAME", "ARG"], num_args = 1.., required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<String>,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    let mut words = args.words.into_iter();
+    let output = client::host(words.next().context("name a host command")?, words.collect())?;
+    let mut stdout = std::io::stdout();
+    let _ = stdout.write_all(&output.stdout).and_then(|()| stdout.flush());
+    let _ = std::io::stderr().write_all(&output.stderr);
+    if let Some(note) = output.note {
+        super::say(note);
+    }
+    Ok(output.status)
 }

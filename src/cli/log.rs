@@ -1,10 +1,113 @@
 //! `agentbox log`
 
-use anyhow::{Result, bail};
+use std::io::{BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use anyhow::{Context, Result};
+
+use crate::audit::story::Narrator;
+use crate::audit::{self, Ending, Event, Reader, Verified};
+use crate::control::runs;
+use crate::state::Dirs;
+use crate::text::printable;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Show what a run did: its commands, promotions, connections, questions and changes
+///
+/// Examples:
+///   agentbox log                     the story of this workspace's latest run
+///   agentbox log --follow            the same, as it happens
+///   agentbox log 3fa9 --json | jq 'select(.decision == "deny")'
+///   agentbox log --verify ./artifact/3fa9c2d1
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment)]
+pub struct Args {
+    /// A run's id, the start of one, or the path of a run's directory [default: this workspace's latest]
+    run: Option<String>,
+    /// Print the log's own lines, one JSON object each
+    #[arg(long)]
+    json: bool,
+    /// Check that no line was edited, removed, reordered or cut off; exit 1 if one was
+    #[arg(long)]
+    verify: bool,
+    /// Keep printing until the run ends
+    #[arg(short, long)]
+    follow: bool,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    crate::inside::client::refuse_in_box("log")?;
+    let (name, dir) = match args.run.as_deref() {
+        Some(path) if path.contains('/') => (printable(path), PathBuf::from(path)),
+        run => runs::named_or_latest(&Dirs::from_env()?, run).map(|run| (run.id, run.dir))?,
+    };
+    let prints_events = !args.verify || args.json || args.follow;
+    if prints_events {
+        match print_events(&dir, &args) {
+            Err(error) if is_broken_pipe(&error) => {}
+            printed => printed.with_context(|| format!("the log of run {name}"))?,
+        }
+    }
+    if args.verify {
+        let was_live = runs::is_live(&dir);
+        let verified =
+            audit::verify(&dir).with_context(|| format!("the log of run {name} fails verification"))?;
+        let Verified { events, sha256, ending } = verified;
+        let ending = match ending {
+            Ending::Exited(status) => format!("finished with status {status}"),
+            Ending::Unfinished => unfinished(was_live).into(),
+        };
+        let verdict = format!("run {name}: {events} events intact; {ending}; last hash {sha256}");
+        if prints_events {
+            super::say(verdict);
+        } else {
+            let _ = writeln!(std::io::stdout(), "{verdict}");
+        }
+    }
+    Ok(0)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+fn unfinished(live: bool) -> &'static str {
+    if live {
+        "unfinished: it is still running"
+    } else {
+        "unfinished: it was killed or could not write its log"
+    }
+}
+
+fn print_events(dir: &Path, args: &Args) -> Result<()> {
+    // A run shows in lists just before it has a log.
+    while args.follow && !dir.join(audit::LOG_FILE).exists() && runs::is_live(dir) {
+        std::thread::sleep(FOLLOW_INTERVAL);
+    }
+    let mut reader = Reader::open(dir)?;
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let (mut narrator, mut exited) = (Narrator::default(), false);
+    loop {
+        // Looked at first, so that all that a dying run wrote is still read.
+        let live = runs::is_live(dir);
+        while let Some(record) = reader.next_record()? {
+            exited = matches!(record.event, Event::Exit(_));
+            if args.json {
+                writeln!(out, "{}", audit::inert_json(&String::from_utf8_lossy(reader.line())))?;
+            } else {
+                writeln!(out, "{}", narrator.tell(&record))?;
+            }
+        }
+        let done = exited || !live || !args.follow;
+        if done && !exited && !args.json {
+            writeln!(out, "{:11}{}", "", unfinished(live))?;
+        }
+        out.flush()?;
+        if done {
+            return Ok(());
+        }
+        std::thread::sleep(FOLLOW_INTERVAL);
+    }
 }

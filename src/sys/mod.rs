@@ -1,1 +1,3 @@
 //! Safe wrappers of system calls; the only place with `unsafe`.
+
+pub mod detach;

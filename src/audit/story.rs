@@ -1,0 +1,149 @@
+//! Events in words, safe to show on a terminal.
+
+use std::fmt::Write;
+use std::time::SystemTime;
+
+use super::{Decision, Event, Net, Record};
+use crate::policy::Tier;
+use crate::text::printable;
+
+/// One event, as a row of the story.
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// Since the run's start, such as `1:05.3`.
+    pub elapsed: String,
+    pub verb: &'static str,
+    pub denied: bool,
+    pub text: String,
+}
+
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:>9}  {:<8}  {}", self.elapsed, self.verb, self.text)
+    }
+}
+
+/// Tells one run's records in order.
+#[derive(Default)]
+pub struct Narrator {
+    /// The first record's time, unless set beforehand.
+    pub start: Option<SystemTime>,
+}
+
+impl Narrator {
+    pub fn tell(&mut self, record: &Record) -> Step {
+        let time = humantime::parse_rfc3339(&record.time).unwrap_or(SystemTime::UNIX_EPOCH);
+        let tenths =
+            time.duration_since(*self.start.get_or_insert(time)).unwrap_or_default().as_millis() / 100;
+        let elapsed = format!("{}:{:02}.{}", tenths / 600, tenths / 10 % 60, tenths % 10);
+        let Facts { verb, mut text, decision, tier, reason } = facts(record);
+        if let Some(tier) = tier.filter(|tier| *tier != Tier::Tools) {
+            text.insert_str(0, &format!("[{tier}] "));
+        }
+        if let Some(reason) = reason {
+            let _ = write!(text, " ({reason})");
+        }
+        if record.clipped {
+            text.push_str(" (clipped)");
+        }
+        let denied = decision == Some(Decision::Deny);
+        let (verb, text) = if denied { ("DENIED", format!("{verb} {text}")) } else { (verb, text) };
+        Step { elapsed, verb, denied, text: printable(text) }
+    }
+}
+
+#[derive(Default)]
+struct Facts<'a> {
+    verb: &'static str,
+    text: String,
+    decision: Option<Decision>,
+    tier: Option<Tier>,
+    reason: Option<&'a str>,
+}
+
+impl<'a> Facts<'a> {
+    fn plain(verb: &'static str, text: String) -> Self {
+        Self { verb, text, ..Self::default() }
+    }
+
+    fn decided(self, decision: Decision, tier: Tier, reason: &'a Option<String>) -> Self {
+        Self { decision: Some(decision), tier: Some(tier), reason: reason.as_deref(), ..self }
+    }
+}
+
+fn facts(record: &Record) -> Facts<'_> {
+    match &record.event {
+        Event::Start(start) => {
+            let (command, profiles) = (command_line(&start.argv), start.profiles.join(", "));
+            let text = format!("{command} in {} at {} (profiles: {profiles})", start.workspace, record.time);
+            Facts::plain("start", text)
+        }
+        Event::Exec(exec) => {
+            // The path stands for argv[0], which the caller is free to invent.
+            let words = std::iter::once(&exec.path).chain(exec.argv.iter().skip(1));
+            let text = command_line(words) + &digest(exec.sha256.as_deref());
+            Facts::plain("run", text).decided(exec.decision, exec.tier, &exec.reason)
+        }
+        Event::Promote(promote) => {
+            let text = promote.path.clone() + &digest(promote.sha256.as_deref());
+            Facts::plain("promote", text).decided(promote.decision, promote.tier, &promote.reason)
+        }
+        Event::Net(net) => traffic(net).decided(net.decision, net.tier, &net.reason),
+        Event::File(file) => Facts {
+            decision: file.decision,
+            reason: file.reason.as_deref(),
+            ..Facts::plain("file", format!("{} {}", file.change, file.path))
+        },
+        Event::Host(host) => {
+            let text = format!("{}: {}", host.name, command_line(&host.argv));
+            Facts::plain("host", text).decided(host.decision, host.tier, &host.reason)
+        }
+        Event::Approval(approval) => {
+            let scope = if approval.scope == "run" { "for this run" } else { &approval.scope };
+            let text = format!("{} ({scope}, by {})", approval.question, approval.by);
+            let verb = if approval.decision == Decision::Allow { "approved" } else { "asking to" };
+            Facts { decision: Some(approval.decision), ..Facts::plain(verb, text) }
+        }
+        Event::Exit(exit) => Facts {
+            reason: exit.reason.as_deref(),
+            ..Facts::plain("exit", format!("status {}", exit.status))
+        },
+    }
+}
+
+fn traffic(net: &Net) -> Facts<'static> {
+    let (verb, mut text) = match (&net.method, &net.url) {
+        (Some(method), Some(url)) => ("request", format!("{method} {url}")),
+        _ if net.received.is_some() => ("close", format!("{}:{}", net.host, net.port)),
+        _ => ("connect", format!("{}:{}", net.host, net.port)),
+    };
+    if let Some(status) = net.status {
+        let _ = write!(text, " → {status}");
+    }
+    if let (Some(sent), Some(received)) = (net.sent, net.received) {
+        let _ = write!(text, ", {} sent, {} received", size(sent), size(received));
+    }
+    Facts::plain(verb, text)
+}
+
+fn digest(sha256: Option<&str>) -> String {
+    sha256.map_or_else(String::new, |hash| format!(" [sha256 {hash:.12}]"))
+}
+
+/// Printable words, quoted where that shows their bounds. It is for reading, not for a shell.
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_~".contains(c);
+    let quote = |word: &str| match printable(word) {
+        word if !word.is_empty() && word.chars().all(plain) => word,
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// Such as `512 B` or `1.5 MiB`.
+pub fn size(bytes: u64) -> String {
+    let power = bytes.max(1).ilog(1024).min(4) as usize;
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
+    let amount = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {unit}", amount.trim_end_matches(".0"))
+}
