@@ -1,11 +1,22 @@
 //! Reads the layers and merges them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 
-use super::{Mode, Policy};
+use super::merge::Draft;
+use super::stack::{Role, Stack};
+use super::trust::{self, Snapshot, Standing};
+use super::values::Anchors;
+use super::{Mode, Policy, network};
+use crate::state::Dirs;
+use crate::text::printable_path;
+
+/// The project's policy, in the workspace's top directory.
+pub const PROJECT_FILE: &str = "agentbox.toml";
 
 /// What the command line asks for.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +35,86 @@ pub struct Request {
     pub mode: Mode,
 }
 
-pub fn load(_request: &Request) -> Result<Policy> {
-    bail!("not built yet")
+/// All that a policy takes from the process that loads it.
+#[derive(Debug, Clone)]
+pub struct Host {
+    pub dirs: Dirs,
+    /// The real path, without links.
+    pub cwd: PathBuf,
+    pub env: BTreeMap<OsString, OsString>,
+}
+
+impl Host {
+    pub fn current() -> Result<Self> {
+        let cwd = std::env::current_dir().context("cannot find the current directory: was it removed?")?;
+        Ok(Self { dirs: Dirs::from_env()?, cwd, env: std::env::vars_os().collect() })
+    }
+
+    /// The real path of the named directory, else of the git top level, else the current directory.
+    pub fn workspace(&self, named: Option<&Path>) -> Result<PathBuf> {
+        if let Some(named) = named {
+            let context = || format!("--workspace {}", printable_path(named));
+            let real = self.anchors().absolute(named).canonicalize().with_context(context)?;
+            ensure!(real.is_dir(), "{}: not a directory", context());
+            return Ok(real);
+        }
+        let holds_home = |dir: &Path| self.dirs.home.starts_with(dir);
+        ensure!(
+            !holds_home(&self.cwd),
+            "{0} would be the workspace, which opens your whole home directory to the box: \
+             change to a project's directory, or say that you mean it with --workspace {0}",
+            printable_path(&self.cwd)
+        );
+        // A home that is itself a repository of dotfiles doesn't claim the projects below it.
+        let mut candidates = self.cwd.ancestors().take_while(|dir| !holds_home(dir));
+        Ok(candidates.find(|dir| self.is_git_top_level(dir)).unwrap_or(&self.cwd).to_owned())
+    }
+
+    /// A stranger's `.git` in a shared parent, such as `/tmp`, doesn't widen the workspace.
+    fn is_git_top_level(&self, dir: &Path) -> bool {
+        let git = dir.join(".git");
+        git.metadata().is_ok_and(|found| {
+            let is_ours = found.uid() == nix::unistd::getuid().as_raw()
+                || self.cwd.metadata().is_ok_and(|cwd| cwd.uid() == found.uid());
+            is_ours && (found.is_file() || git.join("HEAD").symlink_metadata().is_ok())
+        })
+    }
+
+    pub(super) fn anchors(&self) -> Anchors<'_> {
+        Anchors { base: &self.cwd, home: &self.dirs.home }
+    }
+}
+
+pub fn load(request: &Request) -> Result<Policy> {
+    load_on(&Host::current()?, request)
+}
+
+/// Fails if the project's policy is not trusted.
+pub fn load_on(host: &Host, request: &Request) -> Result<Policy> {
+    let workspace = host.workspace(request.workspace.as_deref())?;
+    let stack = Stack::gather(request, host, &workspace)?;
+    Standing::of(&host.dirs, &workspace, &Snapshot::of_layers(stack.with_role(Role::Found)))?
+        .require(&workspace)?;
+    merge(host, request, workspace, &stack)
+}
+
+/// The policy as it would be once trusted, and the files that need that trust. Never for starting a box.
+pub fn inspect(host: &Host, request: &Request) -> Result<(Policy, Snapshot)> {
+    let workspace = host.workspace(request.workspace.as_deref())?;
+    let stack = Stack::gather(request, host, &workspace)?;
+    Ok((merge(host, request, workspace, &stack)?, Snapshot::of_layers(stack.with_role(Role::Found))))
+}
+
+fn merge(host: &Host, request: &Request, workspace: PathBuf, stack: &Stack<'_>) -> Result<Policy> {
+    let mut draft = Draft::new(host, request, &workspace);
+    for (role, layer) in &stack.layers {
+        draft.apply(*role, layer)?;
+    }
+    draft.apply_flags(request, host.anchors())?;
+    let mut policy = draft.finish(stack.harness)?;
+    if let Some(harness) = &mut policy.harness {
+        harness.plugins_trusted = trust::covers_plugins(&policy.dirs, &policy.workspace, &harness.plugins)?;
+    }
+    network::complete(&mut policy)?;
+    Ok(policy)
 }

@@ -1,11 +1,21 @@
 //! TOML layers → [`Policy`] → [`plan::Plan`].
 
+pub mod answers;
+mod diagnose;
+mod edit;
+mod layer;
 mod load;
+mod merge;
 mod model;
 pub mod network;
 pub mod plan;
+pub mod profiles;
 pub mod protect;
+mod stack;
+pub mod syntax;
+pub mod trust;
+mod values;
 pub mod why;
 
-pub use load::{Request, load};
+pub use load::{Host, PROJECT_FILE, Request, inspect, load, load_on};
 pub use model::*;

@@ -1,0 +1,131 @@
+//! What the user has accepted of a project: its policy files and its harness plugins.
+
+mod snapshot;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use snapshot::{Content, Snapshot};
+
+use super::layer::{Layer, is_present};
+use super::values::Anchors;
+use super::{List, PROJECT_FILE, Policy, edit, profiles};
+use crate::state::{Dirs, create_private_dir, project_key};
+use crate::text::printable_path;
+
+const VERSION: u32 = 1;
+
+/// What `trust` last accepted in one workspace.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    pub policy: Snapshot,
+    plugins: BTreeMap<String, Snapshot>,
+}
+
+impl Record {
+    fn path(dirs: &Dirs, workspace: &Path) -> PathBuf {
+        dirs.state.join("trust").join(project_key(workspace) + ".json")
+    }
+
+    /// Empty if nothing was ever trusted here.
+    pub fn read(dirs: &Dirs, workspace: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let path = Self::path(dirs, workspace);
+        if !is_present(&path)? {
+            return Ok(Self { version: VERSION, ..Self::default() });
+        }
+        let parse = || {
+            let bytes = std::fs::read(&path)?;
+            let Header { version } = serde_json::from_slice(&bytes)?;
+            ensure!(version == VERSION, "it has version {version}, and this agentbox knows only {VERSION}");
+            Ok(serde_json::from_slice(&bytes)?)
+        };
+        parse().with_context(|| {
+            format!("cannot read {} (remove it, then run `agentbox trust`)", printable_path(&path))
+        })
+    }
+
+    pub fn write(&self, dirs: &Dirs, workspace: &Path) -> Result<()> {
+        create_private_dir(&dirs.state.join("trust"))?;
+        edit::replace(&Self::path(dirs, workspace), &serde_json::to_vec(self)?)
+    }
+
+    pub fn plugin(&self, path: &Path) -> Option<&Snapshot> {
+        self.plugins.get(&snapshot::key(path))
+    }
+
+    pub fn set_plugin(&mut self, path: &Path, content: Snapshot) {
+        self.plugins.insert(snapshot::key(path), content);
+    }
+}
+
+/// Whether the project's policy may take effect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// Also where no file needs trust.
+    Trusted,
+    New,
+    Changed,
+}
+
+impl Standing {
+    pub fn of(dirs: &Dirs, workspace: &Path, files: &Snapshot) -> Result<Self> {
+        if files.is_empty() {
+            return Ok(Self::Trusted);
+        }
+        Ok(match Record::read(dirs, workspace)?.policy {
+            trusted if trusted == *files => Self::Trusted,
+            trusted if trusted.is_empty() => Self::New,
+            _ => Self::Changed,
+        })
+    }
+
+    pub fn require(self, workspace: &Path) -> Result<()> {
+        let file = || printable_path(&workspace.join(PROJECT_FILE));
+        match self {
+            Self::Trusted => Ok(()),
+            Self::New => bail!("{} is not trusted yet: read it, then run `agentbox trust`", file()),
+            Self::Changed => bail!(
+                "{}, or a file that it extends, has changed since it was trusted: \
+                 `agentbox trust` shows the change and accepts it",
+                file()
+            ),
+        }
+    }
+}
+
+/// Whether there are plugins, and each is as it was when trusted.
+pub(super) fn covers_plugins(dirs: &Dirs, workspace: &Path, plugins: &List<PathBuf>) -> Result<bool> {
+    let present: Vec<_> = plugins.iter().map(|it| &it.value).filter(|path| may_exist(path)).collect();
+    if present.is_empty() {
+        return Ok(false);
+    }
+    let record = Record::read(dirs, workspace)?;
+    Ok(present.iter().all(|path| {
+        record.plugin(path).is_some_and(|trusted| Snapshot::of_tree(path).is_ok_and(|now| now == *trusted))
+    }))
+}
+
+/// The plugins in this project, of the policy and of every built-in harness.
+pub fn plugin_paths(policy: &Policy) -> Result<BTreeSet<PathBuf>> {
+    let anchors = Anchors { base: &policy.workspace, home: &policy.dirs.home };
+    let mut plugins: List<_> = policy.harness.iter().flat_map(|harness| harness.plugins.clone()).collect();
+    let mut layers = profiles::ALL.iter().map(Layer::built_in).collect::<Result<Vec<_>>>()?;
+    // The user's own settings can name plugins without making this policy a harness's.
+    layers.extend(policy.sources.iter().filter_map(|path| Layer::file(path).ok()));
+    for layer in layers {
+        layer.add("harness.plugins", &mut plugins, &layer.document.harness.plugins, |it| anchors.path(it))?;
+    }
+    Ok(plugins.into_iter().map(|plugin| plugin.value).filter(|path| may_exist(path)).collect())
+}
+
+fn may_exist(path: &Path) -> bool {
+    is_present(path).unwrap_or(true)
+}
