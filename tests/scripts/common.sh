@@ -1,0 +1,61 @@
+# Shared by the test scripts, which source it from the top of the checkout.
+# shellcheck shell=bash
+
+export AGENTBOX_TEST_TOOLS=${AGENTBOX_TEST_TOOLS:-/var/tmp/agentbox-test-tools}
+# The ordinary user that root runs tests as.
+TEST_USER=agentbox-test
+SYSTEM_PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin
+
+say() { printf '== %s\n' "$*" >&2; }
+
+die() {
+    printf '%s: %s\n' "$0" "$*" >&2
+    exit 1
+}
+
+is_root() { [ "$(id -u)" = 0 ]; }
+
+# Makes $scratch, which any user can enter and which is removed at exit.
+make_scratch() {
+    scratch=$(mktemp -d /var/tmp/agentbox-stage.XXXXXX)
+    trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
+    chmod 755 "$scratch"
+}
+
+# copy_source DIR: the checkout's files as they are now, without what git ignores.
+copy_source() {
+    mkdir -p "$1"
+    git ls-files -z --cached --others --exclude-standard |
+        tar --null --files-from=- --ignore-failed-read --create --mode=a+rX | tar --extract --directory="$1"
+}
+
+# Copies the binary to $scratch/bin, the integration tests to $scratch/tests and the sources to
+# $scratch/source.
+stage_tests() {
+    local name path
+    mkdir "$scratch/bin" "$scratch/tests"
+    cargo test --locked --no-run --message-format=json-render-diagnostics >"$scratch/artifacts.json"
+    while read -r name path; do
+        install -m 755 "$path" "$scratch/$name"
+    done < <(jq -r 'select(.executable)
+        | if .target.kind == ["test"] then "tests/\(.target.name) \(.executable)"
+          elif .target.kind == ["bin"] and (.profile.test | not) then "bin/\(.target.name) \(.executable)"
+          else empty end' "$scratch/artifacts.json")
+    copy_source "$scratch/source"
+    chmod -R a+rX "$scratch"
+}
+
+# as_ordinary_user [NAME=VALUE…] CMD…: runs CMD in $scratch with nothing of our environment. Root
+# becomes the test user, from whom its home and the checkout are hidden.
+as_ordinary_user() {
+    local command=(env -i -C "$scratch" "PATH=$SYSTEM_PATH" LANG=C.UTF-8 "AGENTBOX_TEST_TOOLS=$AGENTBOX_TEST_TOOLS" "$@")
+    if is_root; then
+        # shellcheck disable=SC2016
+        unshare --mount sh -ec '
+            mount -t tmpfs -o mode=700 hidden "$PWD"
+            mount -t tmpfs -o mode=700 hidden /root
+            exec setpriv --reuid "$0" --regid "$0" --init-groups "$@"' "$TEST_USER" "${command[@]}"
+    else
+        "${command[@]}"
+    fi
+}
