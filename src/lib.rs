@@ -9,6 +9,7 @@ pub mod egress;
 pub mod exec;
 pub mod inside;
 pub mod jail;
+pub mod launcher;
 pub mod policy;
 pub mod state;
 pub mod supervisor;

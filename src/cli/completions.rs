@@ -1,10 +1,24 @@
 //! `agentbox completions`
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+/// Print a shell's completion script
+///
+/// Examples:
+///   agentbox completions bash > ~/.local/share/bash-completion/completions/agentbox
+///   agentbox completions zsh > "${fpath[1]}/_agentbox"
+///   agentbox completions fish > ~/.config/fish/completions/agentbox.fish
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment)]
+pub struct Args {
+    /// The shell that will load the script
+    shell: clap_complete::Shell,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut super::command(), "agentbox", &mut script);
+    super::print(script)?;
+    Ok(0)
 }

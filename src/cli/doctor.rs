@@ -1,10 +1,58 @@
 //! `agentbox doctor`
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
+use super::print;
+use crate::doctor::{self, Finding, Status, Trial};
+
+const APPARMOR_PROFILE: &str = include_str!("../../examples/apparmor/agentbox");
+
+/// Say what this machine lacks for a box, and the remedy
+///
+/// Tries each step of the real set-up. Exits 1 if no box can start.
+///
+/// Examples:
+///   agentbox doctor
+///   agentbox doctor --apparmor-profile | sudo tee /etc/apparmor.d/agentbox
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment)]
+pub struct Args {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print an AppArmor profile that lets this binary create user namespaces
+    #[arg(long, conflicts_with = "json")]
+    apparmor_profile: bool,
+    #[arg(long, hide = true)]
+    trial: Option<Trial>,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    if let Some(trial) = args.trial {
+        print(trial.perform())?;
+    } else if args.apparmor_profile {
+        print(apparmor_profile()?)?;
+    } else {
+        return report(&doctor::examine(), args.json);
+    }
+    Ok(0)
+}
+
+/// Prints findings, and returns 1 if any is a failure.
+pub(super) fn report(findings: &[Finding], json: bool) -> Result<u8> {
+    if json {
+        print(serde_json::to_string_pretty(findings)? + "\n")?;
+    } else {
+        print(findings.iter().map(|finding| format!("{finding}\n")).collect::<String>())?;
+    }
+    Ok(findings.iter().any(|finding| finding.status == Status::Fail).into())
+}
+
+fn apparmor_profile() -> Result<String> {
+    let own = std::env::current_exe()?;
+    let is_literal = |path: &&str| !path.contains(|c: char| c.is_control() || r#""\*?[]{}^"#.contains(c));
+    let path = own.to_str().filter(is_literal);
+    let path =
+        path.context("AppArmor would read this binary's path as a pattern: move it to /usr/local/bin")?;
+    Ok(APPARMOR_PROFILE.replace("/usr/local/bin/agentbox", path))
 }

@@ -26,14 +26,36 @@ mod watch;
 mod why;
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
-/// Each subcommand's help is the doc comment of its `Args`.
+use crate::text::printable;
+
+/// `run` and `enter` pass on their command's status, so theirs is one that commands rarely use.
+const OWN_FAILURE: u8 = 125;
+const USAGE_ERROR: u8 = 2;
+/// What a shell shows for a program that SIGPIPE ended.
+const READER_GONE: u8 = 141;
+
+const EXAMPLES: &str = "\
+Examples:
+  agentbox run -- claude                      Start an agent in a box
+  agentbox run --allow docs.rs -- opencode    Let it reach one more host
+  agentbox run --review -- codex              Hold its changes for `agentbox diff` and `apply`
+  agentbox why read ~/.ssh                    Ask what the policy says, and where
+  agentbox doctor                             See whether this machine can run a box
+
+`agentbox help COMMAND` has more. RUST_LOG=debug shows what agentbox does.";
+
+// Each subcommand's help is the doc comment of its `Args`. With `defer`, a start builds only the
+// subcommand that it uses.
 #[derive(Debug, Parser)]
-#[command(name = "agentbox", version, about)]
+#[command(name = "agentbox", version, about, after_help = EXAMPLES, defer = true)]
 enum Cli {
     Run(run::Args),
     Check(check::Args),
@@ -61,8 +83,12 @@ enum Cli {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let failure = if matches!(cli, Cli::Run(_) | Cli::Enter(_)) { 125 } else { 1 };
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return explain_usage(error).into(),
+    };
+    start_tracing();
+    let runs_a_command = matches!(cli, Cli::Run(_) | Cli::Enter(_));
     let result = match cli {
         Cli::Run(args) => run::main(args),
         Cli::Check(args) => check::main(args),
@@ -88,13 +114,67 @@ pub fn main() -> ExitCode {
         Cli::Man(args) => man::main(args),
         Cli::Schema(args) => schema::main(args),
     };
-    ExitCode::from(result.unwrap_or_else(|error| {
-        say(format_args!("{error:#}"));
-        failure
-    }))
+    ExitCode::from(match result {
+        Ok(status) => status,
+        Err(error) if !runs_a_command && is_broken_pipe(&error) => READER_GONE,
+        Err(error) => {
+            say(format_args!("{error:#}"));
+            if runs_a_command { OWN_FAILURE } else { 1 }
+        }
+    })
 }
 
 /// Prints one of our own messages to stderr.
 pub fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("agentbox: {message}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("agentbox: {message}\n").as_bytes());
+}
+
+/// Writes to stdout. Where `print!` would panic, this returns the error.
+pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_ref())?;
+    stdout.flush()
+}
+
+/// The whole command line, with every subcommand built.
+pub fn command() -> clap::Command {
+    let mut command = Cli::command();
+    command.build();
+    command
+}
+
+/// Prints help, the version or a usage error, and returns the exit status.
+fn explain_usage(error: clap::Error) -> u8 {
+    // The first parse knew only its own subcommand's help.
+    let error = command().try_get_matches().err().unwrap_or(error);
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = error.print();
+    } else {
+        let text = error.render().to_string();
+        let lines: Vec<_> = text.trim_start_matches("error: ").lines().map(printable).collect();
+        say(lines.join("\n"));
+    }
+    match std::env::args_os().nth(1) {
+        _ if !error.use_stderr() => 0,
+        Some(name) if name == "run" || name == "enter" => OWN_FAILURE,
+        _ => USAGE_ERROR,
+    }
+}
+
+fn start_tracing() {
+    let Some(setting) = std::env::var_os("RUST_LOG").filter(|setting| !setting.is_empty()) else { return };
+    // It may be meant for the boxed program, in a syntax that we don't know.
+    let Ok(filter) = setting.to_string_lossy().parse::<Targets>() else { return };
+    let to_stderr = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(to_stderr).with(filter));
+    tracing::debug!(version = env!("CARGO_PKG_VERSION"), "starting");
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let from_json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
+        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind).or_else(from_json);
+        kind == Some(io::ErrorKind::BrokenPipe)
+    })
 }

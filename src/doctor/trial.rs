@@ -1,0 +1,150 @@
+//! The steps of a box's set-up, each tried alone in a child process, since none can be undone.
+
+use std::fs;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+
+use clap::ValueEnum;
+use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::ptrace;
+use nix::unistd::{Pid, getegid, geteuid};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Trial {
+    Namespaces,
+    /// The part of `Namespaces` that needs the new pid namespace's first process.
+    Proc,
+    Listener,
+    Trace,
+    /// Waits for the end of its input.
+    Idle,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    Start,
+    UserNamespace,
+    IdMaps,
+    OtherNamespaces,
+    Mount,
+    PivotRoot,
+    MountProc,
+    Filter,
+    Trace,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub step: Step,
+    pub errno: i32,
+}
+
+pub type Outcome = Result<(), Failure>;
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let action = match self.step {
+            Step::Start => "start agentbox's own binary",
+            Step::UserNamespace => "create a user namespace",
+            Step::IdMaps => "map this user into a user namespace",
+            Step::OtherNamespaces => "create mount, pid and network namespaces",
+            Step::Mount => "mount in a user namespace",
+            Step::PivotRoot => "change to a new root",
+            Step::MountProc => "mount a fresh /proc",
+            Step::Filter => "install a seccomp listener",
+            Step::Trace => "trace a child process",
+        };
+        write!(f, "cannot {action} ({})", Errno::from_raw(self.errno).desc())
+    }
+}
+
+impl Trial {
+    /// Runs the trial in a child process.
+    pub(super) fn outcome(self) -> Outcome {
+        let output = at(Step::Start, self.command().output())?;
+        // Some outer filters kill where others refuse.
+        let killed = output.status.signal() == Some(libc::SIGSYS);
+        let step = if killed { self.first_step() } else { Step::Start };
+        serde_json::from_slice(&output.stdout).unwrap_or(Err(Failure { step, errno: libc::EPERM }))
+    }
+
+    /// The child's side: returns what it must print.
+    pub fn perform(self) -> String {
+        let outcome = match self {
+            Self::Namespaces => enter_namespaces(),
+            Self::Proc => mount_proc_and_pivot(),
+            Self::Listener => at(Step::Filter, crate::sys::features::take_listener()),
+            Self::Trace => trace_child(),
+            Self::Idle => at(Step::Start, io::copy(&mut io::stdin(), &mut io::sink())).map(drop),
+        };
+        serde_json::json!(outcome).to_string()
+    }
+
+    fn first_step(self) -> Step {
+        match self {
+            Self::Namespaces => Step::UserNamespace,
+            Self::Proc => Step::MountProc,
+            Self::Listener => Step::Filter,
+            Self::Trace => Step::Trace,
+            Self::Idle => Step::Start,
+        }
+    }
+
+    fn command(self) -> Command {
+        let mut command = Command::new("/proc/self/exe");
+        let name = self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        command.args(["doctor", "--trial", &name]).stdin(Stdio::null()).stdout(Stdio::piped());
+        command
+    }
+}
+
+fn at<T>(step: Step, result: Result<T, impl Into<io::Error>>) -> Result<T, Failure> {
+    result.map_err(|error| Failure { step, errno: error.into().raw_os_error().unwrap_or(libc::EIO) })
+}
+
+fn enter_namespaces() -> Outcome {
+    let (uid, gid) = (geteuid(), getegid());
+    at(Step::UserNamespace, unshare(CloneFlags::CLONE_NEWUSER))?;
+    // As root of the namespace, the child that tries /proc keeps its capabilities.
+    at(Step::IdMaps, fs::write("/proc/self/setgroups", "deny"))?;
+    at(Step::IdMaps, fs::write("/proc/self/uid_map", format!("0 {uid} 1")))?;
+    at(Step::IdMaps, fs::write("/proc/self/gid_map", format!("0 {gid} 1")))?;
+    let others = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS
+        | CloneFlags::CLONE_NEWCGROUP;
+    at(Step::OtherNamespaces, unshare(others))?;
+    let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+    at(Step::Mount, mount(None::<&str>, "/", None::<&str>, private, None::<&str>))?;
+    Trial::Proc.outcome()
+}
+
+fn mount_proc_and_pivot() -> Outcome {
+    // Anywhere else, the mounts below would cover somebody's files.
+    if std::process::id() != 1 {
+        return Err(Failure { step: Step::Start, errno: libc::EINVAL });
+    }
+    let mount_new = |kind: &str, target: &str| {
+        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        mount(Some(kind), target, Some(kind), flags, None::<&str>)
+    };
+    at(Step::Mount, unshare(CloneFlags::CLONE_NEWNS))?;
+    at(Step::Mount, mount_new("tmpfs", "/dev"))?;
+    at(Step::Mount, fs::create_dir("/dev/proc"))?;
+    at(Step::MountProc, mount_new("proc", "/dev/proc"))?;
+    at(Step::PivotRoot, nix::unistd::pivot_root("/dev", "/dev"))
+}
+
+fn trace_child() -> Outcome {
+    let mut child = at(Step::Start, Trial::Idle.command().stdin(Stdio::piped()).spawn())?;
+    let seized = ptrace::seize(Pid::from_raw(child.id().cast_signed()), ptrace::Options::empty());
+    let _ = child.kill();
+    let _ = child.wait();
+    at(Step::Trace, seized)
+}
