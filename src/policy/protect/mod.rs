@@ -1,11 +1,20 @@
 //! What the workspace adds to the plan: git's directories and the files that the host would run.
 
+pub mod git_config;
+mod git_settings;
+pub mod layout;
+mod survey;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{List, Policy};
+use self::layout::{Repository, is_git_dir};
+use self::survey::Survey;
+use super::{List, Origin, Policy, Sourced};
+use crate::state::resolve;
+use crate::text::printable_path;
 
 #[derive(Debug, Clone, Default)]
 pub struct WorkspaceRules {
@@ -19,8 +28,74 @@ pub struct WorkspaceRules {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// What the user should hear at start.
     pub notices: Vec<String>,
+    /// The workspace's own repository, if the box can reach it.
+    pub repository: Option<Repository>,
+    /// Every repository whose git directory the box can write, and whose files `protected` lists.
+    pub repositories: Vec<Repository>,
+    /// The protected files that hold git's settings, by real path.
+    pub git_configs: BTreeMap<PathBuf, git_config::Config>,
+    /// Hook directories and scripts that git looks for in whichever work tree it is in.
+    pub relative_commands: Vec<PathBuf>,
 }
 
 pub fn workspace_rules(policy: &Policy) -> Result<WorkspaceRules> {
-    Ok(WorkspaceRules { protected: policy.filesystem.protect.clone(), ..WorkspaceRules::default() })
+    let mut rules = WorkspaceRules { protected: policy.filesystem.protect.clone(), ..Default::default() };
+    let workspace = &policy.workspace;
+    let grants: Vec<_> = policy.filesystem.write.iter().map(|grant| resolve(&grant.value)).collect();
+    let mut writable = [std::slice::from_ref(workspace), &grants].concat();
+
+    let own = repository_at(workspace);
+    if let Some(own) = &own {
+        let is_granted = writable.iter().any(|root| own.common_dir.starts_with(root));
+        if !is_granted && points_back(own, policy) {
+            let origin = Origin::BuiltIn("the workspace's git directory");
+            rules.git_dirs.push(Sourced { value: own.common_dir.clone(), origin });
+            writable.push(own.common_dir.clone());
+        }
+        if is_granted || !rules.git_dirs.is_empty() {
+            rules.repository = Some(own.clone());
+        } else {
+            rules.notices.push(format!(
+                "git won't work in the box: .git names {}, which doesn't point back at this workspace. \
+                 If that is its repository, run `git worktree repair` or grant it with --write",
+                printable_path(&own.common_dir)
+            ));
+        }
+    }
+
+    let mut survey = Survey::new(policy, writable);
+    // A repository around the workspace may keep its hooks or included settings in it.
+    let nearest = own.or_else(|| workspace.ancestors().skip(1).find_map(Repository::of_work_tree));
+    let settings = nearest.map(|repository| survey.add(repository)).unwrap_or_default();
+    for repository in grants.iter().filter_map(|grant| repository_at(grant)) {
+        survey.add(repository);
+    }
+    if survey.was_cut_short() {
+        rules
+            .notices
+            .push("there are too many submodules to protect each one: the rest are checked at exit".into());
+    }
+
+    git_settings::provide(policy, &survey.user_settings, &settings, &mut rules);
+    let found = survey.protected.into_iter();
+    rules.protected.extend(found.map(|(value, why)| Sourced { value, origin: Origin::BuiltIn(why) }));
+    rules.repositories = survey.repositories;
+    rules.git_configs = survey.configs;
+    rules.relative_commands = survey.relative_commands.into_iter().collect();
+    Ok(rules)
+}
+
+fn repository_at(dir: &std::path::Path) -> Option<Repository> {
+    Repository::of_work_tree(dir).or_else(|| is_git_dir(dir).then(|| Repository::at(dir.to_owned(), None)))
+}
+
+/// A `.git` file can name any repository. Only a record inside that repository, which an earlier
+/// box in this workspace can't have written, shows that the two belong together.
+fn points_back(repository: &Repository, policy: &Policy) -> bool {
+    (repository.git_dir == repository.common_dir || repository.is_linked_worktree())
+        && !repository.git_dir.starts_with(&policy.workspace)
+        && !policy.dirs.home.starts_with(&repository.common_dir)
+        && !repository.common_dir.starts_with(&policy.dirs.state)
+        && is_git_dir(&repository.common_dir)
+        && repository.recorded_work_tree().as_ref() == Some(&policy.workspace)
 }

@@ -1,0 +1,109 @@
+//! Finds git's directories. The box may have written everything that is read here.
+
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::git_config::{self, Config};
+
+pub const LARGEST_CONFIG: u64 = 1 << 20;
+
+/// A git directory, by real paths.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Repository {
+    pub git_dir: PathBuf,
+    /// Holds the config, hooks and objects. Only a linked worktree's differs from `git_dir`.
+    pub common_dir: PathBuf,
+    pub work_tree: Option<PathBuf>,
+}
+
+impl Repository {
+    /// The repository that `work_tree/.git` is or names.
+    pub fn of_work_tree(work_tree: &Path) -> Option<Self> {
+        let dot_git = work_tree.join(".git");
+        let git_dir = if fs::metadata(&dot_git).ok()?.is_dir() {
+            dot_git
+        } else {
+            work_tree.join(named_path(read_small(&dot_git)?.strip_prefix(b"gitdir: ")?))
+        };
+        Some(Self::at(git_dir.canonicalize().ok()?, Some(work_tree.to_owned())))
+    }
+
+    pub fn at(git_dir: PathBuf, work_tree: Option<PathBuf>) -> Self {
+        let common_dir = follow(&git_dir, "commondir").unwrap_or_else(|| git_dir.clone());
+        Self { git_dir, common_dir, work_tree }
+    }
+
+    /// The repository whose own record says where its work tree is.
+    pub fn of_git_dir(git_dir: PathBuf) -> Self {
+        let mut repository = Self::at(git_dir, None);
+        repository.work_tree = repository.recorded_work_tree();
+        repository
+    }
+
+    pub fn is_linked_worktree(&self) -> bool {
+        self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
+    }
+
+    /// The work tree that the git directory points back at.
+    pub fn recorded_work_tree(&self) -> Option<PathBuf> {
+        if self.is_linked_worktree() {
+            let dot_git = self.git_dir.join(named_path(&read_small(&self.git_dir.join("gitdir"))?));
+            return dot_git.parent()?.canonicalize().ok();
+        }
+        let config = ["config", "config.worktree"].map(|name| read_config(&self.git_dir.join(name)));
+        let mut entries = config.iter().flatten().flat_map(|config| &config.entries);
+        let entry = entries.rfind(|entry| entry.is("core", "worktree"))?;
+        self.git_dir.join(entry.path()).canonicalize().ok()
+    }
+}
+
+pub fn is_git_dir(dir: &Path) -> bool {
+    dir.join("HEAD").symlink_metadata().is_ok() && dir.join("objects").is_dir()
+}
+
+/// The path that a one-line file of git's holds.
+pub fn named_path(line: &[u8]) -> &Path {
+    let end = line.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+    Path::new(OsStr::from_bytes(&line[..end]))
+}
+
+fn follow(dir: &Path, pointer: &str) -> Option<PathBuf> {
+    dir.join(named_path(&read_small(&dir.join(pointer))?)).canonicalize().ok()
+}
+
+pub fn read_config(path: &Path) -> Option<Config> {
+    read_small(path).map(|text| git_config::parse(&text))
+}
+
+/// The start of a regular file. Anything else is not even opened.
+fn read_small(path: &Path) -> Option<Vec<u8>> {
+    let size = fs::metadata(path).ok().filter(fs::Metadata::is_file)?.len().min(LARGEST_CONFIG);
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+    let mut text = Vec::with_capacity(usize::try_from(size).ok()?);
+    file.ok()?.take(size).read_to_end(&mut text).ok()?;
+    Some(text)
+}
+
+/// The entries of one type in a directory.
+pub fn children(dir: &Path, wanted: fn(&fs::FileType) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
+    const MOST_ENTRIES: usize = 4096;
+    let entries = fs::read_dir(dir).into_iter().flatten().take(MOST_ENTRIES).flatten();
+    entries.filter(move |entry| entry.file_type().is_ok_and(|kind| wanted(&kind))).map(|entry| entry.path())
+}
+
+/// Removes `.` and `..` without looking at the file system.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidied = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = tidied.pop(),
+            other => tidied.push(other),
+        }
+    }
+    tidied
+}
