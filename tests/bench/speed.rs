@@ -1,0 +1,102 @@
+//! `cargo bench --bench speed [-- ROW…]` prints the table of docs/performance.md.
+
+mod network;
+mod sides;
+mod start;
+#[path = "../support/mod.rs"]
+mod support;
+mod table;
+mod work;
+
+use std::process::ExitCode;
+
+use sides::{Sampler, Side};
+use table::{Measure, Row};
+
+const ROWS: &[Row] = &[
+    Row::new("start", "start and exit, against bubblewrap", 200, start::plain).goal(Measure::Ratio, 1.5, 1.0),
+    Row::new("start-harness", "the same with two tiers, a secret and interception", 200, start::harness)
+        .goal(Measure::Ratio, 2.5, 1.5),
+    Row::new("start-large", "start in 100,000 files, against an empty workspace", 30, start::large).goal(
+        Measure::Ratio,
+        1.2,
+        1.0,
+    ),
+    Row::new("exit-report", "the same with the exit and its report", 30, start::large_with_report)
+        .bar(Measure::Added, 300.0),
+    Row::new("spawns", "1,000 spawns of `/bin/true`", 21, work::spawns).goal(Measure::Ratio, 1.2, 1.05),
+    Row::new("cargo-test", "clean `cargo test`", 9, work::cargo_test).goal(Measure::Ratio, 1.05, 1.01),
+    Row::new("git-status", "`git status` on 20,000 files", 31, work::git_status).goal(
+        Measure::Ratio,
+        1.05,
+        1.01,
+    ),
+    Row::new("grep", "`grep -r` on 20,000 files", 31, work::grep).goal(Measure::Ratio, 1.05, 1.01),
+    Row::new("promoted", "second run of a promoted 100 MB program", 9, work::promoted).goal(
+        Measure::Added,
+        2.0,
+        0.5,
+    ),
+    Row::new("tool-call", "a tool call with two tiers", 11, work::tool_call).bar(Measure::Added, 3.0),
+    Row::new("passed", "TLS download, passed through", 7, network::passed).goal(
+        Measure::Throughput,
+        0.6,
+        0.9,
+    ),
+    Row::new("intercepted", "TLS download, intercepted", 7, network::intercepted).goal(
+        Measure::Throughput,
+        0.4,
+        0.5,
+    ),
+    Row::new("latency-passed", "request on an open connection, passed through", 7, network::latency_passed)
+        .bar(Measure::Added, 1.0),
+    Row::new("latency", "request on an open connection, intercepted", 7, network::latency_intercepted)
+        .bar(Measure::Added, 1.0),
+    Row::new("memory", "own memory in an idle run", 5, start::memory).goal(Measure::Memory, 8.0, 3.5),
+    Row::new("memory-harness", "the same with a harness profile", 5, start::memory_with_harness).goal(
+        Measure::Memory,
+        8.0,
+        3.5,
+    ),
+];
+
+fn main() -> ExitCode {
+    let mut names: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let once = names.iter().any(|name| name == "--once");
+    let without_peers = names.iter().any(|name| name == "--no-peers");
+    names.retain(|name| name != "--once" && name != "--no-peers");
+    if names.iter().any(|name| ROWS.iter().all(|row| row.name != name)) {
+        eprintln!("Usage: cargo bench --bench speed -- [--once] [--no-peers] [ROW…]\n\nRows:");
+        ROWS.iter().for_each(|row| eprintln!("  {:<16}{}", row.name, row.work));
+        return ExitCode::from(2);
+    }
+    println!("{}\n\n{}", table::machine(), table::HEADER);
+    for row in ROWS.iter().filter(|row| names.is_empty() || names.iter().any(|name| name == row.name)) {
+        let mut samplers = (row.prepare)();
+        samplers.retain(|(side, _)| !without_peers || matches!(side, Side::Baseline | Side::Agentbox));
+        println!("{}", row.line(&medians(samplers, if once { 1 } else { row.rounds })));
+    }
+    ExitCode::SUCCESS
+}
+
+/// Takes turns among the sides, so that a slow moment of the machine falls on all of them.
+fn medians(samplers: Vec<(Side, Sampler)>, rounds: usize) -> Vec<(Side, f64)> {
+    // Each side's first sample only warms the caches.
+    let mut sides: Vec<_> =
+        samplers.into_iter().map(|(side, sample)| (side, vec![sample()], sample)).collect();
+    let srt_every = rounds.div_ceil(7);
+    for round in 0..rounds {
+        // Whoever follows another pays for what that one left the kernel to clean up.
+        let count = sides.len();
+        sides.rotate_left(1);
+        if round % (2 * count) == count {
+            sides.reverse();
+        }
+        for (side, samples, sample) in &mut sides {
+            if *side != Side::Srt || round % srt_every == 0 {
+                samples.push(sample());
+            }
+        }
+    }
+    sides.into_iter().map(|(side, samples, _)| (side, table::median(samples[1..].to_vec()))).collect()
+}

@@ -1,0 +1,110 @@
+//! What a run itself costs.
+
+use std::fs;
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::sides::{Samplers, Side, install_harness, repository, samplers};
+use crate::support::{Background, Sandbox, outcome};
+
+pub fn plain() -> Samplers {
+    against_bubblewrap(repository(0), "/bin/true", &[Side::Baseline, Side::Agentbox, Side::Srt])
+}
+
+pub fn harness() -> Samplers {
+    against_bubblewrap(with_claude_profile("/bin/true"), "claude", &[Side::Baseline, Side::Agentbox])
+}
+
+pub fn large() -> Samplers {
+    against_an_empty_workspace(time_to_first_output)
+}
+
+pub fn large_with_report() -> Samplers {
+    against_an_empty_workspace(time_to_exit)
+}
+
+pub fn memory() -> Samplers {
+    let sides = [Side::Agentbox, Side::Bubblewrap, Side::Srt];
+    samplers(repository(0), &sides, |sandbox, side| idle_megabytes(side.command(sandbox, &["cat"])))
+}
+
+pub fn memory_with_harness() -> Samplers {
+    let mut sandbox = with_claude_profile("/bin/true");
+    // A script, since the profile may add arguments.
+    sandbox.write_executable("../agents/claude", "#!/bin/sh\nexec cat\n");
+    sandbox.flags(&["--quiet"]);
+    samplers(sandbox, &[Side::Agentbox], |sandbox, side| idle_megabytes(side.command(sandbox, &["claude"])))
+}
+
+fn with_claude_profile(program: &str) -> Sandbox {
+    let mut sandbox = repository(0);
+    install_harness(&mut sandbox, "claude", program);
+    sandbox.env("ANTHROPIC_API_KEY", "sk-ant-api03-dummy-key-for-the-benchmark");
+    sandbox.flags(&["--profile", "claude"]);
+    sandbox
+}
+
+fn against_bubblewrap(sandbox: Sandbox, program: &'static str, sides: &[Side]) -> Samplers {
+    samplers(sandbox, sides, move |sandbox, side| {
+        time_to_exit(match side {
+            Side::Baseline => Side::Bubblewrap.command(sandbox, &["/bin/true"]),
+            _ => side.command(sandbox, &[program]),
+        })
+    })
+}
+
+fn against_an_empty_workspace(time: fn(Command) -> f64) -> Samplers {
+    let sample = move |sandbox: &Sandbox, _| time(sandbox.boxed(&["/bin/echo"]));
+    let mut both = samplers(repository(0), &[Side::Baseline], sample);
+    both.extend(samplers(repository(100_000), &[Side::Agentbox], sample));
+    both
+}
+
+/// Lets the kernel finish tearing down the namespaces of the sample before.
+fn settled_now() -> Instant {
+    std::thread::sleep(Duration::from_millis(30));
+    Instant::now()
+}
+
+fn time_to_exit(mut command: Command) -> f64 {
+    let start = settled_now();
+    outcome(&mut command).ok();
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+fn time_to_first_output(mut command: Command) -> f64 {
+    let start = settled_now();
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let elapsed = start.elapsed();
+    assert!(child.wait().unwrap().success());
+    elapsed.as_secs_f64() * 1e3
+}
+
+/// The command must run `cat`.
+fn idle_megabytes(mut command: Command) -> f64 {
+    let mut run = Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    run.send("started");
+    assert_eq!(run.line(), "started");
+    std::thread::sleep(Duration::from_millis(500));
+    let kilobytes = own_kilobytes(&run.0.id().to_string());
+    assert_eq!(run.wait(), 0);
+    kilobytes * 1024.0 / 1e6
+}
+
+/// The proportional set size of a process tree, without `cat`.
+fn own_kilobytes(pid: &str) -> f64 {
+    let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    if read("comm") == "cat\n" {
+        return 0.0;
+    }
+    let sizes = read("smaps_rollup");
+    let size = sizes.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB")).unwrap();
+    let parent_line = format!("\nPPid:\t{pid}\n");
+    let children = fs::read_dir("/proc").unwrap().flatten().filter(|entry| {
+        fs::read_to_string(entry.path().join("status")).is_ok_and(|status| status.contains(&parent_line))
+    });
+    let below: f64 = children.map(|child| own_kilobytes(child.file_name().to_str().unwrap())).sum();
+    size.trim().parse::<f64>().unwrap() + below
+}

@@ -1,0 +1,89 @@
+//! Ordinary work, timed by the shell that does it, so without the sandbox's start.
+
+use crate::sides::{ALL, Samplers, Side, install_harness, repository, samplers};
+use crate::support::{SYSTEM_PATH, Sandbox, tool};
+
+pub fn spawns() -> Samplers {
+    timed(repository(0), &ALL, "bash", &script(":", "for ((n = 0; n < 1000; n++)); do /bin/true; done", 1))
+}
+
+pub fn git_status() -> Samplers {
+    timed(committed_repository(), &ALL, "bash", &script("git status", "git status", 5))
+}
+
+pub fn grep() -> Samplers {
+    let search = "grep -r value_19999 src";
+    timed(repository(20_000), &ALL, "bash", &script(search, search, 2))
+}
+
+pub fn promoted() -> Samplers {
+    let sandbox = repository(0);
+    sandbox
+        .unboxed(
+            "mkdir target; cp /bin/true target/big; head -c 100000000 /dev/urandom >>target/big; sync -f .",
+        )
+        .ok();
+    timed(sandbox, &[Side::Baseline, Side::Agentbox], "bash", &script("target/big", "target/big", 100))
+}
+
+pub fn tool_call() -> Samplers {
+    let mut sandbox = repository(0);
+    install_harness(&mut sandbox, "agent", "/bin/bash");
+    sandbox.policy("[harness]\ntiers = true\n");
+    timed(
+        sandbox,
+        &[Side::Baseline, Side::Agentbox],
+        "agent",
+        &script("/bin/bash -c :", "/bin/bash -c :", 200),
+    )
+}
+
+/// A project with a build script, a proc-macro, unit tests and a doctest.
+pub fn cargo_test() -> Samplers {
+    let mut sandbox = repository(0);
+    sandbox.env("PATH", format!("{}:{SYSTEM_PATH}", tool("rust/bin").display()));
+    let package = |name: &str, rest: &str| format!("[package]\nname = '{name}'\nedition = '2024'\n{rest}");
+    sandbox.write("Cargo.toml", package("subject", "[dependencies]\nkeep.path = 'keep'\n"));
+    sandbox.write("keep/Cargo.toml", package("keep", "[lib]\nproc-macro = true\n"));
+    sandbox.write(
+        "keep/src/lib.rs",
+        "use proc_macro::TokenStream;\n\
+         #[proc_macro_attribute]\npub fn keep(_: TokenStream, item: TokenStream) -> TokenStream { item }\n",
+    );
+    sandbox.write("build.rs", "fn main() { println!(\"cargo::rustc-env=BUILT=yes\"); }\n");
+    let module = |n| {
+        format!(
+            "pub mod m{n} {{\n\
+             #[keep::keep]\n#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]\npub struct Key(pub u32);\n\
+             pub fn count() -> usize {{ (0..{n}).map(Key).collect::<std::collections::BTreeSet<_>>().len() }}\n\
+             #[test]\nfn counts() {{ assert_eq!(count(), {n}); }}\n}}\n"
+        )
+    };
+    let doctest = "//! ```\n//! assert_eq!(subject::m3::count(), 3);\n//! ```\n";
+    sandbox.write("src/lib.rs", doctest.to_owned() + &(0..40).map(module).collect::<String>());
+    timed(sandbox, &ALL, "bash", &script("rm -rf target", "cargo test --offline --quiet", 1))
+}
+
+fn committed_repository() -> Sandbox {
+    let sandbox = repository(20_000);
+    // Git reads a file again while it is as new as the index.
+    let commit = "git -c gc.auto=0 -c user.name=Test -c user.email=test@example.com commit -qm files";
+    sandbox.unboxed(&format!("sleep 1; git add . && {commit} && sync -f .")).ok();
+    sandbox
+}
+
+/// Prints the microseconds of one `work`, as the mean of `times`.
+fn script(before: &str, work: &str, times: usize) -> String {
+    format!(
+        "set -e; {before} >/dev/null; start=${{EPOCHREALTIME/./}}\n\
+         for ((i = 0; i < {times}; i++)); do {work}; done >/dev/null\n\
+         echo $(((${{EPOCHREALTIME/./}} - start) / {times}))\n"
+    )
+}
+
+fn timed(sandbox: Sandbox, sides: &[Side], shell: &'static str, script: &str) -> Samplers {
+    sandbox.write("work.sh", script);
+    samplers(sandbox, sides, move |sandbox, side| {
+        side.output(sandbox, &[shell, "work.sh"]).parse::<f64>().unwrap() / 1e3
+    })
+}
