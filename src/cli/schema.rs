@@ -1,10 +1,19 @@
 //! `agentbox schema`
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::print;
+use crate::policy::syntax;
+
+/// Print the JSON Schema of a policy file, for editors
+///
+/// Examples:
+///   agentbox schema > agentbox.schema.json    Then start the policy with `#:schema agentbox.schema.json`
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub struct Args {}
 
 pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+    print(format!("{:#}\n", syntax::schema()))?;
+    Ok(0)
 }

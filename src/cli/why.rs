@@ -1,10 +1,117 @@
 //! `agentbox why`
 
-use anyhow::{Result, bail};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
+
+use super::flags::PolicyFlags;
+use super::{print, say};
+use crate::inside::client;
+use crate::policy::plan::{Action, Plan};
+use crate::policy::why::{self, Answer, Query};
+use crate::policy::{self, Host, Request, Tier};
+
+/// Say whether the box may do something, and which rule decides
+///
+/// Exits 0 if it is allowed, 1 if it is denied or needs approval, and 2 if there is no answer.
+/// In a box, it answers for that box and for the caller's tier.
+///
+/// Examples:
+///   agentbox why read ~/.ssh/id_ed25519
+///   agentbox why exec git
+///   agentbox why net https://crates.io/api/v1/crates/new --method PUT
+///   agentbox why net https://api.anthropic.com --tier harness -- claude
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment)]
+pub struct Args {
+    /// What the box would do
+    action: Verb,
+    /// A path, a program's name for `exec`, or a URL for `net`
+    #[arg(value_name = "PATH|URL", value_parser = clap::value_parser!(PathBuf))]
+    target: PathBuf,
+    /// The request's method, for `net`
+    #[arg(long, default_value = "GET")]
+    method: String,
+    /// Who would do it [default: tools]
+    #[arg(long)]
+    tier: Option<Asker>,
+    #[command(flatten)]
+    flags: PolicyFlags,
+    /// The command that would run, whose name chooses the harness's profile
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Verb {
+    Read,
+    Write,
+    Exec,
+    Net,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Asker {
+    Harness,
+    Tools,
+    Promoted,
+}
+
+pub fn main(args: Args) -> Result<u8> {
+    match ask(args) {
+        Ok(answer) => {
+            print(answer.text)?;
+            Ok((!answer.allowed).into())
+        }
+        Err(error) => {
+            say(format_args!("{error:#}"));
+            Ok(2)
+        }
+    }
+}
+
+fn ask(args: Args) -> Result<Answer> {
+    let host = Host::current()?;
+    let query = match args.action {
+        Verb::Read => Query::Path(Action::Read, absolute(&host, &args.target)),
+        Verb::Write => Query::Path(Action::Write, absolute(&host, &args.target)),
+        Verb::Exec => Query::Path(Action::Exec, program(&host, &args.target)),
+        Verb::Net => Query::Net { method: args.method, url: args.target.to_string_lossy().into_owned() },
+    };
+    let request = args.flags.into_request(args.command);
+    if client::in_box() {
+        let is_plain = request == Request::default() && args.tier.is_none();
+        ensure!(is_plain, "in a box, `why` answers for that box and your own tier: drop the flags");
+        return client::why(&query);
+    }
+    let policy = policy::load_on(&host, &request)?;
+    let tier = match args.tier {
+        Some(Asker::Harness) => {
+            ensure!(
+                policy.harness.is_some(),
+                "this policy has no harness: name one after --, as in `-- claude`"
+            );
+            policy.top_tier()
+        }
+        Some(Asker::Promoted) if policy.has_promoted_tier() => Tier::Promoted,
+        _ => Tier::Tools,
+    };
+    why::answer(&policy, &Plan::compile(&policy)?, tier, &query)
+}
+
+/// `..` stays, since what it means depends on the links before it.
+fn absolute(host: &Host, path: &Path) -> PathBuf {
+    let path = path.strip_prefix("~").map_or_else(|_| host.cwd.join(path), |rest| host.dirs.home.join(rest));
+    path.components().collect()
+}
+
+/// A bare name is a file here if there is one, else a program on `PATH`.
+fn program(host: &Host, name: &Path) -> PathBuf {
+    let here = absolute(host, name);
+    let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/') && !here.is_file();
+    let search = host.env.get(std::ffi::OsStr::new("PATH")).filter(|_| is_bare);
+    let mut found =
+        search.into_iter().flat_map(std::env::split_paths).map(|dir| absolute(host, &dir.join(name)));
+    found.find(|path| path.is_file()).unwrap_or(here)
 }

@@ -49,35 +49,33 @@ pub fn file(dirs: &Dirs, workspace: &Path) -> PathBuf {
 
 /// Saves an answer for later runs, and returns the file that holds it.
 pub fn append(policy: &Policy, answer: &Answer) -> Result<PathBuf> {
-    append_all(policy, std::slice::from_ref(answer))
-}
-
-pub(super) fn append_all(policy: &Policy, answers: &[Answer]) -> Result<PathBuf> {
     let (dir, path) = (policy.dirs.config.join("projects"), file(&policy.dirs, &policy.workspace));
     create_private_dir(&dir)?;
     // The directory is locked, since the file is replaced.
     let lock = File::open(&dir)?;
     lock.lock().with_context(|| format!("cannot lock {}", printable_path(&dir)))?;
 
-    let text = if layer::is_present(&path)? {
-        Layer::file(&path)?.text
-    } else {
-        format!(
-            "# Your saved answers for {}. This is a policy file: edit it freely.\n",
-            printable_path(&policy.workspace)
-        )
-    };
-    let mut document: DocumentMut = text.parse()?;
-    for answer in answers {
-        answer.add_to(&mut document, policy)?;
-    }
+    let mut document: DocumentMut = text(policy)?.parse()?;
+    answer.add_to(&mut document, policy)?;
     let text = document.to_string();
     ensure!(text.len() as u64 <= layer::MAX_SIZE, "{} is full: remove some answers", printable_path(&path));
     edit::replace(&path, Layer::from_text(&path, text)?.text.as_bytes())?;
     Ok(path)
 }
 
-pub(super) fn exact_host(host: &str, port: u16) -> Result<String> {
+/// What the file holds, or starts with.
+pub(super) fn text(policy: &Policy) -> Result<String> {
+    let path = file(&policy.dirs, &policy.workspace);
+    if layer::is_present(&path)? {
+        return Ok(Layer::file(&path)?.text);
+    }
+    Ok(format!(
+        "# Your saved answers for {}. This is a policy file: edit it freely.\n",
+        printable_path(&policy.workspace)
+    ))
+}
+
+fn exact_host(host: &str, port: u16) -> Result<String> {
     let bare = host.trim_matches(['[', ']']);
     let pattern = if bare.parse::<Ipv6Addr>().is_ok() {
         format!("[{bare}]:{port}")

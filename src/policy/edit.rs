@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
-use crate::text::{is_invisible, printable_path};
+use crate::text::{is_invisible, printable, printable_path};
 
 /// A TOML string on one line, in which nothing is hidden from its reader.
 pub(super) fn quoted(text: &str) -> String {
@@ -79,6 +79,14 @@ fn is_same(a: &Value, b: &Value) -> bool {
     }
 }
 
+/// A unified diff that is safe to print.
+pub(super) fn diff(name: &str, old: &str, new: &str) -> String {
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(old, new);
+    let hunks = diff.unified_diff().missing_newline_hint(false).to_string().replace("\r\n", "\n");
+    let lines: String = hunks.lines().map(|line| printable(line.replace('\t', "    ")) + "\n").collect();
+    format!("--- {name}\n+++ {name}\n{lines}")
+}
+
 /// Replaces a file's content in one step, keeping its mode and any link that leads to it.
 pub(super) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
@@ -93,4 +101,9 @@ pub(super) fn replace(path: &Path, content: &[u8]) -> Result<()> {
         Ok(())
     };
     write().with_context(|| format!("cannot write {}", printable_path(path)))
+}
+
+/// The editor writes LF alone, which would make a diff of every line of a CRLF file.
+pub(super) fn with_line_endings_of(original: &str, edited: String) -> String {
+    if original.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited }
 }

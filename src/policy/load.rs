@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::merge::Draft;
+use super::profiles::Profile;
 use super::stack::{Role, Stack};
 use super::trust::{self, Snapshot, Standing};
 use super::values::Anchors;
@@ -19,7 +20,7 @@ use crate::text::printable_path;
 pub const PROJECT_FILE: &str = "agentbox.toml";
 
 /// What the command line asks for.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Request {
     pub command: Vec<OsString>,
     pub policy: Option<PathBuf>,
@@ -78,6 +79,12 @@ impl Host {
                 || self.cwd.metadata().is_ok_and(|cwd| cwd.uid() == found.uid());
             is_ours && (found.is_file() || git.join("HEAD").symlink_metadata().is_ok())
         })
+    }
+
+    /// Markers count in the workspace's top directory and in the current one.
+    pub(super) fn detects(&self, profile: &Profile, workspace: &Path) -> bool {
+        let in_subdirectory = self.cwd != workspace && self.cwd.starts_with(workspace);
+        profile.is_marked_in(workspace) || (in_subdirectory && profile.is_marked_in(&self.cwd))
     }
 
     pub(super) fn anchors(&self) -> Anchors<'_> {

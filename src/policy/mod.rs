@@ -3,6 +3,7 @@
 pub mod answers;
 mod diagnose;
 mod edit;
+pub mod init;
 mod layer;
 mod load;
 mod merge;
@@ -11,6 +12,7 @@ pub mod network;
 pub mod plan;
 pub mod profiles;
 pub mod protect;
+pub mod report;
 mod stack;
 pub mod syntax;
 pub mod trust;

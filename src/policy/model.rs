@@ -37,6 +37,13 @@ impl Default for Origin {
     }
 }
 
+impl Origin {
+    /// Whether a person wrote it, in a file or a flag.
+    pub fn is_users(&self) -> bool {
+        matches!(self, Self::File { .. } | Self::Flag(_))
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -136,12 +143,22 @@ impl Policy {
         if self.has_harness_tier() { Tier::Harness } else { Tier::Tools }
     }
 
+    /// The tiers that this box has, from the most authority to the least.
+    pub fn tiers(&self) -> Vec<Tier> {
+        let tiers = [
+            (Tier::Harness, self.has_harness_tier()),
+            (Tier::Tools, true),
+            (Tier::Promoted, self.has_promoted_tier()),
+        ];
+        tiers.into_iter().filter_map(|(tier, exists)| exists.then_some(tier)).collect()
+    }
+
     pub fn has_promoted_tier(&self) -> bool {
         !self.promoted.network.value || self.promoted.write.is_some()
     }
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Mode {
     pub plan: bool,
     pub review: bool,

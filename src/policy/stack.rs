@@ -76,9 +76,8 @@ impl<'a> Stack<'a> {
         // Last, since any layer can turn it off.
         if stack.layers.iter().rev().find_map(|(_, layer)| layer.document.detect).unwrap_or(true) {
             let end = stack.layers.len();
-            let in_subdirectory = host.cwd != workspace && host.cwd.starts_with(workspace);
             for profile in profiles::ALL {
-                if profile.is_marked_in(workspace) || (in_subdirectory && profile.is_marked_in(&host.cwd)) {
+                if host.detects(profile, workspace) {
                     stack.push_profile(Role::Detected, profile)?;
                 }
             }

@@ -6,6 +6,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
+use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
@@ -16,7 +17,18 @@ use super::Permission;
 /// The JSON Schema of a policy file.
 pub fn schema() -> serde_json::Value {
     let settings = schemars::generate::SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<Document>().to_value()
+    let generator = settings.with_transform(RecursiveTransform(without_null)).into_generator();
+    generator.into_root_schema_for::<Document>().to_value()
+}
+
+/// TOML has no null, and a key's default is whatever it inherits.
+fn without_null(schema: &mut Schema) {
+    schema.remove("default");
+    for key in ["type", "enum"] {
+        if let Some(choices) = schema.get_mut(key).and_then(serde_json::Value::as_array_mut) {
+            choices.retain(|choice| !choice.is_null() && choice != "null");
+        }
+    }
 }
 
 /// A value and its byte offset in the file.

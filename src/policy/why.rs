@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Action, Plan};
-use super::{Policy, Tier};
+use super::{Permission, Policy, Tier, Verdict, network};
+use crate::text::{printable, printable_path};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
@@ -25,6 +26,44 @@ pub struct Answer {
     pub text: String,
 }
 
-pub fn answer(_policy: &Policy, _plan: &Plan, _tier: Tier, _query: &Query) -> Result<Answer> {
-    bail!("not built yet")
+impl Query {
+    fn verdict(&self, policy: &Policy, plan: &Plan, tier: Tier) -> Result<Verdict> {
+        match self {
+            Self::Path(action, path) => Ok(plan.verdict(policy, tier, *action, path)),
+            Self::Net { method, url } => network::explain_url(policy, tier, method, url),
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Path(Action::Read, path) => format!("read {}", printable_path(path)),
+            Self::Path(Action::Write, path) => format!("write {}", printable_path(path)),
+            Self::Path(Action::Exec, path) => format!("exec {}", printable_path(path)),
+            Self::Net { method, url } => printable(format!("{} {url}", method.to_ascii_uppercase())),
+        }
+    }
+}
+
+/// What would need approval doesn't count as allowed. Other tiers are named where they differ.
+pub fn answer(policy: &Policy, plan: &Plan, tier: Tier, query: &Query) -> Result<Answer> {
+    let Verdict { permission, rule, origin } = query.verdict(policy, plan, tier)?;
+    let (outcome, rule) = (word(permission), printable(rule));
+    let mut text =
+        format!("{outcome}: {}\n  rule: {rule}\n  from: {origin}\n  tier: {tier}\n", query.describe());
+    for other in policy.tiers() {
+        let theirs = query.verdict(policy, plan, other)?;
+        if theirs.permission != permission {
+            let (rule, origin) = (printable(theirs.rule), theirs.origin);
+            text += &format!("  the {other} tier differs: {rule} ({origin})\n");
+        }
+    }
+    Ok(Answer { allowed: permission == Permission::Allow, text })
+}
+
+fn word(permission: Permission) -> &'static str {
+    match permission {
+        Permission::Allow => "allowed",
+        Permission::Ask => "needs approval",
+        Permission::Deny => "denied",
+    }
 }

@@ -238,7 +238,9 @@ fn secret_source(anchors: Anchors<'_>, written: &syntax::SecretSource) -> Result
 }
 
 fn host_command(anchors: Anchors<'_>, written: &syntax::HostCommand) -> Result<HostCommand> {
-    for pattern in &written.args {
+    for (number, pattern) in (1..).zip(&written.args) {
+        let is_used = written.command.iter().any(|word| word.contains(&format!("{{{number}}}")));
+        ensure!(is_used, "`command` has no {{{number}}} for the pattern `{pattern}`");
         regex_lite::Regex::new(pattern)
             .with_context(|| format!("`{pattern}` is not a regular expression"))?;
     }

@@ -1,18 +1,19 @@
 //! What the user has accepted of a project: its policy files and its harness plugins.
 
+mod review;
 mod snapshot;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use review::Review;
 pub use snapshot::{Content, Snapshot};
 
-use super::layer::{Layer, is_present};
-use super::values::Anchors;
-use super::{List, PROJECT_FILE, Policy, edit, profiles};
+use super::layer::is_present;
+use super::{List, PROJECT_FILE, edit};
 use crate::state::{Dirs, create_private_dir, project_key};
 use crate::text::printable_path;
 
@@ -20,9 +21,9 @@ const VERSION: u32 = 1;
 
 /// What `trust` last accepted in one workspace.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+struct Record {
     version: u32,
-    pub policy: Snapshot,
+    policy: Snapshot,
     plugins: BTreeMap<String, Snapshot>,
 }
 
@@ -32,7 +33,7 @@ impl Record {
     }
 
     /// Empty if nothing was ever trusted here.
-    pub fn read(dirs: &Dirs, workspace: &Path) -> Result<Self> {
+    fn read(dirs: &Dirs, workspace: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             version: u32,
@@ -52,18 +53,19 @@ impl Record {
         })
     }
 
-    pub fn write(&self, dirs: &Dirs, workspace: &Path) -> Result<()> {
+    fn write(&self, dirs: &Dirs, workspace: &Path) -> Result<()> {
         create_private_dir(&dirs.state.join("trust"))?;
         edit::replace(&Self::path(dirs, workspace), &serde_json::to_vec(self)?)
     }
 
-    pub fn plugin(&self, path: &Path) -> Option<&Snapshot> {
+    fn plugin(&self, path: &Path) -> Option<&Snapshot> {
         self.plugins.get(&snapshot::key(path))
     }
+}
 
-    pub fn set_plugin(&mut self, path: &Path, content: Snapshot) {
-        self.plugins.insert(snapshot::key(path), content);
-    }
+/// Trusts a project's policy that agentbox itself has just written.
+pub(super) fn accept_own(dirs: &Dirs, workspace: &Path, policy: Snapshot) -> Result<()> {
+    Record { policy, ..Record::read(dirs, workspace)? }.write(dirs, workspace)
 }
 
 /// Whether the project's policy may take effect.
@@ -111,19 +113,6 @@ pub(super) fn covers_plugins(dirs: &Dirs, workspace: &Path, plugins: &List<PathB
     Ok(present.iter().all(|path| {
         record.plugin(path).is_some_and(|trusted| Snapshot::of_tree(path).is_ok_and(|now| now == *trusted))
     }))
-}
-
-/// The plugins in this project, of the policy and of every built-in harness.
-pub fn plugin_paths(policy: &Policy) -> Result<BTreeSet<PathBuf>> {
-    let anchors = Anchors { base: &policy.workspace, home: &policy.dirs.home };
-    let mut plugins: List<_> = policy.harness.iter().flat_map(|harness| harness.plugins.clone()).collect();
-    let mut layers = profiles::ALL.iter().map(Layer::built_in).collect::<Result<Vec<_>>>()?;
-    // The user's own settings can name plugins without making this policy a harness's.
-    layers.extend(policy.sources.iter().filter_map(|path| Layer::file(path).ok()));
-    for layer in layers {
-        layer.add("harness.plugins", &mut plugins, &layer.document.harness.plugins, |it| anchors.path(it))?;
-    }
-    Ok(plugins.into_iter().map(|plugin| plugin.value).filter(|path| may_exist(path)).collect())
 }
 
 fn may_exist(path: &Path) -> bool {

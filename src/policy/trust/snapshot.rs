@@ -35,6 +35,14 @@ impl Snapshot {
         Self(files.map(|(path, bytes)| (key(path), Content::new(bytes, false, true))).collect())
     }
 
+    pub(in crate::policy) fn set(&mut self, path: &Path, text: &str) {
+        self.0.insert(key(path), Content::new(text.as_bytes(), false, true));
+    }
+
+    pub(in crate::policy) fn text_of(&self, path: &Path) -> Option<&str> {
+        self.0.get(&key(path))?.text.as_deref()
+    }
+
     /// A file, or all that is below a directory. No link is followed.
     pub fn of_tree(root: &Path) -> Result<Self> {
         let (mut snapshot, mut pending) = (Self::default(), vec![(root.to_owned(), 0)]);
