@@ -241,6 +241,8 @@ pub struct Harness {
     pub programs: List<PathBuf>,
     /// Put between CMD and the user's arguments.
     pub args: List<String>,
+    /// Arguments and `NAME=VALUE` entries that make a start of the harness's own program a tool.
+    pub as_tool: List<String>,
     /// For the harness tier alone. A leading `~/` is the harness's home.
     pub env: BTreeMap<String, Sourced<String>>,
     pub copy: List<PathBuf>,

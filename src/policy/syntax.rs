@@ -243,6 +243,8 @@ tables! {
         programs: Texts,
         /// Arguments put between CMD and yours.
         args: Texts,
+        /// Arguments and NAME=VALUE entries that make a start of the harness's own program a tool.
+        as_tool: Texts,
         /// Variables for the harness alone. A leading ~/ is its home.
         env: Named<String>,
         /// Paths in your home that are copied into the harness's at each start, never back.

@@ -3,7 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
+mod bad_input;
+mod check;
+mod init;
 mod layers;
+mod properties;
+mod shipped;
+mod trust;
+mod why;
 
 use std::ffi::OsString;
 

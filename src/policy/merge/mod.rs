@@ -165,6 +165,7 @@ fn declares_harness(role: Role, layer: &Layer) -> bool {
     let lists = [
         &table.programs,
         &table.args,
+        &table.as_tool,
         &table.copy,
         &table.login,
         &table.history,
