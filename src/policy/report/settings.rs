@@ -82,6 +82,7 @@ impl Settings {
     fn add_harness(&mut self, harness: &Harness) {
         self.paths("harness.programs", &harness.programs);
         self.texts("harness.args", &harness.args);
+        self.texts("harness.as_tool", &harness.as_tool);
         self.named("harness.env", &harness.env);
         self.paths("harness.copy", &harness.copy);
         for (path, content) in &harness.seed {
