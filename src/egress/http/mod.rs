@@ -1,0 +1,118 @@
+//! Inspected connections: each request is read, judged, and sent on as a request of our own.
+
+mod body;
+mod exchange;
+mod headers;
+mod push;
+mod socket;
+mod upstream;
+mod websocket;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use self::socket::Socket;
+use self::upstream::Pool;
+use super::connection::Admitted;
+use super::wire::{HANDSHAKE_TIME, MAX_HEAD, Wire};
+
+/// Longer than clients keep an unused connection, so that they close it first.
+pub const IDLE_TIME: Duration = Duration::from_secs(300);
+const STREAMS: u32 = 100;
+
+/// How much one connection may buffer, in bytes.
+struct Buffers {
+    read_ahead: usize,
+    /// What one read hands to hyper.
+    piece: usize,
+    queue: usize,
+    /// Of each HTTP/2 stream.
+    window: u32,
+}
+
+/// The first few connections of a tier are fast, and the rest are small.
+const ROOMY: Buffers =
+    Buffers { read_ahead: 128 << 10, piece: usize::MAX, queue: 256 << 10, window: 2 << 20 };
+const LEAN: Buffers = Buffers { read_ahead: 0, piece: 4 << 10, queue: 16 << 10, window: 64 << 10 };
+
+/// What the requests of one connection share.
+struct Session {
+    admitted: Admitted,
+    /// Whether the server is spoken to in TLS.
+    secure: bool,
+    /// Whether the client speaks HTTP/2.
+    multiplexed: bool,
+    roomy: Option<OwnedSemaphorePermit>,
+    pool: Pool,
+}
+
+impl Session {
+    fn new(mut admitted: Admitted, secure: bool) -> Self {
+        let roomy = admitted.link.roomy.clone().try_acquire_owned().ok();
+        Self { pool: Pool::new(admitted.server.take()), admitted, secure, multiplexed: false, roomy }
+    }
+
+    fn buffers(&self) -> &'static Buffers {
+        if self.roomy.is_some() { &ROOMY } else { &LEAN }
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.secure { "https" } else { "http" }
+    }
+
+    async fn serve(self, socket: Socket, keep_alive: bool) {
+        let (buffers, multiplexed, session) = (self.buffers(), self.multiplexed, Arc::new(self));
+        let service = service_fn(move |request| Box::pin(exchange::handle(session.clone(), request)));
+        if multiplexed {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder
+                .max_concurrent_streams(STREAMS)
+                .max_header_list_size(MAX_HEAD as u32)
+                .auto_date_header(false);
+            builder
+                .initial_stream_window_size(buffers.window)
+                .initial_connection_window_size(buffers.window * 2);
+            builder.max_send_buf_size(buffers.queue);
+            let _ = Box::pin(builder.serve_connection(socket.for_hyper(), service)).await;
+        } else {
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).keep_alive(keep_alive);
+            builder.max_buf_size(buffers.queue).max_header_size(MAX_HEAD);
+            builder.preserve_header_case(true).auto_date_header(false);
+            let _ = Box::pin(builder.serve_connection(socket.for_hyper(), service).with_upgrades()).await;
+        }
+    }
+}
+
+pub async fn serve_tls(admitted: Admitted, mut client: Wire) {
+    let mut session = Session::new(admitted, true);
+    let (buffers, Admitted { link, endpoint, entry, .. }) = (session.buffers(), &session.admitted);
+    // HTTP/2 multiplies what a connection can buffer.
+    let Some(acceptor) = link.gateway.trust.acceptor(&endpoint.host, session.roomy.is_some()) else { return };
+    client.read_ahead(buffers.read_ahead);
+    let accepting = acceptor.accept_with(client, |tls| tls.set_buffer_limit(Some(buffers.queue / 2)));
+    let stream = match Box::pin(timeout(HANDSHAKE_TIME, accepting)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) => {
+            return drop(entry.meter().failure.set(format!("the client ended the handshake: {error}")));
+        }
+        Err(_) => return,
+    };
+    session.multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    let socket = Socket::new(stream, buffers.piece);
+    session.serve(socket, true).await;
+}
+
+/// `proxied` is whether the URL is https, for a client that takes us for a proxy. Its next request
+/// could be for any host, so that connection serves one.
+pub async fn serve_plain(admitted: Admitted, client: Wire, proxied: Option<bool>) {
+    let session = Session::new(admitted, proxied == Some(true));
+    let socket = Socket::new(client, session.buffers().piece);
+    session.serve(socket, proxied.is_none()).await;
+}

@@ -1,0 +1,203 @@
+//! The sockets that exist before CMD starts: the resolver, port forwards and the ssh agent.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket, UnixListener};
+use tokio::task::AbortHandle;
+
+use super::gateway::{Link, Seat};
+use super::wire::Wire;
+use super::{connection, dns, proxy, relay, ssh};
+use crate::jail::SocketKind;
+use crate::policy::Tier;
+use crate::policy::network::{Endpoint, forwarded_ports, listed};
+use crate::supervisor::Run;
+
+pub const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+const BACKLOG: i32 = 4096;
+
+pub struct Listener {
+    pub socket: OwnedFd,
+    pub tier: Tier,
+    role: Role,
+}
+
+enum Role {
+    Dns,
+    SshAgent,
+    Tcp(Purpose),
+}
+
+/// What a connection to a TCP listener is for.
+#[derive(Clone)]
+pub enum Purpose {
+    Reach(Endpoint),
+    Proxy,
+    /// From the host to this port of the box.
+    Publish(u16),
+}
+
+pub fn bind(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
+    let mut listeners = Vec::new();
+    for tier in BTreeSet::from([run.policy.top_tier(), Tier::Tools]) {
+        let socket = run.jail.socket(tier, SocketKind::Udp4).context("cannot make a socket in the box")?;
+        rustix::net::bind(&socket, &SocketAddr::new(LOOPBACKS[0], 53))
+            .context("cannot start the box's resolver")?;
+        listeners.push(Listener { socket, tier, role: Role::Dns });
+        bind_forwards(run, tier, &mut listeners)?;
+        bind_addresses(run, tier, &mut listeners)?;
+    }
+    bind_published(run, &mut listeners)?;
+    if ssh_agent {
+        let socket = run.jail.listen_unix(ssh::SOCKET_NAME).context("cannot start the ssh agent")?;
+        listeners.push(Listener { socket: socket.into(), tier: Tier::Tools, role: Role::SshAgent });
+    }
+    Ok(listeners)
+}
+
+fn bind_forwards(run: &Run, tier: Tier, listeners: &mut Vec<Listener>) -> Result<()> {
+    for port in forwarded_ports(&run.policy, tier).map(|entry| entry.0).collect::<BTreeSet<_>>() {
+        let [v4, v6] = LOOPBACKS.map(|address| listen_in_box(run, tier, SocketAddr::new(address, port)));
+        let v4 = v4.with_context(|| format!("cannot forward port {port} into the box"))?;
+        // The kernel may have no IPv6.
+        for socket in std::iter::once(v4).chain(v6) {
+            let role = Role::Tcp(Purpose::Reach(Endpoint { host: "localhost".into(), port }));
+            listeners.push(Listener { socket, tier, role });
+        }
+    }
+    Ok(())
+}
+
+/// A client needs no resolver for an allowed address, so that address goes on the box's loopback.
+fn bind_addresses(run: &Run, tier: Tier, listeners: &mut Vec<Listener>) -> Result<()> {
+    let mut addresses = BTreeSet::new();
+    for pattern in listed(&run.policy, tier) {
+        let address = pattern.single_host().and_then(|host| host.parse::<Ipv4Addr>().ok());
+        if let Some(address) = address.filter(|address| !address.is_loopback() && !address.is_unspecified()) {
+            addresses.extend(pattern.ports().iter().map(|&port| (address, port)));
+        }
+    }
+    let mut added = BTreeSet::new();
+    for (address, port) in addresses {
+        let mut listen = || {
+            if added.insert(address) {
+                let handle = run.jail.socket(tier, SocketKind::Udp4)?;
+                crate::sys::alias::add_to_loopback(handle.as_fd(), added.len(), address)?;
+            }
+            listen_in_box(run, tier, (address, port).into())
+        };
+        let socket = listen().with_context(|| format!("cannot route {address}:{port} out of the box"))?;
+        let role = Role::Tcp(Purpose::Reach(Endpoint { host: address.to_string(), port }));
+        listeners.push(Listener { socket, tier, role });
+    }
+    Ok(())
+}
+
+fn bind_published(run: &Run, listeners: &mut Vec<Listener>) -> Result<()> {
+    let policy = &run.policy;
+    let asked = policy.network.publish.iter().map(|port| (port, true));
+    let for_login = policy.harness.iter().flat_map(|harness| &harness.publish).map(|port| (port, false));
+    // Publishing a forwarded port would make a loop.
+    let mut seen: BTreeSet<_> = forwarded_ports(policy, policy.top_tier()).map(|entry| entry.0).collect();
+    for (entry, required) in asked.chain(for_login).filter(|(port, _)| seen.insert(port.value)) {
+        let (port, origin) = (entry.value, &entry.origin);
+        let sockets = match std::net::TcpListener::bind((LOOPBACKS[0], port)) {
+            Ok(v4) => std::iter::once(v4).chain(std::net::TcpListener::bind((LOOPBACKS[1], port))),
+            Err(error) if required => {
+                bail!(
+                    "cannot publish port {port} ({origin}): {error}; free it on the host, or choose another"
+                )
+            }
+            Err(_) => {
+                run.notice(format!(
+                    "port {port} is taken on the host, so a login that calls back to it won't finish"
+                ));
+                continue;
+            }
+        };
+        let tier = if required { Tier::Tools } else { policy.top_tier() };
+        for socket in sockets {
+            listeners.push(Listener { socket: socket.into(), tier, role: Role::Tcp(Purpose::Publish(port)) });
+        }
+    }
+    Ok(())
+}
+
+fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
+    run.jail.socket(tier, if address.is_ipv4() { SocketKind::Tcp4 } else { SocketKind::Tcp6 })
+}
+
+pub fn listen_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = socket_in_box(run, tier, address)?;
+    rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    rustix::net::bind(&socket, &address)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+pub fn serve(link: Arc<Link>, Listener { socket, role, .. }: Listener) -> io::Result<()> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    match role {
+        Role::Dns => drop(tokio::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
+        Role::SshAgent => drop(tokio::spawn(ssh::serve(link, UnixListener::from_std(socket.into())?))),
+        Role::Tcp(purpose) => drop(accept(link, socket, purpose)?),
+    }
+    Ok(())
+}
+
+/// Serves a listener until the handle aborts it, which leaves its connections open.
+pub fn accept(link: Arc<Link>, socket: OwnedFd, purpose: Purpose) -> io::Result<AbortHandle> {
+    let listener = TcpListener::from_std(socket.into())?;
+    let task = tokio::spawn(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                pause_after_failed_accept().await;
+                continue;
+            };
+            let (seat, link, client) = (link.seat().await, link.clone(), Wire::new(stream));
+            match purpose.clone() {
+                Purpose::Reach(endpoint) => tokio::spawn(connection::serve(link, seat, client, endpoint)),
+                Purpose::Proxy => tokio::spawn(proxy::serve(link, seat, client)),
+                Purpose::Publish(port) => tokio::spawn(publish(link, seat, client, port)),
+            };
+        }
+    });
+    Ok(task.abort_handle())
+}
+
+/// The usual cause is a lack of descriptors, which only time cures.
+pub async fn pause_after_failed_accept() {
+    tokio::time::sleep(Duration::from_millis(50)).await;
+}
+
+async fn publish(link: Arc<Link>, _seat: Seat, visitor: Wire, port: u16) {
+    let gateway = &link.gateway;
+    let Some((tier, server)) = connect_in_box(&link, port).await else { return };
+    let endpoint = Endpoint { host: "localhost".into(), port };
+    let Some(entry) = gateway.ledger.open_published(tier, &endpoint) else { return };
+    let mut server = Wire::new(server);
+    server.count_in(entry.meter());
+    relay::both_ways(&gateway.pipes, server, visitor.stream(), None).await;
+}
+
+/// A port that the user publishes may also be the harness's own server.
+async fn connect_in_box(link: &Link, port: u16) -> Option<(Tier, TcpStream)> {
+    let mut tiers = vec![link.tier, link.policy().top_tier()];
+    tiers.dedup();
+    for tier in tiers {
+        for address in LOOPBACKS.map(|address| SocketAddr::new(address, port)) {
+            if let Ok(socket) = socket_in_box(&link.gateway.run, tier, address)
+                && let Ok(stream) = TcpSocket::from_std_stream(socket.into()).connect(address).await
+            {
+                return Some((tier, stream));
+            }
+        }
+    }
+    None
+}

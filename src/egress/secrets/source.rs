@@ -1,0 +1,101 @@
+//! Fetches a secret's value. No error here holds any of it, nor what its command printed.
+
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use zeroize::Zeroizing;
+
+use crate::control::{Call, End, HostProgram, NotFound};
+use crate::policy::plan::Plan;
+use crate::policy::{Policy, Secret, SecretSource};
+use crate::text::{printable, printable_path};
+
+const MAX_VALUE: usize = 64 << 10;
+/// Long enough to unlock a password manager.
+const COMMAND_TIME: Duration = Duration::from_secs(60);
+
+pub type Value = Zeroizing<String>;
+
+pub struct Renewal {
+    pub program: HostProgram,
+    pub ttl: Duration,
+}
+
+pub fn variable(secret: &Secret) -> Option<&str> {
+    match &secret.from {
+        SecretSource::Env(variable) => Some(variable),
+        _ => None,
+    }
+}
+
+/// `None` if the secret is optional and its source is missing.
+pub fn fetch(
+    policy: &Policy,
+    plan: &Plan,
+    name: &str,
+    secret: &Secret,
+) -> Result<Option<(Value, Option<Renewal>)>> {
+    let missing = |what: String| {
+        ensure!(secret.optional, "{what}; provide it, or set `optional = true`");
+        Ok(None)
+    };
+    let bytes = match &secret.from {
+        SecretSource::Env(variable) => match policy.host_env.get(OsStr::new(variable)) {
+            Some(value) if !value.as_bytes().trim_ascii().is_empty() => {
+                Zeroizing::new(value.as_bytes().into())
+            }
+            _ => return missing(format!("the variable {} isn't set", printable(variable))),
+        },
+        SecretSource::File(path) => match read_small_file(path) {
+            Ok(bytes) if !bytes.trim_ascii().is_empty() => bytes,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(error).with_context(|| format!("cannot read {}", printable_path(path)));
+            }
+            _ => return missing(format!("{} is missing or empty", printable_path(path))),
+        },
+        SecretSource::Command { argv, ttl } => {
+            let program = match HostProgram::resolve(policy, plan, &format!("secrets.{name}.from"), argv) {
+                Err(error) if error.is::<NotFound>() => return missing(format!("{error:#}")),
+                program => program?,
+            };
+            return match run(&program) {
+                Ok(value) => Ok(Some((value, ttl.map(|ttl| Renewal { program, ttl })))),
+                Err(error) => missing(format!("{error:#}")),
+            };
+        }
+    };
+    Ok(Some((text(&bytes, secret.expose)?, None)))
+}
+
+pub fn run(program: &HostProgram) -> Result<Value> {
+    let output = program.run(Call { timeout: COMMAND_TIME, max_output: MAX_VALUE, ..Call::default() })?;
+    let stdout = Zeroizing::new(output.stdout);
+    match output.end {
+        End::Exited(0) if stdout.trim_ascii().is_empty() => bail!("its command printed nothing"),
+        End::Exited(0) => text(&stdout, false),
+        End::Exited(status) => bail!("its command exited with status {status} (run it yourself to see why)"),
+        End::TooMuchOutput => bail!("its command printed more than {MAX_VALUE} bytes"),
+        End::TimedOut | End::Cancelled => bail!("its command didn't finish in time"),
+    }
+}
+
+fn text(bytes: &[u8], exposed: bool) -> Result<Value> {
+    let text =
+        str::from_utf8(bytes).ok().context("the value isn't UTF-8")?.trim_start_matches('\u{feff}').trim();
+    let unfit = |c: char| c == '\0' || (c.is_control() && !exposed);
+    ensure!(
+        !text.contains(unfit),
+        "the value has several lines or a control character, so no header can carry it"
+    );
+    Ok(Zeroizing::new(text.to_owned()))
+}
+
+pub fn read_small_file(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(4096));
+    std::fs::File::open(path)?.take(MAX_VALUE as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_VALUE { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
+}

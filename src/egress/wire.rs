@@ -1,0 +1,178 @@
+//! A TCP stream that can be looked into before it is read.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::ledger::Meter;
+use super::parse::Parse;
+
+/// How long a client may take over a handshake or a request's head.
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+/// Of a handshake or a request's head.
+pub const MAX_HEAD: usize = 64 << 10;
+
+pub struct Wire {
+    stream: TcpStream,
+    inbox: Inbox,
+    read_ahead: usize,
+}
+
+/// The bytes that were received but not yet consumed.
+#[derive(Default)]
+pub struct Inbox {
+    bytes: Vec<u8>,
+    start: usize,
+    pub meter: Arc<Meter>,
+}
+
+impl Inbox {
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+        if self.start == self.bytes.len() {
+            self.start = 0;
+            self.bytes.clear();
+        }
+    }
+
+    fn try_fill(&mut self, stream: &TcpStream, room: usize) -> io::Result<usize> {
+        self.bytes.drain(..std::mem::take(&mut self.start));
+        self.bytes.reserve_exact(room);
+        let count = stream.try_read_buf(&mut self.bytes)?;
+        self.meter.sent.fetch_add(count as u64, Relaxed);
+        Ok(count)
+    }
+
+    /// Receives more. Returns false at the end of the stream.
+    pub async fn fill(&mut self, stream: &TcpStream) -> io::Result<bool> {
+        loop {
+            stream.readable().await?;
+            match self.try_fill(stream, 4096) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Ok(result? > 0),
+            }
+        }
+    }
+
+    /// Receives until the parser is satisfied, within bounds of size and time. Consumes nothing.
+    pub async fn look<T>(&mut self, stream: &TcpStream, parser: impl Fn(&[u8]) -> Parse<T>) -> Option<T> {
+        let looking = async {
+            loop {
+                match parser(self.unread()) {
+                    Parse::Done(value) => return Some(value),
+                    Parse::More if self.unread().len() < MAX_HEAD && self.fill(stream).await.ok()? => {}
+                    _ => return None,
+                }
+            }
+        };
+        tokio::time::timeout(HANDSHAKE_TIME, looking).await.ok()?
+    }
+}
+
+impl Wire {
+    pub fn new(stream: TcpStream) -> Self {
+        let _ = stream.set_nodelay(true);
+        Self { stream, inbox: Inbox::default(), read_ahead: 0 }
+    }
+
+    /// Counts what is read as sent by the box, and what is written as received by it.
+    pub fn count_in(&mut self, meter: &Arc<Meter>) {
+        meter.sent.fetch_add(self.inbox.unread().len() as u64, Relaxed);
+        self.inbox.meter = meter.clone();
+    }
+
+    /// TLS reads 4 KiB at a time, which would be a system call each.
+    pub fn read_ahead(&mut self, bytes: usize) {
+        self.read_ahead = bytes;
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        &self.stream
+    }
+
+    pub fn inbox(&mut self) -> &mut Inbox {
+        &mut self.inbox
+    }
+
+    pub fn into_parts(self) -> (TcpStream, Inbox) {
+        (self.stream, self.inbox)
+    }
+
+    pub async fn fill(&mut self) -> io::Result<bool> {
+        self.inbox.fill(&self.stream).await
+    }
+
+    pub async fn look<T>(&mut self, parser: impl Fn(&[u8]) -> Parse<T>) -> Option<T> {
+        self.inbox.look(&self.stream, parser).await
+    }
+
+    fn count_written(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(Ok(count)) = result {
+            self.inbox.meter.received.fetch_add(count as u64, Relaxed);
+        }
+        result
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, inbox, read_ahead } = self.get_mut();
+        if inbox.unread().is_empty() && out.remaining() >= *read_ahead {
+            inbox.bytes = Vec::new();
+            let before = out.filled().len();
+            ready!(Pin::new(stream).poll_read(cx, out))?;
+            inbox.meter.sent.fetch_add((out.filled().len() - before) as u64, Relaxed);
+            return Poll::Ready(Ok(()));
+        }
+        while inbox.unread().is_empty() {
+            ready!(stream.poll_read_ready(cx))?;
+            match inbox.try_fill(stream, *read_ahead) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Poll::Ready(Err(error)),
+                Ok(_) => break,
+            }
+        }
+        let count = inbox.unread().len().min(out.remaining());
+        out.put_slice(&inbox.unread()[..count]);
+        inbox.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut self.stream).poll_write(cx, data);
+        self.count_written(result)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
+        self.count_written(result)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
