@@ -11,7 +11,7 @@ use crate::inside::client;
 /// Each argument must match its pattern in the policy. No shell reads it. The command's output and exit
 /// status become this command's; it is stopped after 30 s (status 124) or 1 MiB of output.
 ///
-/// Example:
+/// Examples:
 ///   agentbox host pane %3
 #[derive(Debug, clap::Args)]
 #[command(verbatim_doc_comment)]
@@ -24,8 +24,7 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     let mut words = args.words.into_iter();
     let output = client::host(words.next().context("name a host command")?, words.collect())?;
-    let mut stdout = std::io::stdout();
-    let _ = stdout.write_all(&output.stdout).and_then(|()| stdout.flush());
+    super::print(output.stdout)?;
     let _ = std::io::stderr().write_all(&output.stderr);
     if let Some(note) = output.note {
         super::say(note);

@@ -1,6 +1,6 @@
 //! `agentbox log`
 
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -45,10 +45,7 @@ pub fn main(args: Args) -> Result<u8> {
     };
     let prints_events = !args.verify || args.json || args.follow;
     if prints_events {
-        match print_events(&dir, &args) {
-            Err(error) if is_broken_pipe(&error) => {}
-            printed => printed.with_context(|| format!("the log of run {name}"))?,
-        }
+        print_events(&dir, &args).with_context(|| format!("the log of run {name}"))?;
     }
     if args.verify {
         let was_live = runs::is_live(&dir);
@@ -63,14 +60,10 @@ pub fn main(args: Args) -> Result<u8> {
         if prints_events {
             super::say(verdict);
         } else {
-            let _ = writeln!(std::io::stdout(), "{verdict}");
+            super::print(verdict + "\n")?;
         }
     }
     Ok(0)
-}
-
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
 fn unfinished(live: bool) -> &'static str {

@@ -1,6 +1,5 @@
 //! `agentbox promote`
 
-use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -27,6 +26,6 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     let mut line = client::promote(&args.file)?.into_os_string().into_vec();
     line.push(b'\n');
-    std::io::stdout().write_all(&line)?;
+    super::print(line)?;
     Ok(0)
 }

@@ -1,82 +1,91 @@
 //! The control sockets: approvals, host commands, and the list of runs.
 
+mod approvals;
 mod box_socket;
+mod briefing;
 mod host_commands;
 mod program;
+pub mod retention;
 pub mod runs;
 mod server;
+pub mod trash;
+pub mod user_socket;
 pub mod wire;
 
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
+use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::policy::{Policy, Tier};
 use crate::supervisor::Run;
 use host_commands::HostCommands;
 use server::Service;
 
+pub use approvals::{Answer, Approvals, Pending, Question, ask};
 pub use program::{Call, End, HostProgram, NotFound, Output};
+pub use user_socket::connect_for_enter;
 
 /// The name of the box's socket in its `sockets` directory.
 pub const BOX_SOCKET: &str = "control";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Question {
-    Net { tier: Tier, host: String, port: u16 },
-    Promote { path: PathBuf, sha256: String },
-    Command { path: PathBuf, argv: Vec<String> },
-    Host { name: String, args: Vec<String> },
-}
-
-#[derive(Default)]
-pub struct Approvals;
-
-/// Asks, logs the answer and returns whether it is yes. Blocks for up to `gate.timeout`.
-pub fn ask(_run: &Run, _question: Question) -> bool {
-    false
-}
-
 pub struct Setup {
     commands: HostCommands,
+    reviewer: Option<HostProgram>,
 }
 
 /// Resolves the host's programs and adds the agent's briefing to the plan. Runs before init is
 /// forked, so it leaves no thread behind.
 pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
-    Ok(Setup { commands: HostCommands::resolve(policy, plan)? })
+    briefing::provide(policy, plan);
+    let reviewer = policy.gate.reviewer.as_ref().map(|argv| {
+        HostProgram::resolve(policy, plan, &format!("{}: gate.reviewer", argv.origin), &argv.value)
+    });
+    Ok(Setup { commands: HostCommands::resolve(policy, plan)?, reviewer: reviewer.transpose()? })
 }
 
 /// Dropped when the box is dead.
-pub struct Control;
+pub struct Control {
+    run: Arc<Run>,
+    cleaning: Option<JoinHandle<()>>,
+}
 
 /// Called when init exists and CMD doesn't yet.
-pub fn start(run: &Arc<Run>, Setup { commands }: Setup) -> Result<Control> {
-    let listener = run.jail.listen_unix(BOX_SOCKET).context("cannot make the box's control socket")?;
-    let shared = Arc::clone(run);
-    server::spawn(vec![Service::new(listener, move |socket| {
-        box_socket::serve(&shared, &commands, &socket)
-    })?])?;
-    Ok(Control)
+pub fn start(run: &Arc<Run>, Setup { commands, reviewer }: Setup) -> Result<Control> {
+    if let Some(reviewer) = reviewer {
+        run.approvals.set_reviewer(reviewer);
+    }
+    let inside = run.jail.listen_unix(BOX_SOCKET).context("cannot make the box's control socket")?;
+    let (for_box, for_user) = (Arc::clone(run), Arc::clone(run));
+    server::spawn(vec![
+        Service::new(inside, move |socket| box_socket::serve(&for_box, &commands, &socket))?,
+        Service::new(user_socket::listen(&run.dir)?, move |socket| user_socket::serve(&for_user, socket))?,
+    ])?;
+    runs::tidy_after_killed(&run.policy.dirs);
+    Ok(Control { run: Arc::clone(run), cleaning: retention::start_if_due(&run.policy.dirs) })
 }
 
 impl Drop for Control {
     fn drop(&mut self) {
+        approvals::close(&self.run);
         program::end_all();
+        if let Some(cleaning) = self.cleaning.take() {
+            let _ = cleaning.join();
+        }
     }
 }
 
 struct Peer {
     /// 0 if it is outside our pid namespace.
     pid: u32,
+    uid: u32,
 }
 
 fn peer(socket: &UnixStream) -> Result<Peer> {
     let credentials = nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?;
-    Ok(Peer { pid: credentials.pid().try_into()? })
+    Ok(Peer { pid: credentials.pid().try_into()?, uid: credentials.uid() })
 }
 
 /// No state here is left half changed by a panic, so one failed connection needn't fail the rest.

@@ -27,6 +27,7 @@ pub const IN_USE_FILE: &str = "in-use";
 pub struct Registration {
     pub id: String,
     pub dir: PathBuf,
+    live_mark: PathBuf,
     _live: File,
     project: File,
 }
@@ -34,6 +35,31 @@ pub struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         let _ = self.project.set_modified(SystemTime::now());
+        tidy(&self.dir, &self.live_mark);
+    }
+}
+
+/// Names the runs that may be live, so that finding them costs the same however many have ended.
+fn live_marks(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("live")
+}
+
+fn tidy(run_dir: &Path, live_mark: &Path) {
+    let _ = fs::remove_file(run_dir.join(super::user_socket::SOCKET_FILE));
+    let _ = fs::remove_file(live_mark);
+}
+
+/// Removes what only a live run needs from those that were killed.
+pub(super) fn tidy_after_killed(dirs: &Dirs) {
+    for id in ids_in(&live_marks(dirs)).unwrap_or_default() {
+        let dir = dirs.runs().join(&id);
+        // Only a lock that we get proves the run dead; a failure to look doesn't.
+        if File::open(&dir)
+            .map_or_else(|error| error.kind() == ErrorKind::NotFound, |dir| dir.try_lock_shared().is_ok())
+        {
+            crate::supervisor::limits::tidy(&dir);
+            tidy(&dir, &live_marks(dirs).join(id));
+        }
     }
 }
 
@@ -70,6 +96,7 @@ pub fn register(policy: &Policy) -> Result<Registration> {
     let Policy { dirs, workspace, .. } = policy;
     create_private_dir(&dirs.runs())?;
     make_private(&dirs.state)?;
+    create_private_dir(&live_marks(dirs))?;
     let project = dirs.project(workspace);
     let enter = || -> Result<Registration> {
         let project = mark_in_use(&project)?;
@@ -78,7 +105,9 @@ pub fn register(policy: &Policy) -> Result<Registration> {
         live.lock()?;
         // Only now does the run show in lists, so none sees it as dead.
         fs::write(dir.join(RUN_FILE), serde_json::to_vec(&RunFile::new(policy))?)?;
-        Ok(Registration { id, dir, _live: live, project })
+        let live_mark = live_marks(dirs).join(&id);
+        std::os::unix::fs::symlink(&dir, &live_mark)?;
+        Ok(Registration { id, dir, live_mark, _live: live, project })
     };
     enter().with_context(|| format!("cannot record the run in {}", printable_path(&dirs.state)))
 }
@@ -169,13 +198,39 @@ impl Entry {
     pub fn is_live(&self) -> bool {
         is_live(&self.dir)
     }
+
+    /// Whether a live run's supervisor is stopped, as by Ctrl-Z.
+    pub fn is_suspended(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid));
+        status.is_ok_and(|status| status.contains("\nState:\tT"))
+    }
+
+    /// Such as `45s`, `12m`, `3h` or `2d`.
+    pub fn age(&self) -> String {
+        let seconds = self.started.elapsed().unwrap_or_default().as_secs();
+        let units = [(86400, 'd'), (3600, 'h'), (60, 'm')];
+        let (length, unit) = units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, 's'));
+        format!("{}{unit}", seconds / length)
+    }
+
+    /// The workspace, printable, with `~` for the home.
+    pub fn place(&self, dirs: &Dirs) -> String {
+        match self.workspace.strip_prefix(&dirs.home) {
+            Ok(rest) => format!("~/{}", printable_path(rest)),
+            Err(_) => printable_path(&self.workspace),
+        }
+    }
 }
 
 /// The names of all run directories, in no order.
 pub fn ids(dirs: &Dirs) -> Result<Vec<String>> {
-    let entries = match fs::read_dir(dirs.runs()) {
+    ids_in(&dirs.runs())
+}
+
+fn ids_in(dir: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.with_context(|| format!("cannot list {}", printable_path(&dirs.runs())))?,
+        entries => entries.with_context(|| format!("cannot list {}", printable_path(dir)))?,
     };
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     Ok(names.filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect())
@@ -194,7 +249,7 @@ pub fn list(dirs: &Dirs) -> Result<Vec<Entry>> {
 
 /// The live runs, oldest first.
 pub fn live(dirs: &Dirs) -> Result<Vec<Entry>> {
-    Ok(load_sorted(dirs, ids(dirs)?.into_iter().filter(|id| is_live(&dirs.runs().join(id)))))
+    Ok(load_sorted(dirs, ids_in(&live_marks(dirs))?.into_iter().filter(|id| is_live(&dirs.runs().join(id)))))
 }
 
 /// A workspace's newest run.

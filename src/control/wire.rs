@@ -24,7 +24,7 @@ use crate::text::printable;
 
 const VERSION: u32 = 1;
 pub const MAX_REQUEST: usize = 64 << 10;
-const MAX_REPLY: usize = 16 << 20;
+const MAX_REPLY: usize = 32 << 20;
 
 /// How long the supervisor waits for a whole request, or for its reply to be taken.
 const PATIENCE: Duration = Duration::from_secs(10);

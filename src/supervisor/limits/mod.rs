@@ -1,21 +1,147 @@
 //! `[limits]`: time, memory and processes for the whole box.
 
-use std::sync::Arc;
+mod cgroup;
+mod polling;
 
-use anyhow::Result;
+use std::io::{PipeReader, PipeWriter};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Run;
+use crate::audit::story::size;
 use crate::policy::Limits;
+use cgroup::Cgroup;
+use polling::Poller;
 
-/// Dropped once init is gone.
-pub struct Enforcer;
+pub use cgroup::tidy;
+
+const TIMED_OUT: u8 = 124;
+const KILLED: u8 = 137;
+
+#[derive(Debug, Clone, Copy)]
+enum Breach {
+    Time(Duration),
+    Memory(u64),
+    Processes(u64),
+}
+
+enum Meter {
+    Cgroup(Cgroup),
+    Polling(Poller),
+    TimeOnly,
+}
+
+/// Dropped once init is gone, and before the run's status is read: the kernel may have ended the box
+/// at a limit before we heard of it.
+pub struct Enforcer(Option<(PipeWriter, JoinHandle<()>)>);
 
 /// Called when init exists and CMD doesn't yet.
-pub fn enforce(_run: &Arc<Run>) -> Result<Enforcer> {
-    Ok(Enforcer)
+pub fn enforce(run: &Arc<Run>) -> Result<Enforcer> {
+    let limits = &run.policy.limits;
+    let meter = match (limits.memory.or(limits.processes), limits.time) {
+        (None, None) => return Ok(Enforcer(None)),
+        (None, Some(_)) => Meter::TimeOnly,
+        (Some(_), _) => match Cgroup::confine(run) {
+            Ok(cgroup) => Meter::Cgroup(cgroup),
+            Err(_) => Meter::Polling(Poller::new(run).context("cannot enforce [limits]")?),
+        },
+    };
+    let (finished, unfinished) = std::io::pipe()?;
+    let run = Arc::clone(run);
+    let thread = std::thread::Builder::new().name("limits".into()).stack_size(256 << 10);
+    let thread = thread.spawn(move || match watch(&run.policy.limits, &meter, &finished) {
+        Ok(None) => {}
+        Ok(Some(breach)) => {
+            stop(&run, breach);
+            // A cgroup can be removed only once it is empty.
+            let _ = std::io::copy(&mut &finished, &mut std::io::sink());
+        }
+        Err(error) => {
+            run.stop(125, format!("stopped, because [limits] can't be enforced any more: {error:#}"))
+        }
+    });
+    Ok(Enforcer(Some((unfinished, thread.context("cannot start a thread for [limits]")?))))
+}
+
+impl Drop for Enforcer {
+    fn drop(&mut self) {
+        if let Some((unfinished, thread)) = self.0.take() {
+            drop(unfinished);
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Waits for a breach, or for `finished`'s other end to close.
+fn watch(limits: &Limits, meter: &Meter, finished: &PipeReader) -> Result<Option<Breach>> {
+    let started = Instant::now();
+    let mut last_round = false;
+    loop {
+        let mut waits = vec![PollFd::new(finished, PollFlags::IN)];
+        let measuring = Instant::now();
+        let (breach, interval) = match meter {
+            Meter::Cgroup(cgroup) => {
+                waits.extend(cgroup.event_files().map(|file| PollFd::new(file, PollFlags::PRI)));
+                (cgroup.breach(limits)?, None)
+            }
+            Meter::Polling(poller) if !last_round => {
+                (poller.breach(limits)?, Some(polling::pause(measuring.elapsed())))
+            }
+            _ => (None, None),
+        };
+        if breach.is_some() || last_round {
+            return Ok(breach);
+        }
+        let left = limits.time.map(|time| time.saturating_sub(started.elapsed()));
+        if left == Some(Duration::ZERO) {
+            return Ok(limits.time.map(Breach::Time));
+        }
+        let timeout = left.into_iter().chain(interval).min().and_then(|time| Timespec::try_from(time).ok());
+        match poll(&mut waits, timeout.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => last_round = !waits[0].revents().is_empty(),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn stop(run: &Run, breach: Breach) {
+    let (status, what, key, limit) = match breach {
+        Breach::Time(time) => (TIMED_OUT, "time", "time", humantime::format_duration(time).to_string()),
+        Breach::Memory(bytes) => (KILLED, "memory", "memory", size(bytes)),
+        Breach::Processes(count) => {
+            (KILLED, "process", "processes", format!("{count} processes and threads"))
+        }
+    };
+    run.stop(
+        status,
+        format!("stopped at the {what} limit of {limit}: raise limits.{key} if the work needs more"),
+    );
 }
 
 /// For `check`: how these limits would be enforced on this machine.
-pub fn describe(_limits: &Limits) -> Vec<String> {
-    Vec::new()
+pub fn describe(limits: &Limits) -> Vec<String> {
+    let how = || match cgroup::find_place() {
+        Ok(_) => "enforced exactly, by cgroup v2".to_owned(),
+        Err(error) => format!("approximate, enforced by polling, because {error:#}"),
+    };
+    let lines = [
+        limits
+            .time
+            .map(|time| format!("limits.time ({}): enforced by a timer", humantime::format_duration(time))),
+        limits.memory.map(|bytes| format!("limits.memory ({}): {}", size(bytes), how())),
+        limits.processes.map(|count| format!("limits.processes ({count}): {}", how())),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// The number after `key` in a kernel file of `key value` lines.
+fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        words.next().filter(|word| *word == key).and_then(|_| words.next()?.parse().ok())
+    })
 }
