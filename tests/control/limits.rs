@@ -1,0 +1,84 @@
+//! `[limits]`, by whichever means this machine has.
+//!
+//! Each runaway has an outer cap of its own, well past the limit, and a time limit behind it.
+
+use std::path::Path;
+
+use crate::helpers::{Control, process_with_argument, text, unique_duration, with_policy};
+use crate::support::{Sandbox, eventually};
+
+fn limited(limit: &str) -> Sandbox {
+    with_policy(&format!("[limits]\ntime = '80s'\n{limit}"))
+}
+
+#[track_caller]
+fn assert_ends_at(sandbox: &Sandbox, script: &str, status: i32, message: &str) {
+    sandbox.sh(script).exits(status).fails_with(message);
+    assert!(text(&sandbox.events("exit")[0]["reason"]).contains(message));
+}
+
+#[test]
+fn a_sleeper_ends_at_the_time_limit() {
+    let duration = unique_duration();
+    let script = format!("trap '' TERM INT HUP; sleep {duration} & sleep 80");
+    assert_ends_at(&with_policy("[limits]\ntime = '1s'"), &script, 124, "time limit of 1s");
+    assert_eq!(process_with_argument(&duration), None);
+}
+
+#[test]
+fn runaway_forking_ends_at_the_process_limit() {
+    // It doubles eight times.
+    let script = "grow() { if [ $1 -lt 8 ]; then grow $(($1 + 1)) & grow $(($1 + 1)); else sleep 80; fi; }; (grow 0) & exec sleep 80";
+    assert_ends_at(&limited("processes = 30"), script, 137, "process limit of 30");
+}
+
+#[test]
+fn runaway_memory_ends_at_the_memory_limit() {
+    let script = "(head -c 300000000 /dev/zero; sleep 80) | tail > /dev/null";
+    assert_ends_at(&limited("memory = '32M'"), script, 137, "memory limit of 32 MiB");
+}
+
+#[test]
+fn the_memory_limit_is_for_the_whole_tree() {
+    let holder = "(head -c 12000000 /dev/zero; sleep 80) | tail > /dev/null";
+    let script = format!("for i in 1 2 3 4 5 6; do {holder} & done; wait");
+    assert_ends_at(&limited("memory = '32M'"), &script, 137, "memory limit");
+}
+
+#[test]
+fn files_that_are_held_in_memory_count() {
+    let script = "head -c 50000000 /dev/zero > /dev/shm/hoard; sleep 80";
+    assert_ends_at(&limited("memory = '32M'"), script, 137, "memory limit");
+}
+
+#[test]
+fn work_within_the_limits_is_left_alone_and_shared_pages_count_once() {
+    let sandbox = limited("memory = '64M'\nprocesses = 40");
+    let script = "held=$(head -c 8000000 /dev/zero | tr '\\0' x); for i in $(seq 12); do (sleep 1; true) & done; wait; exit 5";
+    sandbox.sh(script).exits(5);
+}
+
+#[test]
+fn check_says_how_the_limits_are_enforced_and_no_cgroup_is_left_behind() {
+    let sandbox = limited("memory = '64M'");
+    let check = sandbox.agentbox(&["check", "--policy", "../policy.toml"]).ok();
+    let cgroup_of_latest = || std::fs::read_link(sandbox.latest_run_dir().join("cgroup")).ok();
+    let mut run = sandbox.start_idle("");
+    let cgroup = cgroup_of_latest();
+    assert_eq!(check.contains("approximate"), cgroup.is_none(), "{check}");
+    let root_has_v2 = rustix::process::geteuid().is_root()
+        && std::fs::read_to_string("/proc/self/cgroup").unwrap() == "0::/\n"
+        && !Path::new("/sys/fs/cgroup/cgroup.type").exists()
+        && Path::new("/sys/fs/cgroup/memory.stat").exists();
+    assert!(cgroup.is_some() || !root_has_v2, "{check}");
+    run.wait();
+    assert!(!cgroup.is_some_and(|dir| dir.exists()));
+
+    let killed = sandbox.start_idle("");
+    let cgroup = cgroup_of_latest();
+    drop(killed);
+    eventually("a later run removes it", || {
+        sandbox.run(&["true"]).ok();
+        !cgroup.as_ref().is_some_and(|dir| dir.exists())
+    });
+}

@@ -1,0 +1,19 @@
+//! The audit log, and all that the user does from outside a box.
+
+#[path = "../support/mod.rs"]
+mod support;
+#[path = "../support/tmux.rs"]
+mod tmux;
+
+mod approvals;
+mod audit;
+mod chain;
+mod clean;
+mod helpers;
+mod host_commands;
+mod limits;
+mod live_runs;
+mod one_way;
+mod reviewer;
+mod watch;
+mod wire;
