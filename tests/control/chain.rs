@@ -163,7 +163,7 @@ fn characters_that_json_leaves_bare_are_escaped_too() {
     let word = "\u{9b}2J\u{202e}\u{7f}\u{e0041}";
     log.append(&exec(vec!["x".into(), word.into()])).unwrap();
     let shown = sandbox.agentbox(&["log", "--json", "./run"]).ok();
-    assert!(!shown.contains(|c| word.contains(c) && !c.is_ascii_alphanumeric()));
+    assert!(!shown.contains(|c: char| word.contains(c) && !c.is_ascii_alphanumeric()));
     let last: serde_json::Value = serde_json::from_str(shown.lines().last().unwrap()).unwrap();
     assert_eq!(last["argv"][1], word);
 }
