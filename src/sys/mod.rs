@@ -1,5 +1,24 @@
 //! Safe wrappers of system calls; the only place with `unsafe`.
 
 pub mod alias;
+pub mod arch;
 pub mod detach;
 pub mod features;
+pub mod mount;
+pub mod process;
+pub mod seccomp;
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+fn check(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// # Safety
+/// `result` must come from a call that returns a new descriptor on success.
+unsafe fn new_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+    let fd = RawFd::try_from(check(result)?).map_err(io::Error::other)?;
+    // SAFETY: the call succeeded, so by the caller's word `fd` is open and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}

@@ -1,17 +1,36 @@
 //! The policy as data for the kernel: mounts, rules and environment.
 
+mod denied;
+mod describe;
+mod environment;
+mod grants;
+mod guards;
+mod homes;
+mod promotable;
+mod system;
+mod toolchains;
+mod trace;
+mod verdict;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::protect::WorkspaceRules;
-use super::{Origin, Policy, Tier, Verdict};
+use super::{Origin, Policy};
+pub use denied::DeniedProgram;
+pub use promotable::Promotable;
 
 /// agentbox's own directory in the box, read-only.
 pub const OWN_DIR: &str = "/run/agentbox";
+pub const BIN_DIR: &str = "/run/agentbox/bin";
+pub const HARNESS_HOME: &str = "/run/agentbox/harness";
+/// The part of the sealed store that has a path in the box.
+pub const SEALED_DIR: &str = "/run/agentbox/sealed";
+pub const SOCKET_DIR: &str = "/run/agentbox/sockets";
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -45,7 +64,60 @@ pub enum MountKind {
     /// The host's path of the same name.
     Host(Access),
     /// The host's directory of the same name under an overlay that keeps all changes in `upper`.
-    Overlay { upper: PathBuf, work: PathBuf },
+    Overlay {
+        upper: PathBuf,
+        work: PathBuf,
+    },
+    /// A writable directory or file under the state directory, made if absent.
+    State {
+        source: PathBuf,
+        is_file: bool,
+    },
+    /// An empty, writable directory that ends with the run.
+    Scratch,
+    /// A read-only file with this content.
+    File(Vec<u8>),
+    Symlink(PathBuf),
+    /// The agentbox binary, from this path.
+    OwnBinary(PathBuf),
+    Sealed,
+    Proc,
+    Sys,
+    /// The host's device node of the same name.
+    Device,
+    Terminals,
+}
+
+impl MountKind {
+    pub fn access(&self) -> Access {
+        match self {
+            Self::Host(access) => *access,
+            Self::Overlay { .. } | Self::State { .. } | Self::Scratch => Access::Write,
+            Self::Device | Self::Terminals => Access::Write,
+            Self::OwnBinary(_) | Self::Sealed => Access::Execute,
+            Self::File(_) | Self::Symlink(_) | Self::Proc | Self::Sys => Access::Read,
+        }
+    }
+
+    /// Whether it shows the host's files at their own path.
+    pub fn shows_host(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::Overlay { .. })
+    }
+}
+
+/// A file to write into the harness's home at start.
+#[derive(Debug, Clone)]
+pub struct Fill {
+    pub target: PathBuf,
+    pub content: FillContent,
+}
+
+#[derive(Debug, Clone)]
+pub enum FillContent {
+    /// Replaces the file with the host's, whose path has no links.
+    Copy(PathBuf),
+    /// Only where the file is absent or empty.
+    Seed(String),
 }
 
 /// A restriction on a path that a mount shows. It is void while the path is absent.
@@ -73,38 +145,111 @@ pub enum GuardKind {
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
-    /// Parents before their children.
+    /// Sorted by target, so parents come before their children.
     pub mounts: Vec<Mount>,
     /// Present or not, parents before their children.
     pub guards: Vec<Guard>,
+    pub fills: Vec<Fill>,
+    /// What the tools' tier doesn't see.
+    pub harness_only: Vec<PathBuf>,
+    /// The parts of `harness_only` that it sees after all.
+    pub shared: Vec<PathBuf>,
     /// For every tier.
     pub env: Environment,
     /// On top of `env` for CMD; tools lose these where there is a harness tier.
     pub harness_env: Environment,
+    pub directory: PathBuf,
+    /// Where CMD was found on the host, if it was.
+    pub program: Option<PathBuf>,
+    /// False where a harness profile was given to a shell or the like, which `harness.args` would confuse.
+    pub cmd_is_harness_program: bool,
+    /// Real paths of the files and directories whose programs stay in the harness tier.
+    pub harness_programs: Vec<PathBuf>,
+    pub denied_programs: Vec<DeniedProgram>,
+    pub promotable: Promotable,
     pub workspace: WorkspaceRules,
     pub warnings: Vec<String>,
+    /// Host paths that this policy lets a box write, in this run or one without `--plan`.
+    writable: Vec<PathBuf>,
+    /// Denials that need no guard, since no mount shows the path.
+    unseen: Vec<Guard>,
 }
 
 impl Plan {
-    pub fn compile(_policy: &Policy) -> Result<Self> {
-        bail!("not built yet")
+    pub fn compile(policy: &Policy) -> Result<Self> {
+        let mut plan = Self { workspace: super::protect::workspace_rules(policy)?, ..Self::default() };
+        system::add_mounts(&mut plan)?;
+        homes::add_mounts(&mut plan, policy);
+
+        let mut grants = grants::Grants::from_policy(&mut plan, policy)?;
+        let found = toolchains::discover(&mut plan, policy, &mut grants)?;
+        let restrictions = guards::from_policy(&plan, policy, &grants)?;
+        grants.into_mounts(&mut plan, policy, &restrictions);
+        guards::add(&mut plan, restrictions);
+        denied::add(&mut plan, policy, &found.path);
+        guards::finish(&mut plan);
+
+        homes::add_fills(&mut plan, policy);
+        environment::build(&mut plan, policy, found);
+        system::add_files(&mut plan, policy);
+        for (path, content) in plan.workspace.files.clone() {
+            plan.provide(path, content);
+        }
+        plan.promotable = Promotable::new(policy);
+        Ok(plan)
     }
 
     /// Adds a read-only file: below [`OWN_DIR`], or over a file of the host's that the box sees.
-    pub fn provide(&mut self, _path: impl Into<PathBuf>, _content: Vec<u8>) {}
+    pub fn provide(&mut self, path: impl Into<PathBuf>, content: Vec<u8>) {
+        self.add_own(path, MountKind::File(content), "agentbox's own file");
+    }
 
-    /// Whether a process of this tier may do that to an absolute path.
-    pub fn verdict(&self, _policy: &Policy, _tier: Tier, _action: Action, _path: &Path) -> Verdict {
-        Verdict { permission: super::Permission::Deny, rule: String::new(), origin: Origin::default() }
+    /// The innermost mount at or above a path.
+    pub fn mount_over(&self, path: &Path) -> Option<&Mount> {
+        path.ancestors().find_map(|ancestor| self.position(ancestor).ok()).map(|index| &self.mounts[index])
     }
 
     /// Whether the box can change what this absolute host path names, through any link on the way.
-    pub fn box_can_alter(&self, _host_path: &Path) -> bool {
-        false
+    pub fn box_can_alter(&self, host_path: &Path) -> bool {
+        let trace = trace::on_host(host_path);
+        trace.steps().any(|path| self.is_writable_area(path))
     }
 
-    /// The text of `--dry-run`.
-    pub fn describe(&self) -> String {
-        String::new()
+    /// The real path behind a path in the box, if nothing in the box can make it lead elsewhere.
+    pub fn fixed_path(&self, path: &Path) -> Option<PathBuf> {
+        if !path.is_absolute() || path.components().any(|part| part == std::path::Component::ParentDir) {
+            return None;
+        }
+        let trace = trace::on_host(path);
+        let is_fixed = |step: &Path| {
+            let kind = self.mount_over(step).map(|mount| &mount.kind);
+            matches!(kind, Some(MountKind::Host(Access::Read | Access::Execute) | MountKind::Symlink(_)))
+        };
+        let fixed = trace.file_type.is_some() && trace.steps().all(is_fixed);
+        fixed.then_some(trace.real)
+    }
+
+    fn is_writable_area(&self, path: &Path) -> bool {
+        self.writable.iter().any(|area| path.starts_with(area))
+    }
+
+    fn shows_host(&self, path: &Path) -> bool {
+        self.mount_over(path).is_some_and(|mount| mount.kind.shows_host())
+    }
+
+    fn position(&self, target: &Path) -> Result<usize, usize> {
+        self.mounts.binary_search_by(|mount| mount.target.as_path().cmp(target))
+    }
+
+    /// Replaces any mount with the same target.
+    fn add_mount(&mut self, mount: Mount) {
+        match self.position(&mount.target) {
+            Ok(index) => self.mounts[index] = mount,
+            Err(index) => self.mounts.insert(index, mount),
+        }
+    }
+
+    fn add_own(&mut self, target: impl Into<PathBuf>, kind: MountKind, key: &'static str) {
+        self.add_mount(Mount { target: target.into(), kind, key, origin: Origin::BuiltIn("every box") });
     }
 }

@@ -1,0 +1,64 @@
+//! The variables and directory that CMD starts with.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::toolchains::Found;
+use super::{BIN_DIR, HARNESS_HOME, Plan};
+use crate::policy::Policy;
+
+pub fn build(plan: &mut Plan, policy: &Policy, found: Found) {
+    let current = std::env::current_dir().ok().filter(|current| plan.shows_host(current));
+    plan.directory = current.unwrap_or_else(|| policy.workspace.clone());
+
+    for (name, value) in &policy.host_env {
+        let is_passed = |name: &str| policy.env.pass.iter().any(|pattern| matches(&pattern.value, name));
+        if name.to_str().is_some_and(is_passed) {
+            plan.env.insert(name.clone(), value.clone());
+        }
+    }
+    let path = std::env::join_paths(found.path.iter().map(PathBuf::as_path).chain([Path::new(BIN_DIR)]));
+    let mut set = |name: &str, value: OsString| plan.env.insert(name.into(), value);
+    set("PATH", path.unwrap_or_default());
+    set("HOME", policy.dirs.home.clone().into());
+    set("TMPDIR", "/tmp".into());
+    set("PWD", plan.directory.clone().into());
+    set("AGENTBOX", "1".into());
+    for (name, directory) in found.variables {
+        set(&name, directory.into());
+    }
+    for (name, value) in &plan.workspace.env {
+        set(name, value.into());
+    }
+    for (name, value) in &policy.env.set {
+        set(name, value.value.clone().into());
+    }
+
+    let Some(harness) = &policy.harness else { return };
+    plan.harness_env.insert("HOME".into(), HARNESS_HOME.into());
+    for (name, value) in &harness.env {
+        let in_home = value.value.strip_prefix("~/").map(|rest| format!("{HARNESS_HOME}/{rest}"));
+        plan.harness_env.insert(name.into(), in_home.unwrap_or_else(|| value.value.clone()).into());
+    }
+}
+
+/// `*` matches any run of characters.
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix));
+    let find_in_order =
+        |text| middle.split('*').try_fold(text, |text: &str, part| Some(text.split_once(part)?.1));
+    between.and_then(find_in_order).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn stars_match_any_run_of_characters() {
+        assert!(matches("LC_*", "LC_ALL") && matches("*", "X") && matches("A*B*C", "AxxBC"));
+        assert!(!matches("LC_*", "XLC_ALL") && !matches("A*A", "A") && !matches("A*B*C", "AxC"));
+    }
+}

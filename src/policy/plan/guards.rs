@@ -1,0 +1,103 @@
+//! The restrictions on paths that the grants show.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::grants::Grants;
+use super::{Access, Guard, GuardKind, MountKind, Plan, trace};
+use crate::policy::{Origin, Policy, Sourced};
+use crate::text::printable_path;
+
+/// Landlock refuses connections to the host's sockets from this ABI on.
+const ABI_WITH_SOCKETS: i64 = 9;
+
+/// Every guard that the policy asks for, whether or not the box sees its path.
+pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<Guard>> {
+    let mut guards = Vec::new();
+    let mut add = |path: &Path, kind: GuardKind, key: &'static str, origin: &Origin| {
+        let trace = trace::on_host(path);
+        let guard = |path: PathBuf, kind: GuardKind| Guard { path, kind, key, origin: origin.clone() };
+        let changeable = trace.links.into_iter().filter(|(link, _)| plan.is_writable_area(link));
+        guards.extend(changeable.map(|(link, _)| guard(link, GuardKind::Pin)));
+        guards.push(guard(trace.real, kind));
+    };
+    let own = Origin::BuiltIn("every box");
+    for Sourced { value, origin } in &policy.filesystem.deny {
+        add(value, GuardKind::Deny, "filesystem.deny", origin);
+    }
+    for Sourced { value, origin } in &plan.workspace.protected {
+        add(value, GuardKind::Protect, "filesystem.protect", origin);
+    }
+    for hidden in policy.filesystem.hide.iter().filter(|hidden| !grants.user_named_part_of(&hidden.value)) {
+        add(&hidden.value, GuardKind::Hide, "filesystem.hide", &hidden.origin);
+    }
+    if let Some(harness) = &policy.harness {
+        let kind = if harness.plugins_trusted { GuardKind::Protect } else { GuardKind::Hide };
+        for Sourced { value, origin } in &harness.plugins {
+            add(value, kind, "harness.plugins", origin);
+        }
+    }
+    for source in policy.sources.iter().chain([&policy.workspace.join("agentbox.toml"), &policy.dirs.config])
+    {
+        add(source, GuardKind::Protect, "the policy's own files", &own);
+    }
+    add(&policy.dirs.state, GuardKind::Deny, "agentbox's state", &own);
+
+    let blocks_workspace =
+        |guard: &&Guard| guard.kind >= GuardKind::Hide && policy.workspace.starts_with(&guard.path);
+    if let Some(Guard { path, key, origin, .. }) = guards.iter().find(blocks_workspace) {
+        bail!("{origin}: {key} has {}, which holds the workspace. Name less of it", printable_path(path));
+    }
+    Ok(guards)
+}
+
+/// Keeps the guards that make a difference, now that the mounts are known.
+pub fn add(plan: &mut Plan, guards: Vec<Guard>) {
+    for guard in guards {
+        let kind = plan.mount_over(&guard.path).map(|mount| &mount.kind);
+        let is_seen = kind.is_some_and(|kind| kind.shows_host() || *kind == MountKind::Sys);
+        match guard.kind {
+            GuardKind::Deny if !is_seen => plan.unseen.push(guard),
+            GuardKind::Protect if !plan.is_writable_area(&guard.path) => protect_grants_below(plan, &guard),
+            _ if is_seen => plan.guards.push(guard),
+            _ => {}
+        }
+    }
+    if crate::sys::features::landlock_abi().is_ok_and(|abi| abi < ABI_WITH_SOCKETS) {
+        mask_host_sockets(plan);
+    }
+}
+
+fn protect_grants_below(plan: &mut Plan, guard: &Guard) {
+    let below = plan.writable.iter().filter(|area| area.starts_with(&guard.path));
+    plan.guards.extend(below.map(|area| Guard { path: area.clone(), ..guard.clone() }));
+}
+
+/// The best that older kernels allow: sockets that the host binds later stay reachable.
+fn mask_host_sockets(plan: &mut Plan) {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    for line in String::from_utf8_lossy(&table).lines() {
+        let Some(path) = line.find(" /").map(|start| Path::new(&line[start + 1..])) else { continue };
+        let trace = trace::on_host(path);
+        let mount = plan.mount_over(&trace.real).filter(|mount| mount.kind.shows_host());
+        let is_exposed =
+            mount.is_some_and(|mount| mount.target != trace.real || mount.kind.access() != Access::Write);
+        if is_exposed && trace.file_type.is_some_and(|kind| kind.is_socket()) {
+            let origin = Origin::BuiltIn("every box");
+            plan.guards.push(Guard {
+                path: trace.real,
+                kind: GuardKind::Deny,
+                key: "the host's sockets",
+                origin,
+            });
+        }
+    }
+}
+
+/// Sorts the guards, keeping the strongest on each path.
+pub fn finish(plan: &mut Plan) {
+    plan.guards.sort_by(|a, b| a.path.cmp(&b.path).then(b.kind.cmp(&a.kind)));
+    plan.guards.dedup_by(|later, first| later.path == first.path);
+}

@@ -1,0 +1,77 @@
+//! What every box has: kernel file systems, devices, temporary directories and a few files.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{BIN_DIR, MountKind, OWN_DIR, Plan, SEALED_DIR};
+use crate::policy::Policy;
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+
+/// Whether the host's files can't be shown at this path.
+pub fn is_reserved(path: &Path) -> bool {
+    let in_dev = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    in_dev || path == Path::new("/run") || ["/proc", "/sys", OWN_DIR].iter().any(|own| path.starts_with(own))
+}
+
+pub fn add_mounts(plan: &mut Plan) -> Result<()> {
+    let dev = Path::new("/dev");
+    plan.add_own("/proc", MountKind::Proc, "the box's own /proc");
+    plan.add_own("/sys", MountKind::Sys, "the box's own /sys");
+    plan.add_own("/dev/pts", MountKind::Terminals, "the box's own terminals");
+    for name in DEVICES {
+        plan.add_own(dev.join(name), MountKind::Device, "a standard device");
+    }
+    for (name, content) in DEVICE_LINKS {
+        plan.add_own(dev.join(name), MountKind::Symlink(content.into()), "a standard device");
+    }
+    for path in ["/tmp", "/var/tmp", "/dev/shm"] {
+        plan.add_own(path, MountKind::Scratch, "a private temporary directory");
+    }
+    let binary = std::env::current_exe().context("cannot find the agentbox binary: /proc must be mounted")?;
+    plan.add_own(Path::new(BIN_DIR).join("agentbox"), MountKind::OwnBinary(binary), "agentbox itself");
+    plan.add_own(SEALED_DIR, MountKind::Sealed, "the sealed store");
+    Ok(())
+}
+
+/// Replaces the files of /etc that describe the host rather than the box.
+pub fn add_files(plan: &mut Plan, policy: &Policy) {
+    let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    plan.provide("/etc/resolv.conf", b"nameserver 127.0.0.1\n".into());
+    plan.provide("/etc/hosts", format!("127.0.0.1 localhost {host_name}\n::1 localhost\n").into());
+    plan.provide("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n".into());
+    if let Some(passwd) = passwd_with_our_home(plan, policy) {
+        plan.provide("/etc/passwd", passwd.into());
+    }
+    // A login shell resets PATH, and the box lacks the user's own files that would rebuild it.
+    if let Ok(profile) = fs::read_to_string("/etc/profile") {
+        let restore = "PATH=$agentbox_path:$PATH\nunset agentbox_path\n";
+        plan.provide("/etc/profile", format!("agentbox_path=$PATH\n{profile}\n{restore}").into());
+    }
+}
+
+/// `None` if the host's file is right as it is. It isn't for directory users, or with HOME changed.
+fn passwd_with_our_home(plan: &Plan, policy: &Policy) -> Option<String> {
+    let passwd = fs::read_to_string("/etc/passwd").ok()?;
+    let (uid, gid) = (rustix::process::getuid().to_string(), rustix::process::getgid());
+    let home = policy.dirs.home.to_str().filter(|home| !home.contains([':', '\n']))?;
+    let (ours, others): (Vec<&str>, Vec<&str>) =
+        passwd.lines().partition(|line| line.split(':').nth(2) == Some(&uid));
+    let field = |index: usize| ours.first().and_then(|line| line.split(':').nth(index));
+    if field(5) == Some(home) {
+        return None;
+    }
+    let variable = |name: &str| plan.env.get(std::ffi::OsStr::new(name))?.to_str();
+    let name = field(0).or(variable("USER")).unwrap_or("agent");
+    let shell = field(6).filter(|shell| shell.ends_with("sh")).or(variable("SHELL")).unwrap_or("/bin/sh");
+    Some(format!("{name}:x:{uid}:{gid}::{home}:{shell}\n{}\n", others.join("\n")))
+}

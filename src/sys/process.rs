@@ -1,0 +1,66 @@
+//! Forking, and the process state that a child inherits.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigHandler, Signal};
+use rustix::process::Pid;
+
+use super::check;
+
+/// Proof that this process has one thread. It can't leave the thread that made it.
+pub struct SingleThreaded(std::marker::PhantomData<*const ()>);
+
+impl SingleThreaded {
+    pub fn check() -> io::Result<Self> {
+        // The directory has one link for each thread, beside its own two.
+        if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+            return Err(io::Error::other("a thread was started before the fork"));
+        }
+        Ok(Self(std::marker::PhantomData))
+    }
+
+    /// Runs `child` in a copy of this process with new namespaces. The copy exits with its result.
+    pub fn fork(self, namespaces: CloneFlags, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+        let sharing = CloneFlags::CLONE_VM | CloneFlags::CLONE_FILES | CloneFlags::CLONE_THREAD;
+        let flags = namespaces.difference(sharing).bits() | libc::SIGCHLD;
+        // SAFETY: with no stack and no shared memory this is fork(2), and with one thread no lock
+        // can be held in the copy.
+        let pid = check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+        if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
+            return Ok(pid);
+        }
+        let status = catch_unwind(AssertUnwindSafe(child)).unwrap_or(125);
+        // SAFETY: ends the copy without unwinding into frames whose values the parent owns.
+        unsafe { libc::_exit(status.into()) }
+    }
+
+    /// As [`Self::fork`], and the copy keeps no descriptor but `keep` and the standard three.
+    /// `child` must own and borrow no other.
+    pub fn fork_bare(
+        self,
+        namespaces: CloneFlags,
+        keep: BorrowedFd<'_>,
+        child: impl FnOnce() -> u8,
+    ) -> io::Result<Pid> {
+        let keep = keep.as_raw_fd().unsigned_abs();
+        self.fork(namespaces, || {
+            for (first, last) in [(3, keep.saturating_sub(1)), (keep + 1, u32::MAX)] {
+                // SAFETY: the owners of these descriptors live in frames that the copy never returns to.
+                if first <= last && unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } < 0 {
+                    return 125;
+                }
+            }
+            child()
+        })
+    }
+}
+
+/// Gives a signal its default action.
+pub fn reset_signal(signal: Signal) -> io::Result<()> {
+    // SAFETY: installs no handler, and the old one is never called.
+    unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
+    Ok(())
+}
