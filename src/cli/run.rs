@@ -1,10 +1,54 @@
 //! `agentbox run`
 
-use anyhow::{Result, bail};
+use std::ffi::OsString;
 
+use anyhow::Result;
+
+use super::flags::PolicyFlags;
+use super::{print, say};
+use crate::policy::{self, plan::Plan};
+use crate::supervisor;
+
+/// Run a command in a box
+///
+/// Exits with the command's status: 128+N for signal N, 124 at the time limit, 125 for agentbox's
+/// own failure, 126 when the command may not run, and 127 when it isn't found.
+///
+/// Examples:
+///   agentbox run -- opencode
+///   agentbox run --allow example.com --read ~/notes -- claude
+///   agentbox run --review -- codex
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment)]
+pub struct Args {
+    #[command(flatten)]
+    flags: PolicyFlags,
+    /// Print the box's mounts, guards and variables, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Leave out the lines at start and the summary at exit, but not warnings
+    #[arg(long, short)]
+    quiet: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    let policy = policy::load(&args.flags.into_request(args.command))?;
+    let plan = Plan::compile(&policy)?;
+    plan.warnings.iter().for_each(say);
+    if args.dry_run {
+        print(plan.describe())?;
+        return Ok(0);
+    }
+    if !args.quiet {
+        if !policy.detected.is_empty() {
+            say(format_args!("toolchain profiles: {}", policy.detected.join(", ")));
+        }
+        plan.workspace.notices.iter().for_each(say);
+    }
+    let outcome = supervisor::run(policy, plan, |line| say(line))?;
+    outcome.summary.iter().filter(|_| !args.quiet).chain(&outcome.warnings).for_each(say);
+    Ok(outcome.status)
 }

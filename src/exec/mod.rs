@@ -1,17 +1,44 @@
 //! The seccomp listener: promotion, the sealed store, tier changes.
+//!
+//! The listener only ever grants, and only sealed copies. If it is wrong, raced or dead, the
+//! kernel's own answer still stands.
 
-use std::fs::File;
-use std::path::PathBuf;
+mod caller;
+mod execve;
+mod files;
+mod harness;
+mod launch;
+mod pool;
+mod program;
+mod redirect;
+mod seal;
+pub mod shebang;
+mod store;
+mod trampoline;
 
-use anyhow::{Result, bail};
+use std::io;
 
-use crate::policy::Tier;
-use crate::supervisor::Run;
+pub use pool::serve;
+pub use seal::promote_on_request;
 
-pub struct Promoter;
+use crate::jail::protocol::Handle;
+use crate::jail::{Identity, Jail, identity};
 
-/// `agentbox promote`: seals a file that the box opened for reading, and returns the copy's path in
-/// the box. It applies `exec.request`, logs, and may block.
-pub fn promote_on_request(_run: &Run, _tier: Tier, _file: File) -> Result<PathBuf> {
-    bail!("not built yet")
+/// What all of a run's listeners share.
+pub struct Promoter {
+    store: store::Store,
+    tickets: launch::Tickets,
+    denied: seal::DeniedContent,
+    /// Regular files that the box got as standard streams. They lie on the host's mounts.
+    host_streams: Vec<Identity>,
+}
+
+impl Promoter {
+    pub fn new(jail: &Jail) -> io::Result<Self> {
+        let store = store::Store::new(jail.standard(Handle::Store), jail.standard(Handle::Mirror))?;
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let host_streams = streams.iter().filter_map(|stream| rustix::fs::fstat(stream).ok());
+        let host_streams = host_streams.map(|stat| identity(&stat)).collect();
+        Ok(Self { store, tickets: Default::default(), denied: Default::default(), host_streams })
+    }
 }

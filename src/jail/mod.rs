@@ -1,53 +1,58 @@
 //! Plan → kernel: namespaces, mounts, Landlock, seccomp, credentials.
 
-use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
+pub mod confine;
+mod filter;
+pub mod guards;
+mod handle;
+pub mod landlock;
+mod loopback;
+mod mounts;
+mod points;
+pub mod protocol;
+pub mod root;
+pub mod tiers;
+pub mod wire;
 
-use serde::{Deserialize, Serialize};
+pub use handle::{Jail, SocketKind};
 
-use crate::policy::Tier;
-use crate::policy::plan::GuardKind;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum SocketKind {
-    Tcp4,
-    Tcp6,
-    Udp4,
+use rustix::fs::{Mode, OFlags, ResolveFlags, Stat};
+
+/// Opens a path below `root` without following any link. With `O_PATH`, a final link is itself opened.
+pub fn open_exact(root: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
+    open_resolving(root, path, flags | OFlags::NOFOLLOW, resolve)
 }
 
-/// The supervisor's handle on a live box. Any thread may use it.
-pub struct Jail(OwnedFd);
+/// Opens a path as a process whose root is `root` would, but through no link of /proc.
+pub fn open_in_root(root: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    open_resolving(root, path, flags, ResolveFlags::NO_MAGICLINKS | ResolveFlags::IN_ROOT)
+}
 
-impl Jail {
-    /// Init's pid on the host. Every process of the box descends from it.
-    pub fn init_pid(&self) -> u32 {
-        0
-    }
+fn open_resolving(
+    root: impl AsFd,
+    path: &Path,
+    flags: OFlags,
+    how: ResolveFlags,
+) -> rustix::io::Result<OwnedFd> {
+    const ATTEMPTS: usize = 1000;
+    let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
+    let attempt = || rustix::fs::openat2(&root, path, flags | OFlags::CLOEXEC, mode, how);
+    // The kernel gives up on `..` whenever anything on the machine is renamed meanwhile.
+    let settled =
+        (0..ATTEMPTS).map(|_| attempt()).find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)));
+    settled.unwrap_or_else(attempt)
+}
 
-    /// The root of the file system as this tier sees it.
-    pub fn root(&self, _tier: Tier) -> BorrowedFd<'_> {
-        std::os::fd::AsFd::as_fd(&self.0)
-    }
+/// The path by which this process can name one of its descriptors.
+pub fn descriptor_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}
 
-    /// The tier of a process, by its pid on the host; an error if it isn't in this box.
-    pub fn tier_of(&self, _pid: u32) -> io::Result<Tier> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+pub type Identity = (u64, u64);
 
-    /// A fresh, non-blocking socket in this tier's network. The supervisor may bind it to any port
-    /// of 127.0.0.0/8, ::1 and 198.18.0.0/15, or connect it to those.
-    pub fn socket(&self, _tier: Tier, _kind: SocketKind) -> io::Result<OwnedFd> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    /// A listening Unix socket at `OWN_DIR/sockets/NAME`, which every tier can connect to.
-    pub fn listen_unix(&self, _name: &str) -> io::Result<std::os::unix::net::UnixListener> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    /// Applies a guard in every tier, unless the path is absent or the guard is in place.
-    pub fn guard(&self, _path: &Path, _kind: GuardKind) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+pub fn identity(stat: &Stat) -> Identity {
+    (stat.st_dev, stat.st_ino)
 }

@@ -1,22 +1,148 @@
 //! One run's lifetime.
 
+mod enter;
+mod job;
 pub mod limits;
 mod run;
+mod terminal;
 
-use std::ffi::OsString;
-use std::os::unix::net::UnixStream;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signalfd::SignalFd;
+use rustix::fs::SeekFrom;
+use rustix::process::{Resource, Rlimit};
 
-pub use run::Run;
+pub use enter::{enter, serve_enter};
+pub use run::{Run, Say};
 
-/// Serves `agentbox enter` on a control connection that asked for it, until the command ends.
-pub fn serve_enter(_run: &Arc<Run>, _connection: UnixStream) -> Result<()> {
-    bail!("not built yet")
+use crate::audit::{self, Event, Exit, Log, Start};
+use crate::jail::Jail;
+use crate::jail::protocol::{Handle, Spawn};
+use crate::policy::Policy;
+use crate::policy::plan::Plan;
+use crate::{control, egress, workspace};
+use job::Job;
+use terminal::Terminal;
+
+const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
+    nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
+
+/// How a run ended.
+pub struct Outcome {
+    pub status: u8,
+    /// What the user must hear.
+    pub warnings: Vec<String>,
+    pub summary: Vec<String>,
 }
 
-/// The other end of [`serve_enter`]: runs a command (a shell if empty) and returns its exit status.
-pub fn enter(_connection: UnixStream, _command: Vec<OsString>) -> Result<u8> {
-    bail!("not built yet")
+/// Runs CMD in a box. Call it before any thread starts.
+pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
+    let registration = control::runs::register(&policy)?;
+    workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
+    let setups = (
+        workspace::prepare(&policy, &mut plan, &registration.dir)?,
+        egress::prepare(&policy, &mut plan)?,
+        control::prepare(&policy, &mut plan)?,
+    );
+    let log = Log::create(&registration.dir)?;
+    log.append(&start_event(&policy)).context("cannot write the audit log")?;
+
+    // From here on, a signal waits for CMD rather than ending us half-way.
+    let signals = job::take_signals()?;
+    let jail = Jail::create(&policy, &plan).map_err(|error| {
+        let _ = log.append(&Event::Exit(Exit { status: 125, reason: Some(format!("{error:#}")) }));
+        with_advice(&error)
+    })?;
+    raise_descriptor_limit();
+    let (id, dir) = (registration.id.clone(), registration.dir.clone());
+    let run = Arc::new(Run::new(id, dir, policy, plan, jail, log, say)?);
+
+    let outcome = supervise(&run, setups, signals);
+    run.jail.end();
+    let exit = match &outcome {
+        Ok(outcome) => Exit { status: outcome.status, reason: run.stop_reason().map(|(_, reason)| reason) },
+        Err(error) => Exit { status: 125, reason: Some(format!("{error:#}")) },
+    };
+    let was_stopped = run.stop_reason().is_some();
+    if !run.record(Event::Exit(exit)) && !was_stopped {
+        return Err(anyhow!(run.stop_reason().unwrap_or_default().1));
+    }
+    outcome
+}
+
+fn supervise(
+    run: &Arc<Run>,
+    setups: (workspace::Setup, egress::Setup, control::Setup),
+    signals: SignalFd,
+) -> Result<Outcome> {
+    let _limits = limits::enforce(run)?;
+    let watch = workspace::start(run, setups.0)?;
+    let egress = egress::start(run, setups.1)?;
+    let control = control::start(run, setups.2)?;
+
+    let status = run_command(run, signals);
+    run.jail.end();
+    run.hold_notices(false);
+    drop(control);
+    let denied_hosts = egress.finish();
+    let report = watch.finish()?;
+
+    let (status, reason) = match run.stop_reason() {
+        Some((status, reason)) => (status, Some(reason)),
+        None => (status?, None),
+    };
+    let warnings = reason.into_iter().chain(report.warnings).collect();
+    Ok(Outcome { status, warnings, summary: [denied_hosts, report.summary].concat() })
+}
+
+fn run_command(run: &Arc<Run>, signals: SignalFd) -> Result<u8> {
+    let root = run.jail.root(run.policy.top_tier());
+    let terminal =
+        Terminal::open(|| terminal::open_in_box(root)).context("cannot give the box a terminal")?;
+    run.hold_notices(terminal.is_some());
+
+    let mut streams = terminal::standard_streams();
+    let original_stdin = streams[0].try_clone_to_owned()?;
+    let file_stdin = run.jail.handle(Handle::Stdin);
+    streams[0] = file_stdin.unwrap_or(streams[0]);
+    let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
+    let spawn = Spawn { command: None, terminal: terminal.as_ref().map(Terminal::attachment) };
+    let (socket, has_listener) = run.spawn(spawn, streams).map_err(|error| with_advice(&error))?;
+    if !has_listener {
+        run.notice(NO_LISTENER.into());
+    }
+
+    // The ends of CMD's pipes are CMD's alone, so that closing them means what it does outside.
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    let position_to_return = file_stdin.map(|file| (file, original_stdin));
+
+    let status = Job { socket, signals, terminal, bell: Some(run.bell()) }.wait()?;
+    if let Some((file, original)) = position_to_return {
+        rustix::fs::seek(original.as_fd(), SeekFrom::Start(rustix::fs::tell(file)?))?;
+    }
+    Ok(status)
+}
+
+fn start_event(policy: &Policy) -> Event {
+    Event::Start(Start {
+        version: audit::VERSION,
+        argv: policy.command.iter().map(|argument| argument.to_string_lossy().into()).collect(),
+        workspace: policy.workspace.to_string_lossy().into(),
+        profiles: policy.profiles.iter().map(ToString::to_string).collect(),
+    })
+}
+
+fn with_advice(error: &anyhow::Error) -> anyhow::Error {
+    let lines: Vec<String> = [format!("{error:#}")].into_iter().chain(crate::doctor::advice()).collect();
+    anyhow!(lines.join("\nagentbox: "))
+}
+
+/// For the supervisor's connections. Init is forked before this, so the box keeps the user's limit.
+fn raise_descriptor_limit() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

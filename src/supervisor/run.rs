@@ -1,13 +1,27 @@
 //! What the services of a live run share.
 
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use rustix::event::EventfdFlags;
 
 use crate::audit::{Event, Log};
 use crate::control::Approvals;
-use crate::exec::Promoter;
-use crate::jail::Jail;
+use crate::exec::{self, Promoter};
+use crate::jail::protocol::{ChildEvent, Spawn};
+use crate::jail::{Jail, wire};
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
+use crate::text::printable_path;
+
+const MAX_HELD_NOTICES: usize = 100;
+
+/// Prints one of our own lines.
+pub type Say = fn(&str);
 
 pub struct Run {
     pub id: String,
@@ -19,21 +33,97 @@ pub struct Run {
     pub approvals: Approvals,
     pub promoter: Promoter,
     log: Log,
+    stopped: OnceLock<(u8, String)>,
+    bell: OwnedFd,
+    say: Say,
+    /// `Some` while a program is drawing on the terminal.
+    held_notices: Mutex<Option<Vec<String>>>,
 }
 
 impl Run {
+    pub(super) fn new(
+        id: String,
+        dir: PathBuf,
+        policy: Policy,
+        plan: Plan,
+        jail: Jail,
+        log: Log,
+        say: Say,
+    ) -> io::Result<Self> {
+        let promoter = Promoter::new(&jail)?;
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (approvals, stopped, held_notices) = Default::default();
+        Ok(Self { id, dir, policy, plan, jail, approvals, promoter, log, stopped, bell, say, held_notices })
+    }
+
     /// Logs an event. On failure the run stops, and the caller must not carry out the action.
     #[must_use]
     pub fn record(&self, event: Event) -> bool {
-        self.log.append(&event).is_ok()
+        let Err(error) = self.log.append(&event) else { return true };
+        let dir = printable_path(&self.dir);
+        self.stop(
+            125,
+            format!("stopped, since the audit log in {dir} can't be written: {error}. Free some space there"),
+        );
+        false
     }
 
     /// Kills everything in the box. The first caller sets `run`'s exit status and last words.
-    pub fn stop(&self, _status: u8, _reason: String) {}
+    pub fn stop(&self, status: u8, reason: String) {
+        let _ = self.stopped.set((status, reason));
+        self.jail.kill();
+    }
+
+    pub(super) fn stop_reason(&self) -> Option<(u8, String)> {
+        self.stopped.get().cloned()
+    }
 
     /// Tells the user one printable line, after the run if a terminal is in use.
-    pub fn notice(&self, _line: String) {}
+    pub fn notice(&self, line: String) {
+        match &mut *self.held_notices.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(held) => held.extend((held.len() < MAX_HELD_NOTICES).then_some(line)),
+            None => (self.say)(&line),
+        }
+    }
+
+    pub(super) fn hold_notices(&self, hold: bool) {
+        let mut held = self.held_notices.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *held, hold.then(Vec::new)).iter().flatten().for_each(|line| (self.say)(line));
+    }
 
     /// Rings the bell of the run's terminal, if it has one.
-    pub fn ring_bell(&self) {}
+    pub fn ring_bell(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    /// Starts a confined process and serves its listener. Returns the socket on which init reports
+    /// on it, and whether it has a listener.
+    pub(super) fn spawn(
+        self: &Arc<Self>,
+        spawn: Spawn,
+        streams: [BorrowedFd<'_>; 3],
+    ) -> Result<(UnixStream, bool)> {
+        let is_directory = |stream: &BorrowedFd<'_>| {
+            rustix::fs::fstat(stream)
+                .is_ok_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir())
+        };
+        if streams.iter().any(is_directory) {
+            bail!(
+                "a standard stream is a directory, which would be a way out of the box. Redirect a file instead"
+            );
+        }
+        let socket = self.jail.spawn(spawn, streams).context("the box's init is gone")?;
+        match wire::receive(&socket).context("the box's init is gone")? {
+            (ChildEvent::Confined, mut fds) => {
+                let served = fds.pop().map(|listener| exec::serve(self, listener)).transpose()?;
+                Ok((socket, served.is_some()))
+            }
+            (ChildEvent::Failed(cause), _) => bail!(cause),
+            (event, _) => bail!("the process ended before it was confined: {event:?}"),
+        }
+    }
 }

@@ -1,0 +1,267 @@
+//! The process whose call is being answered: its memory, descriptors and view of paths.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::SendFlags;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+use super::pool::Pool;
+use crate::jail::{descriptor_path, open_in_root};
+use crate::policy::Tier;
+use crate::supervisor::Run;
+use crate::sys::seccomp::Notification;
+
+const PAGE: usize = 4096;
+/// The kernel's own limit on one argument or variable.
+const MAX_STRING: usize = 128 * 1024;
+const MAX_LINKS: usize = 8;
+
+pub fn errno_of(error: &std::io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
+pub struct Caller<'a> {
+    pub pool: &'a Arc<Pool>,
+    pub run: &'a Run,
+    pub call: Notification,
+    /// The page read last: the strings of one call tend to lie together.
+    page: RefCell<(u64, Vec<u8>)>,
+    tier: OnceCell<Result<Tier>>,
+    process: OnceCell<Result<u32>>,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(pool: &'a Arc<Pool>, call: Notification) -> Self {
+        let (page, tier, process) = Default::default();
+        Self { pool, run: &pool.run, call, page, tier, process }
+    }
+
+    pub fn tier(&self) -> Result<Tier> {
+        let policy = &self.run.policy;
+        if !policy.has_harness_tier() && !policy.has_promoted_tier() {
+            return Ok(Tier::Tools);
+        }
+        *self.tier.get_or_init(|| self.run.jail.tier_of(self.call.tid).map_err(|_| Errno::SRCH))
+    }
+
+    /// The id of the thread's process, which outlives an exec.
+    pub fn process_id(&self) -> Result<u32> {
+        *self.process.get_or_init(|| {
+            if open_pidfd(self.call.tid).is_ok() {
+                return Ok(self.call.tid);
+            }
+            self.proc_field("status", "Tgid:")?.parse().map_err(|_| Errno::SRCH)
+        })
+    }
+
+    pub fn proc_path(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.call.tid).into()
+    }
+
+    pub fn proc_field(&self, file: &str, key: &str) -> Result<String> {
+        let content = std::fs::read(self.proc_path(file)).map_err(|error| errno_of(&error))?;
+        let content = String::from_utf8_lossy(&content);
+        let value = content.lines().find_map(|line| line.strip_prefix(key));
+        value.map(|value| value.trim().to_owned()).ok_or(Errno::IO)
+    }
+
+    /// Whether all that was read so far came from the caller, and not from a heir to its id.
+    pub fn confirm(&self) -> Result<()> {
+        if self.pool.listener.is_waiting(&self.call) { Ok(()) } else { Err(Errno::SRCH) }
+    }
+
+    /// Calls `read` with the bytes from `address` to the end of its page.
+    fn with_memory<T>(&self, address: u64, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let offset = address as usize % PAGE;
+        let (start, bytes) = &mut *self.page.borrow_mut();
+        let wanted = address - offset as u64;
+        if bytes.is_empty() || *start != wanted {
+            *start = wanted;
+            bytes.resize(PAGE, 0);
+            let pid = nix::unistd::Pid::from_raw(self.call.tid.cast_signed());
+            let remote = [RemoteIoVec { base: wanted as usize, len: PAGE }];
+            if process_vm_readv(pid, &mut [IoSliceMut::new(bytes)], &remote) != Ok(PAGE) {
+                bytes.clear();
+                return Err(Errno::FAULT);
+            }
+        }
+        Ok(read(&bytes[offset..]))
+    }
+
+    pub fn word(&self, address: u64) -> Result<u64> {
+        let mut word = [0; 8];
+        for (index, byte) in (0..).zip(&mut word) {
+            *byte = self.with_memory(address.wrapping_add(index), |bytes| bytes[0])?;
+        }
+        Ok(u64::from_ne_bytes(word))
+    }
+
+    pub fn string(&self, address: u64) -> Result<OsString> {
+        let mut text = Vec::new();
+        while text.len() <= MAX_STRING {
+            let is_complete = self.with_memory(address.wrapping_add(text.len() as u64), |bytes| {
+                let end = memchr::memchr(0, bytes);
+                text.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
+                end.is_some()
+            })?;
+            if is_complete {
+                return Ok(OsString::from_vec(text));
+            }
+        }
+        Err(Errno::TOOBIG)
+    }
+
+    /// The first `limit` entries of a list of pointers that ends with a null.
+    pub fn pointers(&self, address: u64, limit: usize) -> Result<Vec<u64>> {
+        let places =
+            (0..limit as u64).map(|index| address.wrapping_add(8 * index)).take_while(|_| address != 0);
+        places.map(|place| self.word(place)).take_while(|word| *word != Ok(0)).collect()
+    }
+
+    /// A list such as `argv`, and whether it was cut to fit `budget` bytes.
+    pub fn strings(&self, address: u64, budget: usize) -> Result<(Vec<OsString>, bool)> {
+        let (mut strings, mut used) = (Vec::new(), 0);
+        for pointer in self.pointers(address, budget / 8 + 1)? {
+            let string = self.string(pointer)?;
+            used += string.len() + 8;
+            strings.push(string);
+            if used > budget {
+                return Ok((strings, true));
+            }
+        }
+        Ok((strings, false))
+    }
+
+    pub fn descriptor(&self, number: RawFd) -> Result<OwnedFd> {
+        let pidfd = open_pidfd(self.call.tid).or_else(|_| open_pidfd(self.process_id()?))?;
+        rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty())
+    }
+
+    pub fn directory(&self) -> Result<PathBuf> {
+        self.proc_path("cwd").read_link().map_err(|error| errno_of(&error))
+    }
+
+    /// Opens, as `O_PATH`, what a path means to the caller among the mounts of `view`.
+    pub fn open(&self, view: Tier, directory: RawFd, path: &Path, flags: libc::c_int) -> Result<OwnedFd> {
+        let mut path = match directory {
+            _ if path.as_os_str().is_empty() && flags & libc::AT_EMPTY_PATH != 0 => {
+                return self.descriptor(directory);
+            }
+            _ if path.as_os_str().is_empty() => return Err(Errno::NOENT),
+            _ if path.is_absolute() => path.to_owned(),
+            libc::AT_FDCWD => self.directory()?.join(path),
+            _ => path_of(self.descriptor(directory)?)?.join(path),
+        };
+        let root = self.run.jail.root(view);
+        if flags & libc::AT_SYMLINK_NOFOLLOW != 0 {
+            return open_in_root(root, &path, OFlags::PATH | OFlags::NOFOLLOW);
+        }
+        for _ in 0..MAX_LINKS {
+            match self.through_proc(&path)? {
+                Some(Target::File(file)) => return Ok(file),
+                Some(Target::Path(rest)) => path = rest,
+                None => {}
+            }
+            let errno = match open_in_root(root, &path, OFlags::PATH) {
+                Err(errno @ (Errno::NOENT | Errno::LOOP)) => errno,
+                result => return result,
+            };
+            // It may be a link into /proc, which only the caller's own id can resolve.
+            let link = open_in_root(root, &path, OFlags::PATH | OFlags::NOFOLLOW).map_err(|_| errno)?;
+            let content = rustix::fs::readlinkat(link, "", Vec::new()).map_err(|_| errno)?;
+            path.set_file_name(OsString::from_vec(content.into_bytes()));
+        }
+        Err(Errno::LOOP)
+    }
+
+    /// Resolves the links of /proc that lead to the caller's own files, and any process's program.
+    fn through_proc(&self, path: &Path) -> Result<Option<Target>> {
+        let follow = |link: PathBuf| rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let own = [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd")];
+        let Some(rest) =
+            own.iter().find_map(|(from, to)| Some(Path::new(to).join(path.strip_prefix(from).ok()?)))
+        else {
+            let is_program =
+                path.starts_with("/proc") && path.ends_with("exe") && path.components().count() == 4;
+            let link = || {
+                descriptor_path(self.run.jail.root(Tier::Tools)).join(path.strip_prefix("/").unwrap_or(path))
+            };
+            return is_program.then(|| follow(link()).map(Target::File)).transpose();
+        };
+        let mut parts = rest.components();
+        let base = match parts.next().and_then(|part| part.as_os_str().to_str()) {
+            Some("exe") => follow(self.proc_path("exe"))?,
+            Some("cwd") => return Ok(Some(Target::Path(self.directory()?.join(parts)))),
+            Some("root") => return Ok(Some(Target::Path(Path::new("/").join(parts)))),
+            Some("fd") => {
+                let number = parts.next().and_then(|part| part.as_os_str().to_str()?.parse().ok());
+                self.descriptor(number.ok_or(Errno::NOENT)?).map_err(|_| Errno::NOENT)?
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(match parts.as_path().as_os_str().is_empty() {
+            true => Target::File(base),
+            false => Target::Path(path_of(base)?.join(parts)),
+        }))
+    }
+
+    /// Writes one line to the caller's stderr, if that takes no waiting.
+    pub fn tell(&self, message: &str) {
+        let line = format!("agentbox: {message}\n");
+        let write = || -> Result<usize> {
+            let stderr = self.descriptor(libc::STDERR_FILENO)?;
+            self.confirm()?;
+            let is_writable = rustix::fs::fcntl_getfl(&stderr)?.intersects(OFlags::WRONLY | OFlags::RDWR);
+            match FileType::from_raw_mode(rustix::fs::fstat(&stderr)?.st_mode) {
+                FileType::Socket => {
+                    rustix::net::send(&stderr, line.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+                }
+                // A file of /proc may act on who writes it.
+                FileType::RegularFile
+                    if rustix::fs::fstatfs(&stderr)?.f_type != rustix::fs::PROC_SUPER_MAGIC =>
+                {
+                    rustix::io::write(&stderr, line.as_bytes())
+                }
+                kind if is_writable && (kind.is_fifo() || is_pseudo_terminal(&stderr)) => {
+                    // A description of our own, since the caller decides whether its one blocks.
+                    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+                    let own = rustix::fs::open(descriptor_path(&stderr), flags, Mode::empty());
+                    rustix::io::write(own.unwrap_or(stderr), line.as_bytes())
+                }
+                _ => Ok(0),
+            }
+        };
+        self.pool.expect_to_block();
+        let _ = write();
+    }
+}
+
+enum Target {
+    File(OwnedFd),
+    Path(PathBuf),
+}
+
+/// Opened again by us, /dev/tty would be the user's own terminal.
+fn is_pseudo_terminal(fd: impl AsFd) -> bool {
+    const SLAVE_MAJOR: u32 = 136;
+    rustix::fs::fstat(fd).is_ok_and(|stat| rustix::fs::major(stat.st_rdev) == SLAVE_MAJOR)
+}
+
+/// Fails for a thread that doesn't lead its process.
+fn open_pidfd(pid: u32) -> Result<OwnedFd> {
+    rustix::process::pidfd_open(Pid::from_raw(pid.cast_signed()).ok_or(Errno::SRCH)?, PidfdFlags::empty())
+}
+
+/// A descriptor's path among the box's mounts.
+pub fn path_of(fd: impl AsFd) -> Result<PathBuf> {
+    descriptor_path(fd).read_link().map_err(|error| errno_of(&error))
+}

@@ -1,0 +1,271 @@
+//! Decides what an exec really starts, and in which tier.
+
+use std::ffi::OsString;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::Access;
+use rustix::io::{Errno, Result};
+
+use super::caller::{Caller, path_of};
+use super::launch::Launch;
+use super::program::{ELF_MAGIC, Program};
+use super::seal::{self, Reason};
+use super::{harness, redirect, shebang, trampoline};
+use crate::audit::{Decision, Event, Exec};
+use crate::control::{self, Question};
+use crate::policy::plan::Action;
+use crate::policy::{Permission, Tier};
+use crate::sys::seccomp::Reply;
+use crate::text::printable_path;
+
+/// The kernel's limit on arguments and environment together.
+pub const MAX_LIST_BYTES: usize = 6 << 20;
+const LOGGED_ARGV_BYTES: usize = 64 << 10;
+/// As many as the kernel follows.
+const MAX_INTERPRETERS: usize = 5;
+
+/// The arguments of `execveat`.
+pub struct Call {
+    /// Which argument of the real call is the path.
+    pub path_index: usize,
+    directory: RawFd,
+    path: u64,
+    pub argv: u64,
+    pub envp: u64,
+    flags: libc::c_int,
+}
+
+impl Call {
+    pub fn new(path_index: usize, [directory, path, argv, envp, flags]: [u64; 5]) -> Self {
+        Self { path_index, directory: directory as RawFd, path, argv, envp, flags: flags as libc::c_int }
+    }
+}
+
+enum Stop {
+    /// An ordinary failure, such as a missing file.
+    Error(Errno),
+    Refused(Reason),
+}
+
+impl From<Errno> for Stop {
+    fn from(errno: Errno) -> Self {
+        Self::Error(errno)
+    }
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self::Refused(reason)
+    }
+}
+
+/// One exec, as it is worked out.
+struct Start<'a> {
+    caller: &'a Caller<'a>,
+    path: PathBuf,
+    argv: Vec<OsString>,
+    is_argv_cut: bool,
+    from: Tier,
+    to: Tier,
+    sha256: Option<Arc<str>>,
+}
+
+/// `None` if the call has had its reply.
+pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
+    let path = PathBuf::from(caller.string(call.path)?);
+    if trampoline::is_its_exec(&path) && caller.run.promoter.tickets.admit_exec(caller.process_id()?, &path) {
+        return Ok(Some(Reply::Continue));
+    }
+    let from = caller.tier()?;
+    // Most searches of PATH end here, before anything else is read.
+    let mut program = caller.open(from, call.directory, &path, call.flags)?;
+    let (argv, is_argv_cut) = caller.strings(call.argv, LOGGED_ARGV_BYTES)?;
+    let mut start = Start { caller, path, argv, is_argv_cut, from, to: from, sha256: None };
+    // CMD is the harness, whatever it is.
+    if from == Tier::Harness
+        && !caller.pool.take_first_exec()
+        && !harness::stays(caller, &call, &start.path, &start.argv)?
+    {
+        start.to = Tier::Tools;
+        program =
+            caller.open(start.to, call.directory, &start.path, call.flags).or_else(|errno| match errno {
+                Errno::NOENT => {
+                    start.refuse("only the harness tier sees it, and it isn't one of harness.programs".into())
+                }
+                _ => Err(errno),
+            })?;
+    }
+    match start.carry_out(&call, Program::new(program)?) {
+        Ok(reply) => Ok(reply),
+        Err(Stop::Error(errno)) => Err(errno),
+        Err(Stop::Refused(reason)) => start.refuse(reason),
+    }
+}
+
+impl Start<'_> {
+    fn carry_out(&mut self, call: &Call, program: Program) -> std::result::Result<Option<Reply>, Stop> {
+        let run = self.caller.run;
+        let is_sealed = program.stat.st_dev == run.promoter.store.device;
+        let narrows = is_sealed && run.policy.has_promoted_tier() && self.from != Tier::Promoted;
+        if program.on_executable_mount && self.to == self.from && !narrows {
+            self.check_installed(&program)?;
+            self.record(None)?;
+            return Ok(Some(Reply::Continue));
+        }
+
+        self.caller.pool.expect_to_block();
+        let real = path_of(&program.fd)?;
+        let name = self.path.file_name().or(real.file_name()).unwrap_or("program".as_ref()).to_owned();
+        let script_path =
+            if self.path.is_absolute() || call.directory == libc::AT_FDCWD { &self.path } else { &real };
+        let (program, interpreters) = self.resolve(program, script_path.clone())?;
+        if self.sha256.is_some() && self.to == Tier::Tools && run.policy.has_promoted_tier() {
+            self.to = Tier::Promoted;
+        }
+        if self.from == Tier::Harness && self.to != Tier::Harness {
+            self.pass_gate(call, real)?;
+        }
+        let tracee = redirect::seize(self.caller).map_err(|errno| match errno {
+            Errno::PERM => Stop::Refused(self.why_untraceable()),
+            _ => Stop::Error(errno),
+        })?;
+        self.record(None)?;
+        let launch = Launch { program, name, interpreters, from: self.from, to: self.to };
+        run.promoter.tickets.issue(self.caller.process_id()?, launch);
+        tracee.restart_with_trampoline(call.path_index);
+        Ok(None)
+    }
+
+    /// Follows `#!` lines to native code on an executable mount. Returns it, and the arguments
+    /// that take the place of `argv[0]` if there were such lines.
+    fn resolve(
+        &mut self,
+        mut program: Program,
+        mut path: PathBuf,
+    ) -> std::result::Result<(OwnedFd, Vec<OsString>), Stop> {
+        let run = self.caller.run;
+        let mut interpreters: Vec<OsString> = Vec::new();
+        for _ in 0..=MAX_INTERPRETERS {
+            if !program.has_execute_permission() {
+                let denial = run.plan.restriction(self.to, Action::Exec, &path_of(&program.fd)?);
+                return Err(
+                    denial.map_or(Stop::Error(Errno::ACCESS), |denial| seal::reason_of(&denial).into())
+                );
+            }
+            if program.on_executable_mount {
+                program.permits(Access::EXEC_OK)?;
+                self.check_installed(&program)?;
+            }
+            let head = program.head()?;
+            if head.starts_with(ELF_MAGIC) {
+                return Ok((self.executable_form(program, &head)?, interpreters));
+            }
+            let scripts = &run.policy.exec.scripts;
+            if !program.on_executable_mount && !scripts.value {
+                return Err(format!(
+                    "exec.scripts is false ({}). Name its interpreter to run it",
+                    scripts.origin
+                )
+                .into());
+            }
+            // On ENOEXEC a shell runs the file itself.
+            let shebang = shebang::parse(&head).ok_or(Errno::NOEXEC)?;
+            let line = [Some(shebang.interpreter.as_os_str()), shebang.argument, Some(path.as_os_str())];
+            interpreters.splice(..interpreters.len().min(1), line.into_iter().flatten().map(OsString::from));
+            path = shebang.interpreter.to_owned();
+            program = Program::new(self.caller.open(self.to, libc::AT_FDCWD, &path, 0)?)?;
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    fn executable_form(&mut self, program: Program, head: &[u8]) -> std::result::Result<OwnedFd, Stop> {
+        if program.on_executable_mount {
+            return Ok(program.open_for_reading()?.into());
+        }
+        seal::promotable_path(self.caller.run, self.to, &program)?;
+        // The trampoline could no longer report this, and configure scripts ask it on purpose.
+        if head.get(18..20) != Some(&crate::sys::arch::ELF_MACHINE.to_ne_bytes()) {
+            return Err(Errno::NOEXEC.into());
+        }
+        let sealed = seal::promote(self.caller.run, self.to, &program)?;
+        self.sha256 = Some(sealed.sha256);
+        Ok(sealed.file)
+    }
+
+    fn check_installed(&mut self, program: &Program) -> std::result::Result<(), Reason> {
+        let store = &self.caller.run.promoter.store;
+        if program.stat.st_dev != store.device {
+            return seal::check_installed(self.caller.run, program);
+        }
+        // A copy that the store has dropped since is still promoted code.
+        self.sha256 = Some(store.hash_of(&program.stat).unwrap_or_default());
+        Ok(())
+    }
+
+    fn pass_gate(&self, call: &Call, path: PathBuf) -> std::result::Result<(), Stop> {
+        let run = self.caller.run;
+        let directory = self.caller.directory()?;
+        if crate::jail::open_in_root(run.jail.root(self.to), &directory, rustix::fs::OFlags::PATH).is_err() {
+            let directory = printable_path(&directory);
+            return Err(format!(
+                "tools can't start in {directory}, which they don't see. Add it to harness.share"
+            )
+            .into());
+        }
+        if run.policy.gate.commands.value == Permission::Allow {
+            return Ok(());
+        }
+        let argv = self.caller.strings(call.argv, MAX_LIST_BYTES)?.0;
+        let argv = argv.iter().map(|argument| argument.to_string_lossy().into()).collect();
+        match control::ask(run, Question::Command { path, argv }) {
+            true => Ok(()),
+            false => Err(Stop::Refused("gate.commands is ask, and the user didn't approve".into())),
+        }
+    }
+
+    fn why_untraceable(&self) -> Reason {
+        match self.caller.proc_field("status", "TracerPid:").as_deref() {
+            Ok("0") => {
+                "this machine forbids ptrace, which starting it needs. Run `agentbox doctor` on the host"
+                    .into()
+            }
+            _ if self.to != self.from => "a process under a debugger can't change its tier".into(),
+            _ => {
+                "a process under a debugger can't be given a sealed copy. Debug \"$(agentbox promote FILE)\""
+                    .into()
+            }
+        }
+    }
+
+    fn refuse<T>(&self, reason: Reason) -> Result<T> {
+        self.caller.tell(&format!("cannot run {}: {reason}", printable_path(&self.path)));
+        self.record(Some(reason))?;
+        Err(Errno::ACCESS)
+    }
+
+    fn record(&self, refusal: Option<Reason>) -> Result<()> {
+        self.caller.confirm()?;
+        let argv = self.argv.iter().map(|argument| argument.to_string_lossy().into_owned());
+        let event = Exec {
+            decision: if refusal.is_some() { Decision::Deny } else { Decision::Allow },
+            tier: self.to,
+            pid: self.caller.call.tid,
+            path: self.absolute_path().to_string_lossy().into(),
+            argv: argv.chain(self.is_argv_cut.then(|| "…".into())).collect(),
+            sha256: self.sha256.as_deref().filter(|hash| !hash.is_empty()).map(String::from),
+            reason: refusal,
+        };
+        if self.caller.run.record(Event::Exec(event)) { Ok(()) } else { Err(Errno::ACCESS) }
+    }
+
+    fn absolute_path(&self) -> PathBuf {
+        match self.path.is_absolute() {
+            true => self.path.clone(),
+            false => {
+                self.caller.directory().unwrap_or_default().join(Path::new(&self.path)).components().collect()
+            }
+        }
+    }
+}

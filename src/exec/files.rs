@@ -1,0 +1,102 @@
+//! The calls beside exec that W^X touches: `mmap`, `access` and `memfd_create`.
+
+use std::os::fd::RawFd;
+use std::path::Path;
+
+use rustix::fs::{Access, OFlags, SeekFrom};
+use rustix::io::{Errno, Result};
+
+use super::caller::{Caller, errno_of, path_of};
+use super::program::{ELF_MAGIC, Program};
+use super::seal::{self, Reason};
+use crate::jail::{identity, open_exact};
+use crate::policy::Tier;
+use crate::policy::plan::HARNESS_HOME;
+use crate::sys::seccomp::{Place, Reply};
+use crate::text::printable_path;
+
+/// Maps a file as code. A library that may be promoted is swapped for its sealed copy first.
+pub fn map(caller: &Caller<'_>, flags: u64, number: u64) -> Reply {
+    let number = number as RawFd;
+    let Ok(program) = caller.descriptor(number).and_then(Program::new) else { return Reply::Continue };
+    let outcome = if program.on_executable_mount {
+        check_executable(caller, &program)
+    } else if flags as libc::c_int & libc::MAP_SHARED == 0 && is_readable_library(&program) {
+        swap_for_sealed(caller, &program, number)
+    } else {
+        Ok(())
+    };
+    let Err(reason) = outcome else { return Reply::Continue };
+    let path = path_of(&program.fd).unwrap_or_default();
+    caller.tell(&format!("cannot load {}: {reason}", printable_path(&path)));
+    Reply::Fail(Errno::PERM)
+}
+
+fn check_executable(caller: &Caller<'_>, program: &Program) -> std::result::Result<(), Reason> {
+    let promoter = &caller.run.promoter;
+    if program.is_regular() && promoter.host_streams.contains(&identity(&program.stat)) {
+        return Err("a standard stream is never executable".into());
+    }
+    let is_from_tools = || !path_of(&program.fd).is_ok_and(|path| path.starts_with(HARNESS_HOME));
+    if program.stat.st_dev == promoter.store.device && caller.tier() == Ok(Tier::Harness) && is_from_tools() {
+        return Err("the harness tier loads no code that its tools can write".into());
+    }
+    seal::check_installed(caller.run, program)
+}
+
+fn is_readable_library(program: &Program) -> bool {
+    let mut magic = [0; 4];
+    program.is_regular() && rustix::io::pread(&program.fd, &mut magic, 0).is_ok() && magic == ELF_MAGIC
+}
+
+fn swap_for_sealed(caller: &Caller<'_>, program: &Program, number: RawFd) -> std::result::Result<(), Reason> {
+    let Ok(tier) = caller.tier() else { return Ok(()) };
+    caller.pool.expect_to_block();
+    seal::promotable_path(caller.run, tier, program).inspect_err(|reason| {
+        seal::record_refusal(caller.run, tier, &path_of(&program.fd).unwrap_or_default(), reason);
+    })?;
+    let sealed = seal::promote(caller.run, tier, program)?;
+    let swap = || -> std::io::Result<u64> {
+        rustix::fs::seek(&sealed.file, SeekFrom::Start(rustix::fs::tell(&program.fd)?))?;
+        let flags = caller.proc_field(&format!("fdinfo/{number}"), "flags:").ok();
+        let flags = flags.and_then(|octal| libc::c_int::from_str_radix(&octal, 8).ok());
+        let cloexec = flags.is_none_or(|flags| flags & libc::O_CLOEXEC != 0);
+        caller.pool.listener.give(&caller.call, &sealed.file, Place::Over(number), cloexec)
+    };
+    swap().map(drop).map_err(|error| format!("its sealed copy can't be handed over: {error}"))
+}
+
+/// Says yes where an exec would work, though the mount is `noexec`. Otherwise git would skip
+/// hooks, and a shell would pass over a virtual environment's programs.
+pub fn access(caller: &Caller<'_>, directory: u64, path: u64, mode: u64, flags: u64) -> Reply {
+    let would_run = || -> Result<bool> {
+        let (run, tier) = (caller.run, caller.tier()?);
+        let path = caller.string(path)?;
+        let program =
+            Program::new(caller.open(tier, directory as RawFd, Path::new(&path), flags as libc::c_int)?)?;
+        if program.on_executable_mount || !program.has_execute_permission() {
+            return Ok(false);
+        }
+        program.permits(Access::from_bits(mode as u32).ok_or(Errno::INVAL)? - Access::EXEC_OK)?;
+        // What the harness starts runs as a tool.
+        Ok(match program.head().is_ok_and(|head| head.starts_with(ELF_MAGIC)) {
+            true => seal::promotable_path(run, tier.max(Tier::Tools), &program).is_ok(),
+            false => run.policy.exec.scripts.value,
+        })
+    };
+    if would_run() == Ok(true) { Reply::Succeed } else { Reply::Continue }
+}
+
+/// A real memfd would escape `noexec` and Landlock, so the caller gets a nameless file in /dev/shm.
+pub fn memfd(caller: &Caller<'_>, flags: u64) -> Result<()> {
+    let flags = flags as libc::c_uint;
+    if flags & !(libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING | libc::MFD_NOEXEC_SEAL | libc::MFD_EXEC) != 0 {
+        return Err(Errno::INVAL);
+    }
+    let directory = open_exact(caller.run.jail.root(caller.tier()?), Path::new("/dev/shm"), OFlags::PATH)?;
+    let how = OFlags::RDWR | OFlags::TMPFILE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(directory, ".", how, rustix::fs::Mode::RUSR | rustix::fs::Mode::WUSR)?;
+    let given =
+        caller.pool.listener.give(&caller.call, file, Place::AsResult, flags & libc::MFD_CLOEXEC != 0);
+    given.map(drop).map_err(|error| errno_of(&error))
+}

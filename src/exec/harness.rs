@@ -1,0 +1,60 @@
+//! Which of the harness's execs stay in its tier.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+use rustix::io::Result;
+
+use super::caller::{Caller, path_of};
+use super::execve::{Call, MAX_LIST_BYTES};
+use super::program::Program;
+use super::shebang;
+use crate::jail::open_exact;
+use crate::policy::Tier;
+use crate::supervisor::Run;
+
+/// A path counts only if no tool could have chosen where it leads: a tool's link to the harness
+/// would otherwise start it with the tool's arguments.
+pub fn stays(caller: &Caller<'_>, call: &Call, path: &Path, argv: &[OsString]) -> Result<bool> {
+    let run = caller.run;
+    let real = match path == Path::new("/proc/self/exe") {
+        true => Some(path_of(caller.open(Tier::Harness, libc::AT_FDCWD, path, 0)?)?),
+        false => run.plan.fixed_path(path),
+    };
+    let Some(real) = real else { return Ok(false) };
+    let is_own = is_harness_program(run, &real) || interprets_harness_program(run, [path, &real], argv);
+    Ok(is_own && !is_marked_as_tool(caller, call)?)
+}
+
+fn is_harness_program(run: &Run, real: &Path) -> bool {
+    let mut names = run.policy.harness.iter().flat_map(|harness| &harness.programs);
+    run.plan.harness_programs.iter().any(|program| real.starts_with(program))
+        || names.any(|name| name.value.is_relative() && real.ends_with(&name.value))
+}
+
+fn interprets_harness_program(run: &Run, interpreter: [&Path; 2], argv: &[OsString]) -> bool {
+    let script = argv.iter().skip(1).find(|argument| !argument.as_bytes().starts_with(b"-"));
+    let script = script.and_then(|script| run.plan.fixed_path(Path::new(script)));
+    let Some(script) = script.filter(|script| is_harness_program(run, script)) else { return false };
+    let opened = open_exact(run.jail.root(Tier::Harness), &script, OFlags::PATH);
+    let head = opened.and_then(Program::new).and_then(|script| script.head()).unwrap_or_default();
+    // Without this, `cat` on one of the harness's files would count.
+    let Some(shebang) = shebang::parse(&head) else { return false };
+    shebang.interpreter_name().is_some_and(|name| {
+        let is_version_of =
+            |path: &&Path| path.file_name().is_some_and(|own| own.as_bytes().starts_with(name.as_bytes()));
+        interpreter.iter().any(is_version_of)
+    })
+}
+
+fn is_marked_as_tool(caller: &Caller<'_>, call: &Call) -> Result<bool> {
+    let marks = caller.run.policy.harness.as_ref().map_or(&[][..], |harness| &harness.as_tool);
+    if marks.is_empty() {
+        return Ok(false);
+    }
+    let (argv, env) =
+        (caller.strings(call.argv, MAX_LIST_BYTES)?.0, caller.strings(call.envp, MAX_LIST_BYTES)?.0);
+    Ok(argv.iter().chain(&env).any(|word| marks.iter().any(|mark| *word == *mark.value)))
+}

@@ -1,0 +1,206 @@
+//! Tells the trampoline how to enter a tier and start a program.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::io::{Errno, Result};
+
+use super::caller::{Caller, errno_of};
+use super::execve::MAX_LIST_BYTES;
+use super::trampoline::{self, Script};
+use crate::jail::protocol::Handle;
+use crate::jail::{confine, landlock, open_exact};
+use crate::policy::Tier;
+use crate::sys::arch;
+use crate::sys::seccomp::{Place, Reply};
+use crate::text::printable;
+
+/// A value this long, found anywhere in a tool's environment, is taken to be the harness's own.
+const DISTINCTIVE_LENGTH: usize = 20;
+const MAX_TICKETS: usize = 512;
+const TICKET_LIFETIME: Duration = Duration::from_secs(30);
+
+pub struct Launch {
+    /// On an executable mount.
+    pub program: OwnedFd,
+    /// What the process is to be called.
+    pub name: OsString,
+    /// Unless empty, these take the place of `argv[0]`.
+    pub interpreters: Vec<OsString>,
+    pub from: Tier,
+    pub to: Tier,
+}
+
+enum Stage {
+    Issued(Launch),
+    /// The trampoline has its script, for the program of this name.
+    Running(OsString),
+}
+
+/// The launches under way, by process id.
+#[derive(Default)]
+pub struct Tickets(Mutex<HashMap<u32, (Stage, Instant)>>);
+
+impl Tickets {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u32, (Stage, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn issue(&self, process: u32, launch: Launch) {
+        let mut tickets = self.lock();
+        // A process that is killed on the way leaves its ticket behind.
+        tickets.retain(|pid, (_, issued)| {
+            issued.elapsed() < TICKET_LIFETIME || Path::new(&format!("/proc/{pid}")).exists()
+        });
+        let oldest = tickets.iter().min_by_key(|(_, (_, issued))| *issued).map(|(pid, _)| *pid);
+        if let Some(oldest) = oldest.filter(|_| tickets.len() >= MAX_TICKETS) {
+            tickets.remove(&oldest);
+        }
+        tickets.insert(process, (Stage::Issued(launch), Instant::now()));
+    }
+
+    /// Whether this exec is one of the two that a launch consists of, and so decided and logged.
+    pub fn admit_exec(&self, process: u32, path: &Path) -> bool {
+        let mut tickets = self.lock();
+        match tickets.get(&process) {
+            Some((Stage::Issued(_), _)) => path == trampoline::path(),
+            Some((Stage::Running(name), _)) if path.ends_with(name) => tickets.remove(&process).is_some(),
+            _ => false,
+        }
+    }
+}
+
+/// Only the trampoline may change its namespaces.
+pub fn allow_setns(caller: &Caller<'_>) -> Result<Reply> {
+    match caller.run.promoter.tickets.lock().get(&caller.call.tid) {
+        Some((Stage::Running(_), _)) => Ok(Reply::Continue),
+        _ => Err(Errno::PERM),
+    }
+}
+
+/// Answers the trampoline: with its script, or after a step has failed with `result`.
+pub fn instruct(caller: &Caller<'_>, stack: u64, result: u64) -> Result<Reply> {
+    let tickets = &caller.run.promoter.tickets;
+    let stage = tickets.lock().remove(&caller.call.tid);
+    let (name, error) = match stage {
+        Some((Stage::Issued(launch), issued)) if caller.tier()? == launch.from => {
+            match write_script(caller, &launch, stack) {
+                Ok(()) => {
+                    tickets.lock().insert(caller.call.tid, (Stage::Running(launch.name), issued));
+                    return Ok(Reply::Succeed);
+                }
+                Err(error) => (launch.name, error),
+            }
+        }
+        Some((Stage::Running(name), _)) => {
+            (name, io::Error::from_raw_os_error((result as i32).wrapping_neg()))
+        }
+        None if result != 0 => {
+            ("the program".into(), io::Error::from_raw_os_error((result as i32).wrapping_neg()))
+        }
+        _ => return Err(Errno::NOSYS),
+    };
+    caller.tell(&format!("cannot start {}: {error}", printable(name.as_bytes())));
+    Err(errno_of(&error))
+}
+
+fn write_script(caller: &Caller<'_>, launch: &Launch, stack: u64) -> io::Result<()> {
+    // Opened before the check, this can't come to mean another process's memory.
+    let memory = File::options().write(true).open(caller.proc_path("mem"))?;
+    caller.confirm()?;
+    let mut script = Script::new();
+    if launch.to != launch.from {
+        enter_tier(caller, &mut script, launch)?;
+    }
+
+    let mut argv = stack.wrapping_add(8);
+    let mut envp = argv.wrapping_add(caller.word(stack)?.wrapping_add(1).wrapping_mul(8));
+    if !launch.interpreters.is_empty() {
+        let mut pointers: Vec<u64> = launch.interpreters.iter().map(|word| script.string(word)).collect();
+        pointers.extend(caller.pointers(argv, MAX_LIST_BYTES / 8)?.iter().skip(1));
+        argv = script.list(&pointers);
+    }
+    if launch.from == Tier::Harness && launch.to != Tier::Harness {
+        envp = tools_environment(caller, &mut script, envp)?;
+    }
+    let alias = caller.run.promoter.store.alias(give(caller, &launch.program)?, &launch.name)?;
+    let alias = script.string(alias);
+    script.call(libc::SYS_execve, &[alias, argv, envp]);
+    memory.write_all_at(script.bytes(), arch::SCRIPT)
+}
+
+fn give(caller: &Caller<'_>, fd: impl AsFd) -> io::Result<u64> {
+    caller.pool.listener.give(&caller.call, fd, Place::Anywhere, true)
+}
+
+fn enter_tier(caller: &Caller<'_>, script: &mut Script, launch: &Launch) -> io::Result<()> {
+    let jail = &caller.run.jail;
+    // Until the exec this process holds the upper tier's environment, so its new peers mustn't read it.
+    script.call(libc::SYS_prctl, &[libc::PR_SET_DUMPABLE as u64, 0]);
+    for tier in
+        [Tier::Tools, Tier::Promoted].into_iter().filter(|tier| launch.from < *tier && *tier <= launch.to)
+    {
+        let namespaces =
+            [Handle::UserNamespace(tier), Handle::MountNamespace(tier), Handle::NetNamespace(tier)];
+        for namespace in namespaces.into_iter().filter_map(|handle| jail.handle(handle)) {
+            script.call(libc::SYS_setns, &[give(caller, namespace)?, 0]);
+        }
+    }
+    // Entering a user namespace gives every capability in it.
+    for number in 0..confine::capability_count() {
+        script.call(libc::SYS_prctl, &[libc::PR_CAPBSET_DROP as u64, number.into()]);
+    }
+    const CAPABILITY_VERSION: u64 = 0x2008_0522;
+    let (header, no_capabilities) = (script.data(CAPABILITY_VERSION.to_le_bytes()), script.data([0; 24]));
+    script.call(libc::SYS_capset, &[header, no_capabilities]);
+
+    if launch.from == Tier::Harness {
+        let directory = script.string(caller.directory()?);
+        script.call(libc::SYS_chdir, &[directory]);
+    }
+    if let Some(writable) = caller.run.policy.promoted.write.as_ref().filter(|_| launch.to == Tier::Promoted)
+    {
+        let root: BorrowedFd<'_> = jail.root(Tier::Promoted);
+        // Opened at each start, since a build makes `target` late; and through no link of the box's.
+        let writable = writable.iter().filter_map(|path| open_exact(root, &path.value, OFlags::PATH).ok());
+        let streams: Vec<OwnedFd> = (1..=2).filter_map(|number| caller.descriptor(number).ok()).collect();
+        let layer =
+            landlock::write_layer(root, &writable.collect::<Vec<_>>(), &streams).map_err(io::Error::other)?;
+        script.call(libc::SYS_landlock_restrict_self, &[give(caller, layer)?, 0]);
+    }
+    Ok(())
+}
+
+/// The caller's environment without what is the harness's alone, under whatever name.
+fn tools_environment(caller: &Caller<'_>, script: &mut Script, envp: u64) -> io::Result<u64> {
+    let plan = &caller.run.plan;
+    let own_values = plan.harness_env.iter().filter(|(name, value)| {
+        value.len() >= DISTINCTIVE_LENGTH
+            && !value.as_bytes().starts_with(b"/")
+            && plan.env.get(*name) != Some(value)
+    });
+    let own_values: Vec<&[u8]> = own_values.map(|(_, value)| value.as_bytes()).collect();
+
+    let mut pointers = Vec::new();
+    for pointer in caller.pointers(envp, MAX_LIST_BYTES / 8)? {
+        let entry = caller.string(pointer)?;
+        let name = OsStr::from_bytes(entry.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default());
+        let holds = |value: &&[u8]| memchr::memmem::find(entry.as_bytes(), value).is_some();
+        if !plan.harness_env.contains_key(name) && !own_values.iter().any(holds) {
+            pointers.push(pointer);
+        }
+    }
+    for (name, value) in plan.harness_env.keys().filter_map(|name| plan.env.get_key_value(name)) {
+        pointers.push(script.string([name.as_os_str(), value].join(OsStr::new("="))));
+    }
+    Ok(script.list(&pointers))
+}

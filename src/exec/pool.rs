@@ -1,0 +1,116 @@
+//! The threads that answer a listener.
+//!
+//! Each thread receives and answers a call itself, so the common call costs no hand-over. One that
+//! is about to block first makes sure that another is receiving.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+use super::caller::Caller;
+use super::{execve, files, launch};
+use crate::supervisor::Run;
+use crate::sys::arch;
+use crate::sys::seccomp::{Listener, Notification, Reply};
+
+const MAX_THREADS: usize = 256;
+const MAX_IDLE_THREADS: usize = 2;
+
+pub struct Pool {
+    pub run: Arc<Run>,
+    pub listener: Listener,
+    threads: AtomicUsize,
+    idle: AtomicUsize,
+    has_seen_exec: AtomicBool,
+}
+
+/// Answers the listener until its last process is gone.
+pub fn serve(run: &Arc<Run>, listener: OwnedFd) -> io::Result<()> {
+    let listener = Listener::new(listener);
+    let (threads, idle, has_seen_exec) = Default::default();
+    Arc::new(Pool { run: Arc::clone(run), listener, threads, idle, has_seen_exec }).add_thread()
+}
+
+impl Pool {
+    /// True once: for the exec by which init's child becomes its command.
+    pub fn take_first_exec(&self) -> bool {
+        !self.has_seen_exec.swap(true, Ordering::SeqCst)
+    }
+
+    pub fn expect_to_block(self: &Arc<Self>) {
+        if self.idle.load(Ordering::SeqCst) == 0 && self.threads.load(Ordering::SeqCst) < MAX_THREADS {
+            // Without another thread, other calls only wait longer.
+            let _ = self.add_thread();
+        }
+    }
+
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let pool = Arc::clone(self);
+        self.threads.fetch_add(1, Ordering::SeqCst);
+        self.idle.fetch_add(1, Ordering::SeqCst);
+        let started = std::thread::Builder::new().name("listener".into()).spawn(move || {
+            // Root's capabilities would let these threads open files that the box can't.
+            let worked = crate::jail::confine::drop_thread_capabilities().and_then(|()| pool.work());
+            if let Err(error) = worked {
+                pool.run.stop(125, format!("the seccomp listener failed: {error}"));
+            }
+            pool.threads.fetch_sub(1, Ordering::SeqCst);
+        });
+        started.map(drop).inspect_err(|_| {
+            self.threads.fetch_sub(1, Ordering::SeqCst);
+            self.idle.fetch_sub(1, Ordering::SeqCst);
+        })
+    }
+
+    fn work(self: &Arc<Self>) -> io::Result<()> {
+        loop {
+            let call = match self.listener.receive() {
+                Ok(call) => call,
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {
+                    return Err(error);
+                }
+                Err(_) if self.has_no_processes() => return Ok(()),
+                // The caller was interrupted or killed first.
+                Err(_) => continue,
+            };
+            self.idle.fetch_sub(1, Ordering::SeqCst);
+            if let Some(reply) = self.answer(call) {
+                let _ = self.listener.reply(&call, reply);
+            }
+            let rejoin = |idle: usize| (idle < MAX_IDLE_THREADS).then_some(idle + 1);
+            if self.idle.fetch_update(Ordering::SeqCst, Ordering::SeqCst, rejoin).is_err() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// `None` if the call has had its reply.
+    fn answer(self: &Arc<Self>, call: Notification) -> Option<Reply> {
+        let caller = Caller::new(self, call);
+        let [a, b, c, d, e, _] = call.args;
+        let here = libc::AT_FDCWD as u64;
+        let answer = match call.number {
+            libc::SYS_execve => execve::answer(&caller, execve::Call::new(0, [here, a, b, c, 0])),
+            libc::SYS_execveat => execve::answer(&caller, execve::Call::new(1, [a, b, c, d, e])),
+            libc::SYS_mmap => Ok(Some(files::map(&caller, d, e))),
+            libc::SYS_faccessat => Ok(Some(files::access(&caller, a, b, c, 0))),
+            libc::SYS_faccessat2 => Ok(Some(files::access(&caller, a, b, c, d))),
+            number if Some(number) == arch::SYS_ACCESS => Ok(Some(files::access(&caller, here, a, b, 0))),
+            libc::SYS_memfd_create => files::memfd(&caller, b).map(|()| None),
+            libc::SYS_setns => launch::allow_setns(&caller).map(Some),
+            arch::ASK => launch::instruct(&caller, a, b).map(Some),
+            _ => Err(Errno::NOSYS),
+        };
+        answer.unwrap_or_else(|errno| Some(Reply::Fail(errno)))
+    }
+
+    fn has_no_processes(&self) -> bool {
+        let mut polled = [PollFd::new(&self.listener, PollFlags::IN)];
+        let _ = rustix::event::poll(&mut polled, Some(&Timespec::default()));
+        polled[0].revents().contains(PollFlags::HUP)
+    }
+}

@@ -1,0 +1,122 @@
+//! PID 1 of the box: builds it, serves the supervisor, and reaps.
+//!
+//! Init keeps its capabilities and stays outside Landlock, so it takes requests only from the
+//! supervisor, and nothing in the box may inspect it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use landlock::ABI;
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::DumpableBehavior;
+
+use super::jobs::Jobs;
+use crate::jail::protocol::{Handle, Request, Response};
+use crate::jail::root::Root;
+use crate::jail::tiers::{self, Handles, Ids};
+use crate::jail::{SocketKind, wire};
+use crate::policy::plan::Plan;
+use crate::policy::{Policy, Tier};
+
+pub struct Init<'a> {
+    pub policy: &'a Policy,
+    pub plan: &'a Plan,
+    pub abi: ABI,
+    pub root: Root,
+    handles: Handles,
+}
+
+pub fn main(policy: &Policy, plan: &Plan, supervisor: &UnixStream, ids: Ids, abi: ABI) -> u8 {
+    let init = Init::build(policy, plan, ids, abi);
+    let sent = tiers::send_ready(supervisor, init.as_ref().map(|init| &init.handles));
+    match (init, sent) {
+        (Ok(init), Ok(())) => init.serve(supervisor).map_or(125, |()| 0),
+        _ => 125,
+    }
+}
+
+impl<'a> Init<'a> {
+    fn build(policy: &'a Policy, plan: &'a Plan, ids: Ids, abi: ABI) -> Result<Self> {
+        // If the supervisor died before this, its closed socket ends us instead.
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+        rustix::process::setsid()?;
+        ids.map().context("cannot map your user into the box")?;
+        SigSet::all().thread_block()?;
+
+        let mut root = crate::jail::root::enter(plan)?;
+        let mut handles = tiers::create(policy, plan, ids, root.sysctls.as_fd())?;
+        handles.append(&mut root.handles);
+        // Not earlier: the files that map ids belong to root once a process isn't dumpable.
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        // A pipe's reader sees its end only when no copy of the writing side is left.
+        let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdin(&null)?;
+        rustix::stdio::dup2_stdout(&null)?;
+        rustix::stdio::dup2_stderr(&null)?;
+        Ok(Self { policy, plan, abi, root, handles })
+    }
+
+    pub fn handle(&self, wanted: Handle) -> Option<BorrowedFd<'_>> {
+        self.handles.iter().find(|(handle, _)| *handle == wanted).map(|(_, fd)| fd.as_fd())
+    }
+
+    /// Returns when the supervisor is gone. The kernel then kills whatever is left in the box.
+    fn serve(mut self, supervisor: &UnixStream) -> io::Result<()> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let deaths = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
+        let mut jobs = Jobs::default();
+        loop {
+            let sources = [supervisor.as_fd(), deaths.as_fd()].into_iter().chain(jobs.sockets());
+            let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
+            match polled.iter().position(|source| !source.revents().is_empty()) {
+                Some(0) => self.answer(supervisor, &mut jobs)?,
+                Some(1) => {
+                    deaths.read_signal()?;
+                    jobs.reap();
+                }
+                Some(index) => jobs.obey(index - 2),
+                None => {}
+            }
+        }
+    }
+
+    fn answer(&mut self, supervisor: &UnixStream, jobs: &mut Jobs) -> io::Result<()> {
+        let result = match wire::receive(supervisor)? {
+            (Request::Spawn(spawn), fds) => {
+                jobs.start(self, &spawn, fds);
+                return Ok(());
+            }
+            (Request::Socket(tier, kind), _) => self.socket(tier, kind).map(Some),
+            (Request::Guard(path, kind), _) => self.root.guards.apply(Path::new(&path), kind).map(|()| None),
+        };
+        let response: Response =
+            result.as_ref().map(drop).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
+        let fds: Vec<_> = result.iter().flatten().map(AsFd::as_fd).collect();
+        wire::send(supervisor, &response, &fds)
+    }
+
+    fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {
+        let (family, kind) = match kind {
+            SocketKind::Tcp4 => (AddressFamily::INET, SocketType::STREAM),
+            SocketKind::Tcp6 => (AddressFamily::INET6, SocketType::STREAM),
+            SocketKind::Udp4 => (AddressFamily::INET, SocketType::DGRAM),
+        };
+        self.join_network(tier)?;
+        Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
+    }
+
+    /// Init stays wherever it last was, so whatever depends on the network calls this first.
+    pub fn join_network(&self, tier: Tier) -> io::Result<()> {
+        let namespace =
+            self.handle(Handle::NetNamespace(tier)).or(self.handle(Handle::NetNamespace(Tier::Tools)));
+        Ok(nix::sched::setns(namespace.ok_or(io::ErrorKind::NotFound)?, CloneFlags::CLONE_NEWNET)?)
+    }
+}

@@ -1,0 +1,53 @@
+//! Takes a new process's privileges away, for good.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use landlock::ABI;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::filter;
+use super::root::Root;
+use crate::policy::plan::Plan;
+use crate::sys::seccomp;
+
+/// Returns the seccomp listener, unless another program holds this process tree's only one.
+pub fn confine(abi: ABI, plan: &Plan, root: &Root) -> Result<Option<OwnedFd>> {
+    rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
+    super::landlock::restrict(abi, plan, root).context("cannot apply the Landlock rules")?;
+    drop_capabilities().context("cannot drop capabilities")?;
+    // Last, so that the filter need not allow any step above.
+    match seccomp::install_with_listener(&filter::program(true)) {
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+            seccomp::install(&filter::program(false)).map(|()| None)
+        }
+        listener => listener.map(Some),
+    }
+    .context("cannot install the seccomp filter")
+}
+
+/// How many capabilities this kernel has.
+pub fn capability_count() -> u32 {
+    let exists = |number: &u32| {
+        rustix::thread::capability_is_in_bounding_set(CapabilitySet::from_bits_retain(1 << number)).is_ok()
+    };
+    // Every supported kernel has the first 41.
+    (41..u64::BITS).find(|number| !exists(number)).unwrap_or(u64::BITS)
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    for number in 0..capability_count() {
+        rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number))?;
+    }
+    drop_thread_capabilities()
+}
+
+/// Affects the calling thread, and those that it starts.
+pub fn drop_thread_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    Ok(rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?)
+}

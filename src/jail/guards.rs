@@ -1,0 +1,116 @@
+//! Applies guards with mounts, at start and whenever the host replaces a guarded file.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::MountAttrFlags;
+
+use super::mounts::{self, READ_ONLY, flags_for};
+use super::points::Shape;
+use super::{Identity, identity, open_exact};
+use crate::policy::plan::{Access, GuardKind};
+
+pub struct Guards {
+    root: OwnedFd,
+    /// A directory that nothing in the box can reach, as it is mounted, and a writable view of it.
+    backstage: OwnedFd,
+    writable_backstage: OwnedFd,
+    /// The descriptor keeps the inode's number from being reused.
+    pinned: HashMap<Identity, OwnedFd>,
+    own_device: u64,
+}
+
+fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
+    match (kind, shape) {
+        (GuardKind::Deny, Shape::Directory) => "denied-directory",
+        (GuardKind::Deny, Shape::File) => "denied-file",
+        (_, Shape::Directory) => "empty-directory",
+        (_, Shape::File) => "empty-file",
+    }
+}
+
+impl Guards {
+    /// Covers `backstage`, which must still be writable.
+    pub fn new(root: OwnedFd, backstage: OwnedFd) -> io::Result<Self> {
+        // The denied file has an execute bit, for others only, so that a shell tries it and we can say why.
+        for (kind, directory, file) in [(GuardKind::Deny, 0, 0o001), (GuardKind::Hide, 0o555, 0o444)] {
+            rustix::fs::mkdirat(
+                &backstage,
+                blank_name(kind, Shape::Directory),
+                Mode::from_raw_mode(directory),
+            )?;
+            let name = blank_name(kind, Shape::File);
+            rustix::fs::mknodat(&backstage, name, FileType::RegularFile, Mode::from_raw_mode(file), 0)?;
+        }
+        let none = MountAttrFlags::empty();
+        let writable_backstage = mounts::copy_with(&backstage, "", none, none, false)?;
+        let own_device = rustix::fs::fstat(&root)?.st_dev;
+        let guards = Self { root, backstage, writable_backstage, pinned: HashMap::new(), own_device };
+        mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.backstage, "")?;
+        Ok(guards)
+    }
+
+    pub fn apply(&mut self, path: &Path, kind: GuardKind) -> io::Result<()> {
+        let target = match open_exact(&self.root, path, OFlags::PATH) {
+            // What init can't reach, nothing in the box can.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(()),
+            target => target?,
+        };
+        let stat = rustix::fs::fstat(&target)?;
+        let is_in_place = match kind {
+            GuardKind::Pin => true,
+            GuardKind::Protect => is_read_only(&target)?,
+            GuardKind::Hide => stat.st_dev == self.own_device,
+            GuardKind::Deny => stat.st_dev == self.own_device && stat.st_mode & 0o700 == 0,
+        };
+        if !is_in_place {
+            let cover = match kind {
+                GuardKind::Protect => mounts::copy(&target, "", READ_ONLY)?,
+                _ => self.blank(kind, Shape::of(&target)?)?,
+            };
+            mounts::attach(cover, &target, "")?;
+        }
+        let skipped = usize::from(!is_in_place);
+        path.ancestors().skip(skipped).try_for_each(|ancestor| self.pin(ancestor))
+    }
+
+    fn blank(&self, kind: GuardKind, shape: Shape) -> io::Result<OwnedFd> {
+        mounts::copy(&self.backstage, blank_name(kind, shape), flags_for(Access::Read))
+    }
+
+    /// The kernel won't rename or remove what is a mount point anywhere in the namespace. So the
+    /// mount goes on a second, hidden view of the path, and renames into it still cross no mount.
+    fn pin(&mut self, path: &Path) -> io::Result<()> {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
+        let parent = open_exact(&self.root, parent, OFlags::PATH)?;
+        if is_read_only(&parent)? {
+            return Ok(());
+        }
+        let target = open_exact(&parent, Path::new(name), OFlags::PATH)?;
+        let attributes =
+            rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?.stx_attributes;
+        let id = identity(&rustix::fs::fstat(&target)?);
+        if attributes.contains(StatxAttributes::MOUNT_ROOT) || self.pinned.contains_key(&id) {
+            return Ok(());
+        }
+        let place = format!("pin-{}", self.pinned.len());
+        let blank = self.blank(GuardKind::Hide, Shape::of(&target)?)?;
+        rustix::fs::mkdirat(&self.writable_backstage, &place, Mode::empty())
+            .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
+        // A directory with mounts of the host's below it may only be copied along with them.
+        let view = mounts::copy_with(&parent, "", READ_ONLY, MountAttrFlags::empty(), false)
+            .or_else(|_| mounts::copy(&parent, "", READ_ONLY))?;
+        mounts::attach(&view, &self.backstage, &place)?;
+        mounts::attach(blank, &view, name)?;
+        self.pinned.insert(id, target);
+        Ok(())
+    }
+}
+
+fn is_read_only(fd: impl AsFd) -> io::Result<bool> {
+    Ok(rustix::fs::fstatvfs(fd)?.f_flag.contains(StatVfsMountFlags::RDONLY))
+}

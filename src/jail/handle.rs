@@ -1,0 +1,164 @@
+//! The supervisor's side of a box.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, anyhow};
+use nix::sched::CloneFlags;
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use super::protocol::{Handle, Ready, Request, Response, Spawn};
+use super::{Identity, descriptor_path, identity, wire};
+use crate::policy::plan::{GuardKind, Plan};
+use crate::policy::{Policy, Tier};
+use crate::sys::process::SingleThreaded;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum SocketKind {
+    Tcp4,
+    Tcp6,
+    Udp4,
+}
+
+/// The supervisor's handle on a live box. Any thread may use it.
+pub struct Jail {
+    init: Init,
+    channel: Mutex<UnixStream>,
+    handles: HashMap<Handle, OwnedFd>,
+    tiers: Vec<(Identity, Tier)>,
+}
+
+struct Init {
+    pid: Pid,
+    pidfd: OwnedFd,
+}
+
+impl Init {
+    fn kill(&self) {
+        let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+    }
+
+    fn end(&self) {
+        self.kill();
+        let id = || rustix::process::WaitId::PidFd(self.pidfd.as_fd());
+        let _ = rustix::io::retry_on_intr(|| {
+            rustix::process::waitid(id(), rustix::process::WaitIdOptions::EXITED)
+        });
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl Jail {
+    /// Builds the box, which then holds only init. Call it before any thread starts.
+    pub fn create(policy: &Policy, plan: &Plan) -> Result<Self> {
+        let abi = super::landlock::required_abi()?;
+        let (channel, init_side) = UnixStream::pair()?;
+        let ids = super::tiers::Ids::current();
+        let namespaces = CloneFlags::CLONE_NEWUSER
+            | CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWPID
+            | CloneFlags::CLONE_NEWNET
+            | CloneFlags::CLONE_NEWIPC
+            | CloneFlags::CLONE_NEWUTS
+            | CloneFlags::CLONE_NEWCGROUP;
+        let run_init = || crate::inside::init::main(policy, plan, &init_side, ids, abi);
+        let pid = SingleThreaded::check()?
+            .fork_bare(namespaces, init_side.as_fd(), run_init)
+            .context("cannot create the box's namespaces")?;
+        drop(init_side);
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+            let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+        });
+        let init = Init { pid, pidfd: pidfd.context("cannot watch the box's init")? };
+
+        let (ready, fds) = wire::receive::<Ready>(&channel).context("the box's init died while starting")?;
+        let handles: HashMap<Handle, OwnedFd> =
+            ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect();
+        let mut tiers = Vec::new();
+        for (handle, fd) in &handles {
+            if let Handle::UserNamespace(tier) = handle {
+                tiers.push((identity(&rustix::fs::fstat(fd)?), *tier));
+            }
+        }
+        Ok(Self { init, channel: Mutex::new(channel), handles, tiers })
+    }
+
+    /// Init's pid on the host. Every process of the box descends from it.
+    pub fn init_pid(&self) -> u32 {
+        self.init.pid.as_raw_pid().unsigned_abs()
+    }
+
+    /// Kills every process in the box.
+    pub fn kill(&self) {
+        self.init.kill();
+    }
+
+    /// Kills every process in the box, and waits until they are gone.
+    pub fn end(&self) {
+        self.init.end();
+    }
+
+    pub fn handle(&self, handle: Handle) -> Option<BorrowedFd<'_>> {
+        self.handles.get(&handle).map(AsFd::as_fd)
+    }
+
+    /// For the handles that init sends for every box.
+    pub fn standard(&self, handle: Handle) -> BorrowedFd<'_> {
+        self.handles[&handle].as_fd()
+    }
+
+    /// The root of the file system as this tier sees it.
+    pub fn root(&self, tier: Tier) -> BorrowedFd<'_> {
+        self.handle(Handle::Root(tier)).unwrap_or_else(|| self.standard(Handle::Root(Tier::Tools)))
+    }
+
+    /// The tier of a process, by its pid on the host; an error if it isn't in this box.
+    pub fn tier_of(&self, pid: u32) -> io::Result<Tier> {
+        let namespace = identity(&rustix::fs::stat(format!("/proc/{pid}/ns/user"))?);
+        let known = self.tiers.iter().find(|(id, _)| *id == namespace);
+        known.map(|(_, tier)| *tier).ok_or_else(|| io::Error::other("the process isn't in this box"))
+    }
+
+    /// A fresh, non-blocking socket in this tier's network. The supervisor may bind it to any port
+    /// of 127.0.0.0/8, ::1 and 198.18.0.0/15, or connect it to those.
+    pub fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {
+        self.request(&Request::Socket(tier, kind))?.pop().ok_or_else(|| rustix::io::Errno::MFILE.into())
+    }
+
+    /// A listening Unix socket at `OWN_DIR/sockets/NAME`, which every tier can connect to.
+    pub fn listen_unix(&self, name: &str) -> io::Result<UnixListener> {
+        UnixListener::bind(descriptor_path(self.standard(Handle::Sockets)).join(name))
+    }
+
+    /// Applies a guard in every tier, unless the path is absent or the guard is in place.
+    pub fn guard(&self, path: &Path, kind: GuardKind) -> io::Result<()> {
+        self.request(&Request::Guard(path.into(), kind)).map(drop)
+    }
+
+    /// Starts a process, and returns the socket on which init reports on it.
+    pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let [stdin, stdout, stderr] = streams;
+        let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        wire::send(&channel, &Request::Spawn(spawn), &[theirs.as_fd(), stdin, stdout, stderr])?;
+        Ok(ours)
+    }
+
+    fn request(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
+        let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        wire::send(&channel, request, &[])?;
+        let (response, fds) = wire::receive::<Response>(&channel)?;
+        response.map(|()| fds).map_err(io::Error::from_raw_os_error)
+    }
+}

@@ -1,0 +1,76 @@
+//! Making and attaching mounts, by descriptor.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags as Flags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+};
+
+use crate::policy::plan::Access;
+use crate::sys::mount::set_attributes;
+
+pub const READ_ONLY: Flags = Flags::MOUNT_ATTR_RDONLY;
+
+/// The one place where access becomes mount flags: what is writable is `noexec`.
+pub fn flags_for(access: Access) -> Flags {
+    let restriction = match access {
+        Access::Read => READ_ONLY | Flags::MOUNT_ATTR_NOEXEC,
+        Access::Write => Flags::MOUNT_ATTR_NOEXEC,
+        Access::Execute => READ_ONLY,
+    };
+    restriction | Flags::MOUNT_ATTR_NOSUID | Flags::MOUNT_ATTR_NODEV
+}
+
+/// A new, detached file system. An option with an empty value is a flag.
+pub fn new(kind: &str, options: &[(&str, &str)], flags: Flags) -> io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&context, "source", kind)?;
+    for &(key, value) in options {
+        match value {
+            "" => rustix::mount::fsconfig_set_flag(&context, key)?,
+            _ => rustix::mount::fsconfig_set_string(&context, key, value)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
+}
+
+pub fn tmpfs(mode: &str) -> io::Result<OwnedFd> {
+    new("tmpfs", &[("mode", mode)], flags_for(Access::Write))
+}
+
+/// A detached copy of `name` in `directory` (or of the descriptor itself, if `name` is empty) and
+/// of the mounts below it, with more flags.
+pub fn copy(directory: impl AsFd, name: &str, flags: Flags) -> io::Result<OwnedFd> {
+    copy_with(directory, name, flags, Flags::empty(), true)
+}
+
+pub fn copy_with(
+    directory: impl AsFd,
+    name: &str,
+    set: Flags,
+    clear: Flags,
+    recursive: bool,
+) -> io::Result<OwnedFd> {
+    let mut how = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    how.set(OpenTreeFlags::AT_RECURSIVE, recursive);
+    let tree = rustix::mount::open_tree(directory, name, how)?;
+    // Private, so that nothing mounted on the original later turns up here without these flags.
+    set_attributes(&tree, set, clear, MountPropagationFlags::PRIVATE, recursive)?;
+    Ok(tree)
+}
+
+/// Mounts on `name` in `directory`, or on the descriptor itself if `name` is empty. A link is
+/// covered, not followed.
+pub fn attach(mount: impl AsFd, directory: impl AsFd, name: impl rustix::path::Arg) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(mount, "", directory, name, flags)?)
+}
+
+pub fn make_read_only(mount: impl AsFd) -> io::Result<()> {
+    set_attributes(mount, READ_ONLY, Flags::empty(), MountPropagationFlags::empty(), false)
+}

@@ -1,0 +1,80 @@
+//! Makes paths in directories that an earlier box wrote, without following its links.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::open_exact;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Directory,
+    File,
+}
+
+impl Shape {
+    pub fn of(fd: impl AsFd) -> io::Result<Self> {
+        let is_directory = FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir();
+        Ok(if is_directory { Self::Directory } else { Self::File })
+    }
+}
+
+/// Opens `path` below `root` as `O_PATH`, making it and its parents as needed.
+pub fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape) -> io::Result<OwnedFd> {
+    let wanted = if shape == Shape::Directory { FileType::Directory } else { FileType::RegularFile };
+    let open = || -> io::Result<Option<OwnedFd>> {
+        let found = open_exact(root, path, OFlags::PATH)?;
+        Ok((FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode) == wanted).then_some(found))
+    };
+    let found = open();
+    if let Ok(Some(found)) = found {
+        return Ok(found);
+    }
+    let (parent, name) = make_parent(root, path)?;
+    if found.is_ok() {
+        clear(&parent, name)?;
+    }
+    let made = match shape {
+        Shape::Directory => rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)),
+        Shape::File => rustix::fs::mknodat(&parent, name, wanted, Mode::RUSR | Mode::WUSR, 0),
+    };
+    // Another run in this project may be making the same path.
+    if made != Err(Errno::EXIST) {
+        made?;
+    }
+    open()?.ok_or_else(|| Errno::EXIST.into())
+}
+
+pub fn make_link(root: BorrowedFd<'_>, path: &Path, content: &Path) -> io::Result<()> {
+    let (parent, name) = make_parent(root, path)?;
+    let is_right = || {
+        let found = rustix::fs::readlinkat(&parent, name, Vec::new());
+        found.is_ok_and(|found| found.as_bytes() == content.as_os_str().as_encoded_bytes())
+    };
+    match rustix::fs::symlinkat(content, &parent, name) {
+        Err(Errno::EXIST) if is_right() => Ok(()),
+        Err(Errno::EXIST) => {
+            clear(&parent, name)?;
+            Ok(rustix::fs::symlinkat(content, &parent, name)?)
+        }
+        result => Ok(result?),
+    }
+}
+
+pub fn make_parent<'a>(root: BorrowedFd<'_>, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    Ok((make(root, parent, Shape::Directory)?, name))
+}
+
+/// Frees a name. Only a link is removed: anything else may hold data, and is kept beside it.
+fn clear(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    let stat = rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    if FileType::from_raw_mode(stat.st_mode).is_symlink() {
+        return Ok(rustix::fs::unlinkat(parent, name, AtFlags::empty())?);
+    }
+    Ok(rustix::fs::renameat(parent, name, parent, format!("displaced-{}", stat.st_ino))?)
+}

@@ -1,0 +1,78 @@
+//! What the supervisor and init say to each other, one type for each direction.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::SocketKind;
+use crate::policy::Tier;
+use crate::policy::plan::GuardKind;
+
+/// Init's first message. With `Ok` come the descriptors that it names.
+pub type Ready = Result<Vec<Handle>, String>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Handle {
+    Root(Tier),
+    UserNamespace(Tier),
+    MountNamespace(Tier),
+    NetNamespace(Tier),
+    /// A writable view of the directory that the box sees as `SOCKET_DIR`.
+    Sockets,
+    /// The whole sealed store, writable and not executable.
+    Store,
+    /// The store's mirror of the box's paths: executable, read-only, and attached nowhere.
+    Mirror,
+    /// Standard input, opened again through a read-only mount.
+    Stdin,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Socket(Tier, SocketKind),
+    Guard(OsString, GuardKind),
+    /// Comes with the child's socket and its standard streams, and has no response.
+    Spawn(Spawn),
+}
+
+/// The error is an errno.
+pub type Response = Result<(), i32>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spawn {
+    /// CMD itself if `None`, else a command to run as a tool.
+    pub command: Option<Vec<OsString>>,
+    pub terminal: Option<Attachment>,
+}
+
+/// How a child takes the box's terminal.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Attachment {
+    /// A standard stream that is the terminal.
+    pub stream: usize,
+    pub foreground: bool,
+}
+
+/// From init, or from the child before its exec, on the child's own socket.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ChildEvent {
+    /// Comes with the seccomp listener, unless another program holds this tree's only one.
+    Confined,
+    Failed(String),
+    Stopped(i32),
+    /// As a shell would report it.
+    Exited(u8),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ChildCommand {
+    Signal {
+        number: i32,
+        whole_group: bool,
+    },
+    /// Stops every process in the box, while the supervisor is stopped and can't watch them.
+    Freeze,
+    Continue {
+        foreground: bool,
+    },
+}

@@ -1,0 +1,65 @@
+//! /proc, /sys and devices.
+//!
+//! A box started by root is uid 0 to the kernel, and so the owner of all these files. Only a
+//! read-only mount keeps it from writing them or changing their modes for the whole machine.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, OFlags};
+use rustix::mount::MountAttrFlags;
+
+use crate::jail::mounts::{self, READ_ONLY, flags_for};
+use crate::jail::open_exact;
+use crate::policy::plan::Access;
+
+const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+
+pub fn proc() -> io::Result<OwnedFd> {
+    mounts::new("proc", &[], flags_for(Access::Write))
+}
+
+/// A fresh sysfs shows the box's network and none of the file systems mounted on the host's.
+pub fn mount_sys(point: OwnedFd) -> io::Result<OwnedFd> {
+    // A container that masks part of its own /sys may not mount another. Programs cope with an empty one.
+    let sys = mounts::new("sysfs", &[], flags_for(Access::Read))
+        .or_else(|_| mounts::new("tmpfs", &[], flags_for(Access::Read)))?;
+    mounts::attach(&sys, point, "")?;
+    // Runtimes size their heaps and thread pools by the cgroup's limits, where they can read them.
+    if let Ok(cgroups) = mounts::new("cgroup2", &[], flags_for(Access::Read)) {
+        let _ = mounts::attach(cgroups, &sys, "fs/cgroup");
+    }
+    Ok(sys)
+}
+
+pub fn terminals() -> io::Result<OwnedFd> {
+    mounts::new("devpts", &[("ptmxmode", "666"), ("mode", "620")], flags_for(Access::Write) - NODEV)
+}
+
+pub fn device(node: OwnedFd) -> io::Result<OwnedFd> {
+    mounts::copy(node, "", flags_for(Access::Read) - NODEV)
+}
+
+/// Leaves only the processes' own directories writable. Returns /proc/sys as it was.
+pub fn restrict_proc(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let proc = open_exact(root, Path::new("/proc"), OFlags::RDONLY | OFlags::DIRECTORY)?;
+    let sysctls = open_exact(&proc, Path::new("sys"), OFlags::PATH)?;
+    let is_owner = rustix::fs::fstat(&sysctls)?.st_uid == rustix::process::getuid().as_raw();
+    for entry in rustix::fs::Dir::read_from(&proc)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy();
+        let is_kernel_wide = !name.starts_with(['.', '1']) && entry.file_type() != FileType::Symlink;
+        if !is_kernel_wide || !(is_owner || ["sys", "sysrq-trigger", "irq", "bus"].contains(&&*name)) {
+            continue;
+        }
+        let is_public = rustix::fs::statat(&proc, &*name, AtFlags::empty())?.st_mode & 0o004 != 0;
+        let cover = match is_public || entry.file_type() == FileType::Directory {
+            true => mounts::copy(&proc, &name, READ_ONLY)?,
+            // With `nodev`, this can't be opened at all.
+            false => mounts::copy(root, "dev/null", READ_ONLY | NODEV)?,
+        };
+        mounts::attach(cover, proc.as_fd(), &*name)?;
+    }
+    Ok(sysctls)
+}

@@ -1,0 +1,230 @@
+//! Builds the box's file system and moves into it.
+
+mod fills;
+mod kernel;
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
+
+use super::guards::Guards;
+use super::mounts::{self, flags_for};
+use super::points::{self, Shape};
+use super::protocol::Handle;
+use super::{descriptor_path, identity, open_exact};
+use crate::policy::plan::{Access, GuardKind, Mount, MountKind, Plan, SOCKET_DIR};
+use crate::text::printable_path;
+
+/// Holds what the mounts are made from. It is covered before anything else runs.
+const BACKSTAGE: &str = "/run/agentbox/.backstage";
+
+/// The store's two directories.
+pub const STORE_MIRROR: &str = "mirror";
+pub const STORE_SEALED: &str = "sealed";
+
+pub struct Root {
+    pub fd: OwnedFd,
+    /// The root of each of the plan's mounts, in the plan's order.
+    pub mounted: Vec<Option<OwnedFd>>,
+    pub guards: Guards,
+    /// A writable /proc/sys, which the box sees read-only.
+    pub sysctls: OwnedFd,
+    pub mirror: OwnedFd,
+    /// For the supervisor.
+    pub handles: Vec<(Handle, OwnedFd)>,
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    host: OwnedFd,
+    root: OwnedFd,
+    backstage: OwnedFd,
+    store: OwnedFd,
+}
+
+/// Needs CAP_SYS_ADMIN in a fresh mount namespace.
+pub fn enter(plan: &Plan) -> Result<Root> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
+    let builder = Builder::new(plan).context("cannot make the box's root")?;
+
+    let mut mounted = Vec::new();
+    for (index, mount) in plan.mounts.iter().enumerate() {
+        let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.key);
+        mounted.push(builder.mount(index, mount).with_context(describe)?);
+    }
+    let sysctls = kernel::restrict_proc(builder.root.as_fd()).context("cannot make /proc read-only")?;
+    fills::write(builder.host.as_fd(), builder.root.as_fd(), &plan.fills)?;
+    let mut root = builder.finish(mounted, sysctls).context("cannot move into the box's root")?;
+
+    for guard in &plan.guards {
+        let describe = || format!("cannot guard {} ({})", printable_path(&guard.path), guard.key);
+        root.guards.apply(&guard.path, guard.kind).with_context(describe)?;
+    }
+    // Whoever could move a mount's parent could put their own files at its path.
+    for mount in &plan.mounts {
+        let outer = mount.target.parent().and_then(|parent| plan.mount_over(parent));
+        if outer.is_some_and(|outer| outer.kind.access() == Access::Write) {
+            let describe = || format!("cannot fix {} in place", printable_path(&mount.target));
+            root.guards.apply(&mount.target, GuardKind::Pin).with_context(describe)?;
+        }
+    }
+    Ok(root)
+}
+
+impl<'a> Builder<'a> {
+    fn new(plan: &'a Plan) -> io::Result<Self> {
+        let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        // On top of /, where it hides nothing: look-ups still start beneath it.
+        let root = mounts::tmpfs("755")?;
+        mounts::attach(&root, CWD, "/")?;
+        let backstage = points::make(root.as_fd(), Path::new(BACKSTAGE), Shape::Directory)?;
+
+        let options = [("mode", "755"), ("size", "25%")];
+        let store = mounts::new("tmpfs", &options, flags_for(Access::Write))?;
+        mounts::attach(&store, points::make(backstage.as_fd(), Path::new("/store"), Shape::Directory)?, "")?;
+        for directory in [STORE_MIRROR, STORE_SEALED] {
+            rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
+        }
+        Ok(Self { plan, host, root, backstage, store })
+    }
+
+    fn mount(&self, index: usize, mount: &Mount) -> io::Result<Option<OwnedFd>> {
+        let target = mount.target.as_path();
+        let flags = flags_for(mount.kind.access());
+        let tree = match &mount.kind {
+            MountKind::Host(_) => mounts::copy(self.on_host(target)?, "", flags)?,
+            MountKind::OwnBinary(path) => mounts::copy(self.on_host(path)?, "", flags)?,
+            MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
+            MountKind::Overlay { upper, work } => self.overlay(target, upper, work)?,
+            MountKind::Scratch => mounts::tmpfs(if target.ends_with("tmp") || target.ends_with("shm") {
+                "1777"
+            } else {
+                "700"
+            })?,
+            MountKind::Sealed => self.executable_view(STORE_SEALED)?,
+            MountKind::Proc => kernel::proc()?,
+            MountKind::Sys => return kernel::mount_sys(self.point(target, Shape::Directory)?).map(Some),
+            MountKind::Terminals => kernel::terminals()?,
+            MountKind::Device => kernel::device(self.on_host(target)?)?,
+            MountKind::Symlink(content) => {
+                return points::make_link(self.root.as_fd(), target, content).map(|()| None);
+            }
+            MountKind::File(content) => return self.provide(index, target, content).map(|()| None),
+        };
+        mounts::attach(&tree, self.point(target, Shape::of(&tree)?)?, "")?;
+        Ok(Some(tree))
+    }
+
+    /// The plan holds real paths, so a link here was put in since it was made.
+    fn on_host(&self, path: &Path) -> io::Result<OwnedFd> {
+        let found = open_exact(&self.host, path, OFlags::PATH)?;
+        match FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode) {
+            FileType::Symlink => Err(rustix::io::Errno::LOOP.into()),
+            _ => Ok(found),
+        }
+    }
+
+    fn is_among_host_files(&self, target: &Path) -> bool {
+        let outer = target.parent().and_then(|parent| self.plan.mount_over(parent));
+        outer.is_some_and(|outer| outer.kind.shows_host())
+    }
+
+    /// Nothing of ours is ever created among the host's files.
+    fn point(&self, target: &Path, shape: Shape) -> io::Result<OwnedFd> {
+        match self.is_among_host_files(target) {
+            true => Ok(open_exact(&self.root, target, OFlags::PATH)?),
+            false => points::make(self.root.as_fd(), target, shape),
+        }
+    }
+
+    fn provide(&self, index: usize, target: &Path, content: &[u8]) -> io::Result<()> {
+        let write = |directory: &OwnedFd, name: &std::ffi::OsStr| {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            File::from(rustix::fs::openat(directory, name, flags, Mode::from_raw_mode(0o644))?)
+                .write_all(content)
+        };
+        if target.parent().and_then(|parent| self.plan.mount_over(parent)).is_none() {
+            let (parent, name) = points::make_parent(self.root.as_fd(), target)?;
+            return write(&parent, name);
+        }
+        let point = match self.point(target, Shape::File) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            point => point?,
+        };
+        let name = format!("file-{index}");
+        write(&self.backstage, name.as_ref())?;
+        mounts::attach(mounts::copy(&self.backstage, &name, flags_for(Access::Read))?, point, "")
+    }
+
+    fn overlay(&self, lower: &Path, upper: &Path, work: &Path) -> io::Result<OwnedFd> {
+        // By descriptor, since the option parser gives meaning to commas and colons in a path.
+        let layers = [self.on_host(lower)?, self.on_host(upper)?, self.on_host(work)?];
+        let [lower, upper, work] =
+            layers.each_ref().map(|layer| descriptor_path(layer).display().to_string());
+        let layers = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work)];
+        // Without `volatile`, unmounting would sync the whole disk.
+        let options = [layers, [("userxattr", ""), ("volatile", ""), ("index", "off")]].concat();
+        mounts::new("overlay", &options, flags_for(Access::Write))
+    }
+
+    fn executable_view(&self, directory: &str) -> io::Result<OwnedFd> {
+        let noexec = MountAttrFlags::MOUNT_ATTR_NOEXEC;
+        mounts::copy_with(&self.store, directory, flags_for(Access::Execute), noexec, false)
+    }
+
+    fn finish(self, mounted: Vec<Option<OwnedFd>>, sysctls: OwnedFd) -> io::Result<Root> {
+        let mirror = self.executable_view(STORE_MIRROR)?;
+        let sockets = points::make(self.root.as_fd(), Path::new(SOCKET_DIR), Shape::Directory)?;
+        let mut handles = vec![
+            (Handle::Mirror, mirror.try_clone()?),
+            (Handle::Store, mounts::copy(&self.store, "", MountAttrFlags::empty())?),
+            (Handle::Sockets, mounts::copy(&sockets, "", MountAttrFlags::empty())?),
+        ];
+        handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
+        let guards = Guards::new(self.root.try_clone()?, self.backstage)?;
+        mounts::make_read_only(&self.store)?;
+        mounts::make_read_only(&self.root)?;
+
+        rustix::process::fchdir(&self.root)?;
+        rustix::process::pivot_root(".", ".")?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+        rustix::process::chdir("/")?;
+        Ok(Root { fd: self.root, mounted, guards, sysctls, mirror, handles })
+    }
+
+    /// A file on stdin lies on the host's mount, where /proc/self/fd/0 would get around its guard.
+    fn read_only_stdin(&self) -> Option<OwnedFd> {
+        let stdin: BorrowedFd<'_> = rustix::stdio::stdin();
+        let stat = rustix::fs::fstat(stdin).ok()?;
+        let is_file = FileType::from_raw_mode(stat.st_mode).is_file();
+        if !is_file || rustix::fs::fcntl_getfl(stdin).ok()? & OFlags::RWMODE != OFlags::RDONLY {
+            return None;
+        }
+        let found = self.on_host(&descriptor_path(stdin).read_link().ok()?).ok()?;
+        (identity(&rustix::fs::fstat(&found).ok()?) == identity(&stat)).then_some(())?;
+        let mount = mounts::copy(found, "", flags_for(Access::Read)).ok()?;
+        let mut file = File::open(descriptor_path(&mount)).ok()?;
+        file.seek(io::SeekFrom::Start(rustix::fs::tell(stdin).ok()?)).ok()?;
+        Some(file.into())
+    }
+}
+
+/// The state directory is ours alone, so its paths can be trusted.
+fn open_state(source: &Path, is_file: bool) -> io::Result<File> {
+    if let Ok(existing) = File::open(source) {
+        return Ok(existing);
+    }
+    let directory = if is_file { source.parent().unwrap_or(source) } else { source };
+    crate::state::create_private_dir(directory).map_err(io::Error::other)?;
+    if is_file {
+        File::options().append(true).create(true).mode(0o600).open(source)?;
+    }
+    File::open(source)
+}

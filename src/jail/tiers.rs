@@ -1,0 +1,152 @@
+//! The nested namespaces that keep tools below the harness, and promoted code below tools.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sched::CloneFlags;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{MountAttrFlags, MountPropagationFlags};
+use rustix::process::WaitOptions;
+
+use super::points::{self, Shape};
+use super::protocol::{Handle, Ready};
+use super::{loopback, mounts, open_exact, wire};
+use crate::policy::plan::{Access, Plan};
+use crate::policy::{Policy, Tier};
+use crate::sys::process::SingleThreaded;
+
+/// The user's ids, which stay the same in every namespace.
+#[derive(Debug, Clone, Copy)]
+pub struct Ids {
+    uid: u32,
+    gid: u32,
+}
+
+impl Ids {
+    pub fn current() -> Self {
+        Self { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+    }
+
+    /// Maps them in the user namespace that this process has just entered.
+    pub fn map(self) -> io::Result<()> {
+        write_file(CWD, "/proc/self/uid_map", &format!("{0} {0} 1", self.uid))?;
+        write_file(CWD, "/proc/self/setgroups", "deny")?;
+        write_file(CWD, "/proc/self/gid_map", &format!("{0} {0} 1", self.gid))
+    }
+}
+
+pub fn write_file(directory: impl AsFd, path: &str, content: &str) -> io::Result<()> {
+    let file = rustix::fs::openat(directory, path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+    std::fs::File::from(file).write_all(content.as_bytes())
+}
+
+pub type Handles = Vec<(Handle, OwnedFd)>;
+
+/// Sets up the top tier's network, makes the tiers below it, and then forbids any more.
+pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
+    let has_lower_tiers = policy.has_harness_tier() || policy.has_promoted_tier();
+    if policy.has_harness_tier() {
+        // So that guards applied later reach the tools' copy of the mounts.
+        rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
+    }
+    let maker = has_lower_tiers.then(|| start_maker(policy, plan, ids, sysctls)).transpose()?;
+    loopback::set_up(sysctls).context("cannot set up the box's loopback")?;
+    let mut handles = own_handles(policy.top_tier(), true, true)?;
+    if let Some((pid, socket)) = maker {
+        let (ready, fds) = wire::receive::<Ready>(&socket)?;
+        handles.extend(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds));
+        // It has said all that it will; init reaps it with the other orphans if it is slow to go.
+        let _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
+    }
+    write_file(sysctls, "user/max_user_namespaces", "0").context("cannot forbid further user namespaces")?;
+    Ok(handles)
+}
+
+/// Nothing leaves a user namespace, so a short-lived child descends and sends back descriptors.
+fn start_maker(
+    policy: &Policy,
+    plan: &Plan,
+    ids: Ids,
+    sysctls: BorrowedFd<'_>,
+) -> io::Result<(rustix::process::Pid, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let pid = SingleThreaded::check()?.fork(CloneFlags::empty(), || {
+        let made = descend(policy, plan, ids, sysctls).context("cannot make the box's lower tiers");
+        u8::from(send_ready(&theirs, made.as_ref()).is_err())
+    })?;
+    Ok((pid, ours))
+}
+
+pub fn send_ready(socket: &UnixStream, made: Result<&Handles, &anyhow::Error>) -> io::Result<()> {
+    let (names, fds): (Vec<Handle>, Vec<BorrowedFd<'_>>) =
+        made.into_iter().flatten().map(|(name, fd)| (*name, fd.as_fd())).unzip();
+    let ready: Ready = made.map(|_| names).map_err(|error| format!("{error:#}"));
+    wire::send(socket, &ready, &fds)
+}
+
+fn descend(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
+    let mut handles = Vec::new();
+    let mut enter = |tier: Tier, own_mounts: bool, own_network: bool| -> Result<()> {
+        let mut flags = CloneFlags::CLONE_NEWUSER;
+        flags.set(CloneFlags::CLONE_NEWNS, own_mounts);
+        flags.set(CloneFlags::CLONE_NEWNET, own_network);
+        nix::sched::unshare(flags)?;
+        ids.map()?;
+        if own_network {
+            loopback::set_up(sysctls)?;
+        }
+        if own_mounts {
+            hide_harness(plan)?;
+        }
+        handles.extend(own_handles(tier, own_mounts, own_network)?);
+        Ok(())
+    };
+    if policy.has_harness_tier() {
+        enter(Tier::Tools, true, true)?;
+    }
+    if policy.has_promoted_tier() {
+        enter(Tier::Promoted, false, !policy.promoted.network.value)?;
+    }
+    Ok(handles)
+}
+
+fn own_handles(tier: Tier, own_mounts: bool, own_network: bool) -> io::Result<Handles> {
+    let wanted = [
+        (true, Handle::UserNamespace(tier), "/proc/self/ns/user"),
+        (own_mounts, Handle::MountNamespace(tier), "/proc/self/ns/mnt"),
+        (own_mounts, Handle::Root(tier), "/"),
+        (own_network, Handle::NetNamespace(tier), "/proc/self/ns/net"),
+    ];
+    let own = wanted.into_iter().filter(|(is_own, ..)| *is_own);
+    own.map(|(_, handle, path)| Ok((handle, std::fs::File::open(path)?.into()))).collect()
+}
+
+fn hide_harness(plan: &Plan) -> io::Result<()> {
+    let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    for private in &plan.harness_only {
+        let target = match open_exact(&root, private, OFlags::PATH) {
+            Err(Errno::NOENT | Errno::NOTDIR) => continue,
+            target => target?,
+        };
+        if Shape::of(&target)? == Shape::File {
+            mounts::attach(mounts::copy(&root, "dev/null", mounts::flags_for(Access::Read))?, &target, "")?;
+            continue;
+        }
+        let mut shared = Vec::new();
+        for part in plan.shared.iter().filter_map(|path| path.strip_prefix(private).ok()) {
+            let tree = mounts::copy(open_exact(&target, part, OFlags::PATH)?, "", MountAttrFlags::empty())?;
+            shared.push((Path::new("/").join(part), tree));
+        }
+        let cover = mounts::tmpfs("755")?;
+        mounts::attach(&cover, &target, "")?;
+        for (part, tree) in shared {
+            mounts::attach(tree, points::make(cover.as_fd(), &part, Shape::Directory)?, "")?;
+        }
+        mounts::make_read_only(&cover)?;
+    }
+    Ok(())
+}

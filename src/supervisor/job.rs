@@ -1,0 +1,135 @@
+//! Stands in for a process in the box: passes on its terminal, signals, stops and exit status.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::sys::signal::{self, SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags};
+
+use super::terminal::Terminal;
+use crate::jail::protocol::{ChildCommand, ChildEvent};
+use crate::jail::wire;
+
+const KILLED: u8 = 128 + libc::SIGKILL as u8;
+
+/// Takes over the signals that a job's stand-in handles. Threads started later leave them alone.
+pub fn take_signals() -> io::Result<SignalFd> {
+    use Signal::*;
+    // With SIGCHLD ignored, the kernel would reap the processes that we wait for.
+    crate::sys::process::reset_signal(SIGCHLD)?;
+    let taken: SigSet =
+        [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT]
+            .into_iter()
+            .collect();
+    // With the first two blocked, using the terminal from the background never stops us. A file
+    // size limit becomes an error that can be reported.
+    (taken | SIGTTIN | SIGTTOU | SIGXFSZ).thread_block()?;
+    Ok(SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}
+
+pub struct Job<'a> {
+    /// Init reports on the process here.
+    pub socket: UnixStream,
+    pub signals: SignalFd,
+    pub terminal: Option<Terminal>,
+    /// An eventfd, for the run's own command.
+    pub bell: Option<BorrowedFd<'a>>,
+}
+
+impl Job<'_> {
+    /// Returns the exit status, with the user's terminal restored.
+    pub fn wait(mut self) -> io::Result<u8> {
+        let mut was_asked_to_stop = false;
+        loop {
+            let own =
+                [Some(self.socket.as_fd()), Some(self.signals.as_fd()), self.bell].into_iter().flatten();
+            let mut polled: Vec<_> = own.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let own_count = polled.len();
+            polled.extend(self.terminal.iter().flat_map(Terminal::interests));
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
+            let ready: Vec<PollFlags> = polled.iter().map(PollFd::revents).collect();
+
+            if self.terminal.as_mut().is_some_and(|terminal| !terminal.relay(&ready[own_count..])) {
+                self.signal(libc::SIGHUP, true);
+            }
+            if let Some(bell) = self.bell.filter(|_| !ready[2].is_empty()) {
+                rustix::io::read(bell, &mut [0; 8])?;
+                self.terminal.iter_mut().for_each(Terminal::ring_bell);
+            }
+            while let Some(received) = self.signals.read_signal()? {
+                was_asked_to_stop |= received.ssi_signo == libc::SIGTSTP as u32;
+                self.pass_on(&received)?;
+            }
+            if !ready[0].is_empty() {
+                match wire::receive(&self.socket) {
+                    Ok((ChildEvent::Exited(status), _)) => return Ok(status),
+                    Ok((ChildEvent::Stopped(number), _)) => {
+                        self.follow_stop(number, std::mem::take(&mut was_asked_to_stop))?
+                    }
+                    Ok(_) => {}
+                    // Init is gone, and everything with it.
+                    Err(_) => return Ok(KILLED),
+                }
+            }
+        }
+    }
+
+    fn pass_on(&mut self, received: &siginfo) -> io::Result<()> {
+        match (received.ssi_signo.cast_signed(), &self.terminal) {
+            (libc::SIGWINCH, Some(terminal)) => terminal.resize(),
+            (libc::SIGCONT, _) => self.resume()?,
+            // The terminal's own signals go to a whole process group, and so does a stop.
+            (number, _) => {
+                self.signal(number, received.ssi_code == libc::SI_KERNEL || number == libc::SIGTSTP)
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_stop(&mut self, number: i32, was_asked_to_stop: bool) -> io::Result<()> {
+        let needs_keyboard = matches!(number, libc::SIGTTIN | libc::SIGTTOU);
+        let had_keyboard = self.terminal.as_ref().is_some_and(Terminal::has_keyboard);
+        if let Some(terminal) = &mut self.terminal {
+            if needs_keyboard && terminal.take_keyboard()? {
+                return self.resume();
+            }
+            terminal.release();
+        } else if !was_asked_to_stop {
+            // Nobody is there to see it, and the box mustn't be able to halt its own time limit.
+            return Ok(());
+        }
+        self.command(&ChildCommand::Freeze);
+        // Ctrl-Z on our terminal would have stopped the rest of our pipeline too.
+        let target = if had_keyboard { Pid::from_raw(0) } else { Pid::this() };
+        let stop = if number == libc::SIGTTIN {
+            Signal::SIGTTIN
+        } else if needs_keyboard {
+            Signal::SIGTTOU
+        } else {
+            Signal::SIGTSTP
+        };
+        signal::kill(target, stop)?;
+        SigSet::from(stop).thread_unblock()?;
+        SigSet::from(stop).thread_block()?;
+        self.resume()
+    }
+
+    fn resume(&mut self) -> io::Result<()> {
+        self.terminal.as_mut().map(Terminal::resume).transpose()?;
+        let foreground = self.terminal.as_ref().is_some_and(Terminal::has_keyboard);
+        self.command(&ChildCommand::Continue { foreground });
+        Ok(())
+    }
+
+    fn signal(&self, number: i32, whole_group: bool) {
+        self.command(&ChildCommand::Signal { number, whole_group });
+    }
+
+    /// If init is gone, the next read says so.
+    fn command(&self, command: &ChildCommand) {
+        let _ = wire::send(&self.socket, command, &[]);
+    }
+}

@@ -1,0 +1,236 @@
+//! Relays between the user's terminal and one of the box's own, so that the box never holds the
+//! user's.
+//!
+//! The keyboard is taken at once when both stdin and stdout are the terminal. In a pipeline or
+//! in the background it is taken only when the command asks, so `agentbox run -- x | less` works.
+
+mod modes;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::pty::OpenptFlags;
+use rustix::termios::{self, OptionalActions, OutputModes, Termios};
+
+use crate::jail::protocol::Attachment;
+use crate::jail::{descriptor_path, open_exact};
+
+const CHUNK: usize = 16 << 10;
+/// What is still relayed after the command has ended, should something in the box keep writing.
+const LAST_CHUNKS: usize = 64;
+
+pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
+    [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
+}
+
+/// The master side of a new terminal in the box whose root this is.
+pub fn open_in_box(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    Ok(open_exact(root, Path::new("/dev/pts/ptmx"), OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK)?)
+}
+
+pub struct Terminal {
+    /// The user's. `None` once it has hung up.
+    outer: Option<OwnedFd>,
+    master: OwnedFd,
+    /// Held open so that the master never reads a hang-up.
+    slave: OwnedFd,
+    is_terminal: [bool; 3],
+    /// The user's settings, while we have the keyboard.
+    saved: Option<Termios>,
+    /// Whether the command has had the keyboard, and so gets it back after a stop.
+    wants_keyboard: bool,
+    typed: Vec<u8>,
+    shown: Vec<u8>,
+    modes: modes::Modes,
+}
+
+impl Terminal {
+    /// `None` if no standard stream is a terminal.
+    pub fn open(master: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Option<Self>> {
+        let is_terminal = standard_streams().map(termios::isatty);
+        let Some(index) = [1, 2, 0].into_iter().find(|&index| is_terminal[index]) else { return Ok(None) };
+        let stream = standard_streams()[index];
+        // A description of our own can be non-blocking without the user's shell noticing.
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let reopen = |path: &Path| rustix::fs::open(path, flags, Mode::empty());
+        let as_controlling = |_| termios::tcgetsid(stream).and_then(|_| reopen(Path::new("/dev/tty")));
+        let outer = reopen(&descriptor_path(stream))
+            .or_else(as_controlling)
+            .or_else(|_| rustix::io::fcntl_dupfd_cloexec(stream, 3))?;
+
+        let master = master()?;
+        rustix::pty::unlockpt(&master)?;
+        let slave = rustix::pty::ioctl_tiocgptpeer(
+            &master,
+            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+        )?;
+        // Until we take the keyboard, the user's terminal processes the output itself.
+        let mut settings = termios::tcgetattr(&outer)?;
+        settings.output_modes -= OutputModes::OPOST;
+        termios::tcsetattr(&slave, OptionalActions::Now, &settings)?;
+
+        let wants_keyboard = is_terminal[0] && is_terminal[1];
+        let (saved, typed, shown, modes) = Default::default();
+        let mut terminal = Self {
+            outer: Some(outer),
+            master,
+            slave,
+            is_terminal,
+            saved,
+            wants_keyboard,
+            typed,
+            shown,
+            modes,
+        };
+        terminal.resume()?;
+        Ok(Some(terminal))
+    }
+
+    /// The box's terminal in place of each stream that is the user's.
+    pub fn substitute<'a>(&'a self, streams: [BorrowedFd<'a>; 3]) -> [BorrowedFd<'a>; 3] {
+        [0, 1, 2].map(|index| if self.is_terminal[index] { self.slave.as_fd() } else { streams[index] })
+    }
+
+    pub fn attachment(&self) -> Attachment {
+        let stream = self.is_terminal.iter().position(|&is_terminal| is_terminal).unwrap_or(0);
+        Attachment { stream, foreground: self.has_keyboard() }
+    }
+
+    pub fn has_keyboard(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    /// Takes the keyboard unless the user's shell has put us in the background.
+    pub fn take_keyboard(&mut self) -> io::Result<bool> {
+        self.wants_keyboard = true;
+        let Some(outer) = self.outer.as_ref().filter(|_| self.saved.is_none()) else {
+            return Ok(self.has_keyboard());
+        };
+        if termios::tcgetpgrp(outer).is_ok_and(|group| group != rustix::process::getpgrp()) {
+            return Ok(false);
+        }
+        let settings = termios::tcgetattr(outer)?;
+        let mut inner = termios::tcgetattr(&self.slave)?;
+        inner.output_modes |= settings.output_modes & OutputModes::OPOST;
+        termios::tcsetattr(&self.slave, OptionalActions::Now, &inner)?;
+
+        let mut raw = settings.clone();
+        raw.make_raw();
+        // Other programs of a pipeline still write to this terminal, and expect it to work as before.
+        if !self.is_terminal[1] {
+            raw.output_modes = settings.output_modes;
+        }
+        termios::tcsetattr(outer, OptionalActions::Drain, &raw)?;
+        self.saved = Some(settings);
+        Ok(true)
+    }
+
+    /// Catches up with the user's terminal, at start and after a stop.
+    pub fn resume(&mut self) -> io::Result<()> {
+        if self.wants_keyboard {
+            self.take_keyboard()?;
+        }
+        self.resize();
+        Ok(())
+    }
+
+    pub fn resize(&self) {
+        if let Some(size) = self.outer.as_ref().and_then(|outer| termios::tcgetwinsize(outer).ok()) {
+            let _ = termios::tcsetwinsize(&self.master, size);
+        }
+    }
+
+    pub fn ring_bell(&mut self) {
+        self.shown.push(0x07);
+    }
+
+    /// Shows what is left, and gives the terminal back as the user had it.
+    pub fn release(&mut self) {
+        for _ in 0..LAST_CHUNKS {
+            self.flush();
+            if !self.read_box() {
+                break;
+            }
+        }
+        self.shown.extend(std::mem::take(&mut self.modes).undo().bytes());
+        self.flush();
+        if let Some((outer, saved)) = self.outer.as_ref().zip(self.saved.take()) {
+            let _ = termios::tcsetattr(outer, OptionalActions::Drain, &saved);
+        }
+    }
+
+    /// What to wait for. Each side is read only when what was read before has been delivered.
+    pub fn interests(&self) -> Vec<PollFd<'_>> {
+        let flags = |reads: bool, writes: bool| {
+            (if reads { PollFlags::IN } else { PollFlags::empty() })
+                | if writes { PollFlags::OUT } else { PollFlags::empty() }
+        };
+        let master = PollFd::new(&self.master, flags(self.shown.is_empty(), !self.typed.is_empty()));
+        let wanted = flags(self.has_keyboard() && self.typed.is_empty(), !self.shown.is_empty());
+        [master].into_iter().chain(self.outer.as_ref().map(|outer| PollFd::new(outer, wanted))).collect()
+    }
+
+    /// Moves what is ready, given the results for [`Self::interests`]. Returns false when the
+    /// user's terminal has just hung up.
+    pub fn relay(&mut self, ready: &[PollFlags]) -> bool {
+        let outer_events = ready.get(1).copied().unwrap_or(PollFlags::empty());
+        if ready[0].contains(PollFlags::IN) {
+            self.read_box();
+        }
+        let Some(outer) = &self.outer else {
+            self.shown.clear();
+            return true;
+        };
+        if outer_events.intersects(PollFlags::HUP | PollFlags::ERR) {
+            self.outer = None;
+            return false;
+        }
+        // A read fails in the background, and the keyboard is then no longer ours.
+        if outer_events.contains(PollFlags::IN) && read_into(outer, &mut self.typed) == Err(Errno::IO) {
+            self.saved = None;
+        }
+        write_from(outer, &mut self.shown);
+        write_from(&self.master, &mut self.typed);
+        true
+    }
+
+    fn read_box(&mut self) -> bool {
+        let start = self.shown.len();
+        let read = read_into(&self.master, &mut self.shown);
+        self.modes.observe(&self.shown[start..]);
+        read.is_ok_and(|count| count > 0)
+    }
+
+    fn flush(&mut self) {
+        while let Some(outer) = self.outer.as_ref().filter(|_| !self.shown.is_empty()) {
+            let _ = rustix::event::poll(&mut [PollFd::new(outer, PollFlags::OUT)], None);
+            write_from(outer, &mut self.shown);
+        }
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn read_into(fd: impl AsFd, buffer: &mut Vec<u8>) -> rustix::io::Result<usize> {
+    buffer.reserve(CHUNK);
+    rustix::io::read(fd, rustix::buffer::spare_capacity(buffer))
+}
+
+fn write_from(fd: impl AsFd, buffer: &mut Vec<u8>) {
+    if buffer.is_empty() {
+        return;
+    }
+    match rustix::io::write(fd, buffer) {
+        Ok(count) => drop(buffer.drain(..count)),
+        Err(Errno::AGAIN | Errno::INTR) => {}
+        Err(_) => buffer.clear(),
+    }
+}
