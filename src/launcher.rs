@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::policy::plan::OWN_DIR;
+use crate::policy::plan::BIN_DIR;
 use crate::text::{printable, printable_path};
 
 /// A launcher's first line and the start of its second, which goes on with a [`Launcher`] in JSON.
@@ -119,8 +119,8 @@ pub fn first_on_path(name: &OsStr) -> Option<PathBuf> {
     candidates(name).find(|path| is_program(path))
 }
 
-fn agentbox_in_box() -> PathBuf {
-    Path::new(OWN_DIR).join("bin/agentbox")
+pub fn agentbox_in_box() -> PathBuf {
+    Path::new(BIN_DIR).join("agentbox")
 }
 
 fn description(path: &Path) -> Option<String> {

@@ -1,5 +1,7 @@
 //! `agentbox doctor`
 
+use std::ffi::OsString;
+
 use anyhow::{Context, Result};
 
 use super::print;
@@ -23,13 +25,22 @@ pub struct Args {
     /// Print an AppArmor profile that lets this binary create user namespaces
     #[arg(long, conflicts_with = "json")]
     apparmor_profile: bool,
+    // The rest are how the self-checks call their own child processes.
     #[arg(long, hide = true)]
     trial: Option<Trial>,
+    #[arg(long, hide = true)]
+    attempts: bool,
+    #[arg(long, hide = true, num_args = 1.., allow_hyphen_values = true)]
+    as_tool: Vec<OsString>,
 }
 
 pub fn main(args: Args) -> Result<u8> {
     if let Some(trial) = args.trial {
         print(trial.perform())?;
+    } else if args.attempts {
+        print(doctor::perform_input()?)?;
+    } else if !args.as_tool.is_empty() {
+        return doctor::start_as_tool(&args.as_tool);
     } else if args.apparmor_profile {
         print(apparmor_profile()?)?;
     } else {

@@ -8,7 +8,7 @@ mod trial;
 
 use std::fmt;
 
-pub use probe::probe;
+pub use probe::{perform_input, probe, start_as_tool};
 pub use trial::Trial;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]

@@ -8,33 +8,46 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use super::{Finding, Status};
+use crate::launcher::agentbox_in_box;
 use crate::text::printable;
 
 /// A temporary directory that takes the state of the runs started through it.
 pub struct Scratch {
-    _dir: TempDir,
+    dir: TempDir,
     pub path: PathBuf,
-    pub agentbox: PathBuf,
+    agentbox: PathBuf,
 }
 
 impl Scratch {
     pub fn new() -> Result<Self> {
         let dir =
             TempDir::with_prefix("agentbox-").context("cannot make a temporary directory: check TMPDIR")?;
-        Ok(Self { path: dir.path().canonicalize()?, agentbox: std::env::current_exe()?, _dir: dir })
+        Ok(Self { path: dir.path().canonicalize()?, agentbox: std::env::current_exe()?, dir })
+    }
+
+    pub fn agentbox(&self) -> Command {
+        let mut command = Command::new(&self.agentbox);
+        command.env("XDG_STATE_HOME", self.path.join("state")).env_remove("RUST_LOG").stdin(Stdio::null());
+        command
+    }
+
+    /// Where a run put files that somebody made in a protected place while it lasted.
+    pub fn quarantine(&self) -> Option<PathBuf> {
+        let runs = fs::read_dir(self.path.join("state/agentbox/runs")).ok()?;
+        runs.flatten().map(|run| run.path().join("quarantine")).find(|dir| dir.exists())
     }
 
     /// `agentbox run`, still without its policy flags and command.
     pub fn run(&self) -> Command {
-        let mut command = Command::new(&self.agentbox);
-        command.args(["run", "--quiet", "--ephemeral"]).stdin(Stdio::null());
-        command.env("XDG_STATE_HOME", self.path.join("state")).env_remove("RUST_LOG");
+        let mut command = self.agentbox();
+        command.args(["run", "--quiet", "--ephemeral"]);
         command
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
+        self.dir.disable_cleanup(self.quarantine().is_some());
         // An overlay leaves a work directory that nobody may enter.
         for entry in walkdir::WalkDir::new(&self.path).into_iter().filter_map(Result::err) {
             let _ = entry.path().map(fs::remove_dir);
@@ -72,6 +85,6 @@ fn try_box(flags: &[&str]) -> Result<()> {
     fs::create_dir(&workspace)?;
     let mut command = scratch.run();
     command.env("XDG_CONFIG_HOME", scratch.path.join("config")).current_dir(&workspace);
-    command.args(flags).arg("--workspace").arg(&workspace).args(["--", "agentbox", "--version"]);
+    command.args(flags).arg("--workspace").arg(&workspace).arg("--").arg(agentbox_in_box()).arg("--version");
     finish(&mut command).map(drop)
 }

@@ -77,7 +77,7 @@ impl Trial {
         let outcome = match self {
             Self::Namespaces => enter_namespaces(),
             Self::Proc => mount_proc_and_pivot(),
-            Self::Listener => at(Step::Filter, crate::sys::features::take_listener()),
+            Self::Listener => at(Step::Filter, take_listener()),
             Self::Trace => trace_child(),
             Self::Idle => at(Step::Start, io::copy(&mut io::stdin(), &mut io::sink())).map(drop),
         };
@@ -139,6 +139,13 @@ fn mount_proc_and_pivot() -> Outcome {
     at(Step::Mount, fs::create_dir("/dev/proc"))?;
     at(Step::MountProc, mount_new("proc", "/dev/proc"))?;
     at(Step::PivotRoot, nix::unistd::pivot_root("/dev", "/dev"))
+}
+
+fn take_listener() -> io::Result<()> {
+    nix::sys::prctl::set_no_new_privs()?;
+    let code = (libc::BPF_RET | libc::BPF_K) as u16;
+    let allow_all = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+    crate::sys::seccomp::install_with_listener(&[allow_all]).map(drop)
 }
 
 fn trace_child() -> Outcome {
