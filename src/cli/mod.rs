@@ -31,6 +31,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -116,7 +117,7 @@ pub fn main() -> ExitCode {
     };
     ExitCode::from(match result {
         Ok(status) => status,
-        Err(error) if !runs_a_command && is_broken_pipe(&error) => READER_GONE,
+        Err(error) if is_broken_pipe(&error) && stdout_has_no_reader() => READER_GONE,
         Err(error) => {
             say(format_args!("{error:#}"));
             if runs_a_command { OWN_FAILURE } else { 1 }
@@ -177,4 +178,11 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
         let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind).or_else(from_json);
         kind == Some(io::ErrorKind::BrokenPipe)
     })
+}
+
+/// A broken pipe may also be a socket of our own, which the user must hear about.
+fn stdout_has_no_reader() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
