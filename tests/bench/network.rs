@@ -68,6 +68,7 @@ fn start_server() -> (u16, String) {
     let names = CertificateParams::new([HOST.to_owned(), "localhost".to_owned()]).unwrap();
     let chain = vec![names.signed_by(&key, &authority).unwrap().into()];
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which a benchmark can do without")]
     let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap();
     let config = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap());
