@@ -87,12 +87,11 @@ fn programs(policy: &Policy) -> Points {
 fn network(policy: &Policy) -> Points {
     let network = &policy.network;
     let unlisted = match network.unlisted.value {
-        Permission::Ask => "A connection to any other host waits for approval.",
-        _ => "No other host can be reached. Servers that you start on localhost work.",
+        Permission::Ask => "A connection to a host that isn't listed here waits for approval.",
+        _ => "Hosts that aren't listed here can't be reached. Servers that you start on localhost work.",
     };
     vec![
-        list("Hosts that you can reach", network.allow.iter().map(|host| &host.value))
-            .or_else(|| Some("No host is wholly open to you.".into())),
+        list("Hosts that you can reach", network.allow.iter().map(|host| &host.value)),
         list("Hosts open to some requests only", network.rules.iter().map(|rule| &rule.value.host)),
         Some(unlisted.into()),
         list("Ports of the user's machine, at localhost", network.host_ports.iter().map(|port| port.value)),

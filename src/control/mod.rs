@@ -24,7 +24,7 @@ use crate::supervisor::Run;
 use host_commands::HostCommands;
 use server::Service;
 
-pub use approvals::{Answer, Approvals, Pending, Question, ask};
+pub use approvals::{Answer, Approvals, Pending, Question, ask, ask_for_process};
 pub use program::{Call, End, HostProgram, NotFound, Output};
 pub use user_socket::connect_for_enter;
 

@@ -123,6 +123,7 @@ fn the_gate_asks_about_each_program_that_the_harness_starts() {
     assert_eq!(answer(&sandbox, &mut run, &["deny"]), "refused");
     assert_eq!(answer(&sandbox, &mut run, &["approve", "--always"]), "a");
     assert_eq!((run.line(), run.wait()), ("a".into(), 0));
+    assert_eq!(sandbox.events("approval").len(), 2, "a shell's search of PATH is one question");
     assert_eq!(sandbox.sh(script).ok(), "listed\na\na\na");
 
     // A file of the box's that takes an approved name is another program.

@@ -9,7 +9,7 @@ use crate::support::{Background, Sandbox, binary, outcome};
 fn the_plain_log_tells_the_run_step_by_step() {
     let sandbox = with_policy("[exec]\ndeny = ['tac']");
     sandbox
-        .sh("mkdir out; cp /bin/true out/made; echo x >> out/made; out/made 'a b'; tac /dev/null; exit 3")
+        .sh("mkdir out; cp /bin/true out/made; echo x >> out/made; out/made 'a b'; /usr/bin/tac /dev/null; exit 3")
         .exits(3);
     let story = sandbox.agentbox(&["log"]).ok();
     let mut lines = story.lines();

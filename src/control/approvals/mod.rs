@@ -79,6 +79,8 @@ struct State {
     open: Vec<Open>,
     /// The answers that outlast their question.
     standing: Vec<(Question, Answer)>,
+    /// The last few execs that were refused.
+    refusals: Vec<Refusal>,
     asked: u64,
     /// Whether `ps` or `watch` has ever looked.
     attended: bool,
@@ -86,6 +88,18 @@ struct State {
     last_bell: Option<Instant>,
     told_how_to_answer: bool,
     closed: bool,
+}
+
+struct Refusal {
+    pid: u32,
+    question: Question,
+    time: Instant,
+}
+
+impl Refusal {
+    fn is_recent(&self) -> bool {
+        self.time.elapsed() < Duration::from_secs(2)
+    }
 }
 
 struct Open {
@@ -136,6 +150,23 @@ pub fn ask(run: &Run, question: Question) -> bool {
         None => attend(run, &id),
     }
     allowed.get() == Some(&true)
+}
+
+/// [`ask`], for an exec. After a refusal, a shell tries the same program through its other `PATH` entries,
+/// and each try must not be a new question.
+pub fn ask_for_process(run: &Run, pid: u32, question: Question) -> bool {
+    let is_retry =
+        |refusal: &Refusal| refusal.pid == pid && refusal.question == question && refusal.is_recent();
+    if lock(&run.approvals.state).refusals.iter().any(is_retry) {
+        return false;
+    }
+    let allowed = ask(run, question.clone());
+    if !allowed {
+        let refusals = &mut lock(&run.approvals.state).refusals;
+        refusals.drain(..refusals.len().saturating_sub(MAX_PENDING));
+        refusals.push(Refusal { pid, question, time: Instant::now() });
+    }
+    allowed
 }
 
 /// The first answer wins, so a slow reviewer neither blocks the user nor is wasted.
