@@ -1,10 +1,101 @@
 //! `agentbox apply`
 
-use anyhow::{Result, bail};
+use std::io::Write;
+use std::path::PathBuf;
 
+use anyhow::Result;
+
+use super::{pending, say};
+use crate::state::Dirs;
+use crate::workspace::review::{Item, Review};
+
+const MOST_REFUSALS_SHOWN: usize = 50;
+
+/// Carry the changes that a `run --review` holds over to the workspace
+///
+/// RUN defaults to this workspace's latest run with --review. A file that changed on the host since
+/// the run began is left alone and stays pending, and the exit status is then 1.
+///
+/// Examples:
+///   agentbox apply
+///   agentbox apply src README.md
+///   agentbox apply -i 3fa1c2d4
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment, override_usage = "agentbox apply [OPTIONS] [RUN] [PATH]...")]
+pub struct Args {
+    /// A run's id, then the files or directories to take [default: all]
+    #[arg(value_name = "RUN|PATH")]
+    words: Vec<PathBuf>,
+    /// Show each file and ask yes or no
+    #[arg(short, long)]
+    interactive: bool,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    crate::inside::client::refuse_in_box("apply")?;
+    let dirs = Dirs::from_env()?;
+    let (run, paths) = pending::split_arguments(&dirs, args.words);
+    let Some(run) = pending::find_run(&dirs, run.as_deref())? else { return Ok(u8::from(!paths.is_empty())) };
+    let mut review = Review::lock(&run)?;
+    let items = review.items();
+    let mut chosen = pending::select(&items, &run, &paths)?;
+    if review.is_empty() {
+        return pending::say_nothing_pending(&dirs, &run).map(|()| 0);
+    }
+    if args.interactive {
+        chosen = ask_about_each(&review, chosen)?;
+    }
+    let applied = review.apply(&dirs.state, &chosen)?;
+    applied.warnings.iter().chain(applied.refusals.iter().take(MOST_REFUSALS_SHOWN)).for_each(say);
+    let count = format!("{} change{}", applied.count, if applied.count == 1 { "" } else { "s" });
+    match review.items().len() {
+        0 => say(format_args!("applied {count}")),
+        left => say(format_args!("applied {count}; {left} still pending: see `agentbox diff {}`", run.id)),
+    }
+    Ok(u8::from(!applied.refusals.is_empty()))
+}
+
+/// The end of the input means no to the rest.
+fn ask_about_each<'i>(review: &Review, items: Vec<&'i Item>) -> Result<Vec<&'i Item>> {
+    let (mut chosen, offered): (Vec<_>, Vec<_>) = items.into_iter().partition(|item| item.is_protected);
+    let mut offered = offered.into_iter();
+    while let Some(item) = offered.next() {
+        pending::print_diff(&review.diff(item))?;
+        match ask(item)? {
+            Answer::Yes => chosen.push(item),
+            Answer::No => {}
+            Answer::All => chosen.extend([item].into_iter().chain(offered.by_ref())),
+            Answer::Quit => break,
+        }
+    }
+    Ok(chosen)
+}
+
+enum Answer {
+    Yes,
+    No,
+    All,
+    Quit,
+}
+
+fn ask(item: &Item) -> Result<Answer> {
+    loop {
+        write!(
+            std::io::stderr(),
+            "agentbox: {}: apply? [y]es, [n]o, [a]ll the rest, [q]uit: ",
+            item.headline()
+        )?;
+        let mut line = String::new();
+        if std::io::stdin().read_line(&mut line)? == 0 {
+            writeln!(std::io::stderr())?;
+            return Ok(Answer::Quit);
+        }
+        match line.trim().to_lowercase().as_str() {
+            "y" | "yes" => return Ok(Answer::Yes),
+            "n" | "no" => return Ok(Answer::No),
+            "a" | "all" => return Ok(Answer::All),
+            "q" | "quit" => return Ok(Answer::Quit),
+            _ => {}
+        }
+    }
 }

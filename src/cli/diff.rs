@@ -1,10 +1,48 @@
 //! `agentbox diff`
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
 
+use anyhow::Result;
+
+use super::{pending, print};
+use crate::state::Dirs;
+use crate::workspace::review::Review;
+
+/// Show the changes that a `run --review` holds
+///
+/// RUN defaults to this workspace's latest run with --review. Control characters and invisible
+/// characters are shown as escapes.
+///
+/// Examples:
+///   agentbox diff
+///   agentbox diff --names
+///   agentbox diff 3fa1c2d4 src
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(verbatim_doc_comment, override_usage = "agentbox diff [OPTIONS] [RUN] [PATH]...")]
+pub struct Args {
+    /// A run's id, then the files or directories to show
+    #[arg(value_name = "RUN|PATH")]
+    words: Vec<PathBuf>,
+    /// List the changed paths only
+    #[arg(long)]
+    names: bool,
+}
 
-pub fn main(_args: Args) -> Result<u8> {
-    bail!("not built yet")
+pub fn main(args: Args) -> Result<u8> {
+    crate::inside::client::refuse_in_box("diff")?;
+    let dirs = Dirs::from_env()?;
+    let (run, paths) = pending::split_arguments(&dirs, args.words);
+    let Some(run) = pending::find_run(&dirs, run.as_deref())? else { return Ok(0) };
+    let review = Review::open(&run)?;
+    if review.is_empty() {
+        pending::say_nothing_pending(&dirs, &run)?;
+    }
+    for item in pending::select(&review.items(), &run, &paths)? {
+        if args.names {
+            print(format!("{}\n", item.headline()))?;
+        } else {
+            pending::print_diff(&review.diff(item))?;
+        }
+    }
+    Ok(0)
 }

@@ -15,6 +15,7 @@ mod host;
 mod init;
 mod log;
 mod man;
+mod pending;
 mod promote;
 mod ps;
 mod run;

@@ -1,0 +1,91 @@
+//! What `diff`, `apply` and `discard` share: finding the run, and the paths that the user means.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::say;
+use crate::control::runs::{self, Entry};
+use crate::policy::protect::layout::tidy;
+use crate::state::Dirs;
+use crate::text::printable_path;
+use crate::workspace::review::{self, Item};
+use crate::workspace::{recover, recover_here};
+
+/// The named run, else this workspace's latest with `--review`. Says so if there is none.
+///
+/// An older review is never chosen unnamed: repeating a command must not apply other changes.
+pub fn find_run(dirs: &Dirs, named: Option<&str>) -> Result<Option<Entry>> {
+    recover_here(dirs)?.iter().for_each(say);
+    let run = match named {
+        Some(prefix) => Some(runs::find(dirs, prefix)?),
+        None => review::runs_here(dirs)?.pop(),
+    };
+    match &run {
+        Some(run) => recover(dirs, &run.workspace)?.iter().for_each(say),
+        None => say("no changes are pending in this workspace: `agentbox run --review` holds them"),
+    }
+    Ok(run)
+}
+
+pub fn say_nothing_pending(dirs: &Dirs, run: &Entry) -> Result<()> {
+    say(format_args!("run {} has no pending changes", run.id));
+    let others = review::runs_here(dirs)?
+        .into_iter()
+        .filter(|other| other.id != run.id && review::is_pending(&other.dir));
+    let ids: Vec<_> = others.map(|other| other.id).collect();
+    if !ids.is_empty() {
+        say(format_args!("other runs here do: name one of {}", ids.join(", ")));
+    }
+    Ok(())
+}
+
+/// Splits `[RUN] [PATH…]`. A path that looks like a run's id can be written `./PATH`.
+pub fn split_arguments(dirs: &Dirs, mut words: Vec<PathBuf>) -> (Option<String>, Vec<PathBuf>) {
+    let is_run = |word: &&str| {
+        let is_whole_id = word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        word.len() >= 4
+            && (runs::find(dirs, word).is_ok() || (is_whole_id && !std::path::Path::new(word).exists()))
+    };
+    let run = words.first().and_then(|word| word.to_str()).filter(is_run).map(str::to_owned);
+    let paths = words.split_off(usize::from(run.is_some()));
+    (run, paths)
+}
+
+/// The items at or below these paths; all of them if there is no path.
+pub fn select<'i>(items: &'i [Item], run: &Entry, paths: &[PathBuf]) -> Result<Vec<&'i Item>> {
+    let here = std::env::current_dir().ok().filter(|dir| dir.starts_with(&run.workspace));
+    let base = here.as_ref().unwrap_or(&run.workspace);
+    let wanted: Vec<_> = paths.iter().map(|path| tidy(&base.join(path))).collect();
+    for (path, as_typed) in wanted.iter().zip(paths) {
+        ensure!(
+            items.iter().any(|item| item.path.starts_with(path)),
+            "run {} has no pending change at {}: `agentbox diff --names` lists them",
+            run.id,
+            printable_path(as_typed)
+        );
+    }
+    Ok(items
+        .iter()
+        .filter(|item| paths.is_empty() || wanted.iter().any(|path| item.path.starts_with(path)))
+        .collect())
+}
+
+/// Colours a diff for a terminal. The diff itself holds no control characters.
+pub fn print_diff(diff: &str) -> Result<()> {
+    use std::io::IsTerminal;
+    if !std::io::stdout().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty()) {
+        return Ok(super::print(diff)?);
+    }
+    let coloured = diff.lines().map(|line| {
+        let style = match line.as_bytes().first() {
+            Some(b'+') => "32",
+            Some(b'-') => "31",
+            Some(b'@') => "36",
+            Some(b' ' | b'\\') => "0",
+            _ => "1",
+        };
+        format!("\x1b[{style}m{line}\x1b[0m\n")
+    });
+    Ok(super::print(coloured.collect::<String>())?)
+}

@@ -1,0 +1,207 @@
+//! Finds what changed in a tree since a time, on several threads if the tree is large.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
+
+use rustix::fs::{FileType, RawDir};
+
+use super::{Access, Status, Time};
+
+/// Twice what any program can name in one system call.
+pub const LONGEST_PATH: usize = 8192;
+/// The entries of one job, and how many one thread examines before others join it.
+const BATCH: usize = 1024;
+const MOST_THREADS: usize = 8;
+
+#[derive(Default)]
+pub struct Walk {
+    /// Everything but directories that changed.
+    pub files: Vec<(PathBuf, Status)>,
+    pub dirs: Vec<ChangedDir>,
+    /// Whatever is named `.git`, changed or not. The walk enters none of them.
+    pub dot_gits: Vec<PathBuf>,
+    /// Directories of other names that git would take for its own, changed or not.
+    pub bare_repositories: Vec<PathBuf>,
+    /// Directories that are too deep, or that changed and can't be read.
+    pub unexamined: Vec<PathBuf>,
+    entries: usize,
+}
+
+pub struct ChangedDir {
+    pub path: PathBuf,
+    pub status: Status,
+    /// Sorted.
+    pub names: Vec<OsString>,
+}
+
+enum Job {
+    List(PathBuf),
+    Examine(Arc<(PathBuf, OwnedFd)>, Vec<CString>),
+}
+
+struct Walker<'a> {
+    access: &'a Access,
+    since: Time,
+    skipped: &'a [PathBuf],
+    /// The jobs that wait, and the number under way.
+    queue: Mutex<(Vec<Job>, usize)>,
+    progress: Condvar,
+}
+
+pub fn walk(access: &Access, root: &Path, since: Time, skipped: &[PathBuf]) -> Walk {
+    let queue = Mutex::new((vec![Job::List(root.to_owned())], 0));
+    let walker = Walker { access, since, skipped, queue, progress: Condvar::new() };
+    let mut found = walker.work(BATCH);
+    if found.entries >= BATCH {
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, || walker.work(usize::MAX)).ok();
+            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
+            found.absorb(walker.work(usize::MAX));
+            for helper in helpers {
+                found.absorb(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+        });
+    }
+    found
+}
+
+impl Walk {
+    fn absorb(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.dirs.extend(other.dirs);
+        self.dot_gits.extend(other.dot_gits);
+        self.bare_repositories.extend(other.bare_repositories);
+        self.unexamined.extend(other.unexamined);
+    }
+}
+
+impl Walker<'_> {
+    fn work(&self, most_entries: usize) -> Walk {
+        let (mut found, mut next) = (Walk::default(), Vec::new());
+        let mut buffer = Vec::with_capacity(32 << 10);
+        while found.entries < most_entries {
+            let Some(job) = self.take_job() else { break };
+            match job {
+                Job::List(path) => {
+                    let listed = self.list(&path, buffer.spare_capacity_mut(), &mut found, &mut next);
+                    if listed.is_err()
+                        && self.access.status(&path).is_some_and(|it| it.changed_since(self.since))
+                    {
+                        found.unexamined.push(path);
+                    }
+                }
+                Job::Examine(dir, names) => self.examine(&dir, &names, &mut found, &mut next),
+            }
+            let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+            // Waking costs a system call, and threads wait only on an empty queue.
+            let others_may_wait = queue.0.is_empty();
+            queue.0.append(&mut next);
+            queue.1 -= 1;
+            if others_may_wait {
+                self.progress.notify_all();
+            }
+        }
+        found
+    }
+
+    fn take_job(&self) -> Option<Job> {
+        let queue = self.queue.lock().ok()?;
+        let mut queue = self.progress.wait_while(queue, |(jobs, busy)| jobs.is_empty() && *busy > 0).ok()?;
+        let job = queue.0.pop()?;
+        queue.1 += 1;
+        Some(job)
+    }
+
+    fn list(
+        &self,
+        path: &Path,
+        buffer: &mut [MaybeUninit<u8>],
+        found: &mut Walk,
+        next: &mut Vec<Job>,
+    ) -> io::Result<()> {
+        if self.skipped.iter().any(|skipped| skipped.as_os_str() == path.as_os_str()) {
+            return Ok(());
+        }
+        if path.as_os_str().len() > LONGEST_PATH {
+            return Err(ErrorKind::InvalidFilename.into());
+        }
+        let dir = Arc::new((path.to_owned(), self.access.open_dir(path)?));
+        let status = Status::of(&dir.1)?;
+        let mut names = status.changed_since(self.since).then(Vec::new);
+        let (mut batch, mut shape) = (Vec::new(), GitShape::default());
+        let mut entries = RawDir::new(&dir.1, buffer);
+        while let Some(entry) = entries.next() {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name == "." || name == ".." {
+                continue;
+            }
+            found.entries += 1;
+            shape.note(name);
+            if let Some(names) = &mut names {
+                names.push(name.to_owned());
+            }
+            if name.eq_ignore_ascii_case(".git") {
+                found.dot_gits.push(path.join(name));
+            } else if entry.file_type() == FileType::Directory {
+                next.push(Job::List(path.join(name)));
+            } else {
+                batch.push(entry.file_name().to_owned());
+            }
+            if batch.len() == BATCH {
+                next.push(Job::Examine(dir.clone(), std::mem::take(&mut batch)));
+            }
+        }
+        self.examine(&dir, &batch, found, next);
+        if shape.is_git_dir() {
+            found.bare_repositories.push(path.to_owned());
+        }
+        if let Some(mut names) = names {
+            names.sort_unstable();
+            found.dirs.push(ChangedDir { path: path.to_owned(), status, names });
+        }
+        Ok(())
+    }
+
+    fn examine(&self, dir: &(PathBuf, OwnedFd), names: &[CString], found: &mut Walk, next: &mut Vec<Job>) {
+        for name in names {
+            let Ok(status) = Status::at(&dir.1, name.as_c_str()) else { continue };
+            let path = || dir.0.join(OsStr::from_bytes(name.to_bytes()));
+            // Some file systems don't say in a listing which entries are directories.
+            if status.is_dir() {
+                next.push(Job::List(path()));
+            } else if status.changed_since(self.since) {
+                found.files.push((path(), status));
+            }
+        }
+    }
+}
+
+/// The names by which git knows a git directory.
+#[derive(Default)]
+struct GitShape {
+    head: bool,
+    objects: bool,
+    refs: bool,
+    commondir: bool,
+}
+
+impl GitShape {
+    fn note(&mut self, name: &OsStr) {
+        self.head |= name.eq_ignore_ascii_case("HEAD");
+        self.objects |= name.eq_ignore_ascii_case("objects");
+        self.refs |= name.eq_ignore_ascii_case("refs");
+        self.commondir |= name.eq_ignore_ascii_case("commondir");
+    }
+
+    fn is_git_dir(&self) -> bool {
+        self.head && (self.commondir || (self.objects && self.refs))
+    }
+}

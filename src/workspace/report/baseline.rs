@@ -1,0 +1,131 @@
+//! What is known of the workspace as it was at the start, without a walk at the start.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, RawDir};
+
+use super::notable;
+use crate::policy::protect::layout::Repository;
+use crate::workspace::files::{Access, Status, Time};
+use crate::workspace::git::index::{HeldIndex, Index};
+use crate::workspace::git::{Hash, objects};
+
+/// Names, where a directory counts as `DIRECTORY_COST` of them.
+const AT_START: usize = 256;
+const IN_ALL: usize = 40_000;
+const DIRECTORY_COST: usize = 32;
+/// A directory of this many bytes on disk is cheap to list.
+const SMALL_DIRECTORY: u64 = 4096;
+
+/// The names in the first few directories, and git's index.
+#[derive(Default)]
+pub struct Baseline {
+    root: PathBuf,
+    since: Option<Time>,
+    /// Each name is followed by a NUL.
+    listings: BTreeMap<PathBuf, Box<[u8]>>,
+    unlisted: VecDeque<PathBuf>,
+    spent: usize,
+    pub held_index: Option<HeldIndex>,
+    common_dir: PathBuf,
+    index: OnceCell<Option<Index>>,
+}
+
+impl Baseline {
+    /// Takes a fixed, short time, whatever the workspace holds.
+    pub fn glance(root: &Path, repository: Option<&Repository>, since: Time) -> Self {
+        let mut baseline = Self {
+            root: root.to_owned(),
+            since: Some(since),
+            unlisted: [root.to_owned()].into(),
+            held_index: repository.and_then(|repository| HeldIndex::open(&repository.git_dir)),
+            common_dir: repository.map(|repository| repository.common_dir.clone()).unwrap_or_default(),
+            ..Self::default()
+        };
+        baseline.learn(AT_START, SMALL_DIRECTORY);
+        baseline
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.spent < IN_ALL && !self.unlisted.is_empty()
+    }
+
+    /// Lists a few more directories that haven't changed yet.
+    pub fn learn_more(&mut self) {
+        self.learn(self.spent + 4 * AT_START, 64 * SMALL_DIRECTORY);
+    }
+
+    fn learn(&mut self, budget: usize, largest: u64) {
+        let (access, mut postponed) = (Access::default(), Vec::new());
+        while self.spent < budget
+            && let Some(dir) = self.unlisted.pop_front()
+        {
+            self.spent += DIRECTORY_COST;
+            // The box is alive, and would see a directory opened up for listing.
+            match access.status(&dir).filter(|status| status.mode & 0o500 == 0o500) {
+                Some(status) if status.size <= largest => _ = self.list(&access, dir),
+                Some(_) if largest == SMALL_DIRECTORY => postponed.push(dir),
+                _ => {}
+            }
+        }
+        self.unlisted.extend(postponed);
+    }
+
+    fn list(&mut self, access: &Access, path: PathBuf) -> Option<()> {
+        let dir = access.open_dir(&path).ok()?;
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let (mut entries, mut names) = (RawDir::new(&dir, &mut buffer), Vec::new());
+        while let Some(entry) = entries.next() {
+            let entry = entry.ok()?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name == "." || name == ".." {
+                continue;
+            }
+            self.spent += 1;
+            if self.spent > IN_ALL {
+                return None;
+            }
+            names.extend_from_slice(entry.file_name().to_bytes_with_nul());
+            // The table of generated directories is too slow to load at the start.
+            let is_dull = name == ".git" || (self.spent > 2 * AT_START && notable::is_generated(name));
+            if entry.file_type() == FileType::Directory && !is_dull {
+                self.unlisted.push_back(path.join(name));
+            }
+        }
+        if !Status::of(&dir).ok()?.changed_since(self.since?) {
+            self.listings.insert(path, names.into());
+        }
+        Some(())
+    }
+
+    /// All that a directory held, if that is known.
+    pub fn listing(&self, dir: &Path) -> Option<impl Iterator<Item = &OsStr> + use<'_>> {
+        let names = self.listings.get(dir)?.split(|byte| *byte == 0);
+        Some(names.filter(|name| !name.is_empty()).map(OsStr::from_bytes))
+    }
+
+    /// What a directory is known to have held: all, or else what git tracked.
+    pub fn names_in(&self, dir: &Path) -> Vec<&OsStr> {
+        let tracked = || Some(self.index()?.names_in(dir.strip_prefix(&self.root).ok()?));
+        self.listing(dir).map(Iterator::collect).or_else(tracked).unwrap_or_default()
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash::of_repository(&Access::default(), &self.common_dir)
+    }
+
+    pub fn index(&self) -> Option<&Index> {
+        self.index.get_or_init(|| self.held_index.as_ref()?.read(self.hash())).as_ref()
+    }
+
+    /// A file's content as git had it staged.
+    pub fn staged_content(&self, access: &Access, path: &Path) -> Option<Vec<u8>> {
+        let entry = self.index()?.get(path.strip_prefix(&self.root).ok()?)?;
+        objects::blob(access, &self.common_dir, self.hash(), entry.object)
+    }
+}

@@ -1,0 +1,88 @@
+//! Turns the plan's writable mounts of the workspace into overlays.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Setting, setting_file, store, upper};
+use crate::policy::Policy;
+use crate::policy::plan::{Access, GuardKind, MountKind, Plan};
+use crate::state::create_private_dir;
+use crate::text::printable_path;
+use crate::workspace::files::Time;
+use crate::workspace::files::transfer::copy_content;
+use crate::workspace::git::index::HeldIndex;
+use crate::workspace::stored;
+use crate::workspace::sweep::record::Record;
+
+/// Returns the record for the sweep, which has only the write grants left to look at.
+pub fn prepare(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Record> {
+    ensure!(
+        !run_dir.starts_with(&policy.workspace),
+        "--review can't keep changes inside the workspace: point XDG_STATE_HOME outside it"
+    );
+    let overlaid = overlay_mounts(policy, plan, run_dir)?;
+    let record = Record::take(policy, plan, &overlaid)?;
+    let mut start = record.clone();
+    let index = File::create(store(run_dir).join("index"))?;
+    start.since = Time::mark(&index)?;
+    if let Some(held) = plan.workspace.repository.as_ref().and_then(|it| HeldIndex::open(&it.git_dir)) {
+        copy_content(&held.file, &index).context("cannot copy git's index")?;
+    }
+    let protected =
+        plan.guards.iter().filter(|guard| matches!(guard.kind, GuardKind::Protect | GuardKind::Hide));
+    let protected = protected.map(|guard| (&guard.path).into()).collect();
+    stored::save(&setting_file(run_dir), &Setting { start, protected })?;
+    Ok(record)
+}
+
+/// A write grant inside the workspace would be a way past its overlay.
+fn overlay_mounts(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Vec<PathBuf>> {
+    let git_dir = plan.workspace.repository.as_ref().map(|repository| repository.common_dir.clone());
+    let reviewed: Vec<_> = git_dir.into_iter().chain([policy.workspace.clone()]).collect();
+    add_mounts_for(&reviewed, plan);
+    let mut overlaid = Vec::new();
+    for mut mount in std::mem::take(&mut plan.mounts) {
+        let is_reviewed = reviewed.iter().any(|dir| mount.target.starts_with(dir));
+        if is_reviewed && mount.kind == MountKind::Host(Access::Write) {
+            let around = plan.mounts.iter().rfind(|outer| mount.target.starts_with(&outer.target));
+            if around.is_some_and(|outer| matches!(outer.kind, MountKind::Overlay { .. })) {
+                continue;
+            }
+            let status = fs::metadata(&mount.target)?;
+            ensure!(
+                status.is_dir(),
+                "--review can't hold back changes to the single file {}: grant its directory",
+                printable_path(&mount.target)
+            );
+            let upper = upper(run_dir, overlaid.len());
+            let work = upper.with_file_name("work");
+            create_private_dir(&upper).and_then(|()| create_private_dir(&work))?;
+            // The box sees the upper directory's mode.
+            fs::set_permissions(&upper, status.permissions())?;
+            mount.kind = MountKind::Overlay { upper, work };
+            overlaid.push(mount.target.clone());
+        }
+        plan.mounts.push(mount);
+    }
+    ensure!(
+        overlaid.iter().any(|dir| policy.workspace.starts_with(dir)),
+        "--review needs a writable workspace"
+    );
+    Ok(overlaid)
+}
+
+/// Gives a mount of its own to each directory that is only part of a wider write grant.
+fn add_mounts_for(dirs: &[PathBuf], plan: &mut Plan) {
+    for dir in dirs {
+        let Some(at) = plan.mounts.iter().rposition(|mount| dir.starts_with(&mount.target)) else { continue };
+        if plan.mounts[at].target != *dir && plan.mounts[at].kind == MountKind::Host(Access::Write) {
+            let mut mount = plan.mounts[at].clone();
+            mount.target.clone_from(dir);
+            // After the mounts around it, and before those inside it.
+            let inner = plan.mounts.iter().position(|inner| inner.target.starts_with(dir));
+            plan.mounts.insert(inner.unwrap_or(at + 1), mount);
+        }
+    }
+}

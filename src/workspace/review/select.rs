@@ -1,0 +1,120 @@
+//! Groups the changes into the items that a user says yes or no to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::{Change, Review};
+use crate::workspace::report::ChangeKind;
+
+/// A file, an empty directory, a directory's mode, or everything in one git directory.
+pub struct Item {
+    pub path: PathBuf,
+    /// Printable, and from the workspace.
+    pub name: String,
+    pub(super) kind: ChangeKind,
+    pub is_git_state: bool,
+    pub is_protected: bool,
+    /// Positions in the review's list.
+    pub(super) changes: Vec<usize>,
+}
+
+impl Item {
+    /// Such as `modified src/main.rs`.
+    pub fn headline(&self) -> String {
+        let remark = match (self.is_protected, self.is_git_state) {
+            (true, _) => " (protected: never applied)",
+            (_, true) => " (git's commits, branches and index)",
+            _ => "",
+        };
+        format!("{} {}{remark}", self.kind.word(), self.name)
+    }
+}
+
+impl Review {
+    pub fn items(&self) -> Vec<Item> {
+        let mut items = BTreeMap::new();
+        for (position, change) in self.changes.iter().enumerate() {
+            let is_protected = self.is_protected(change);
+            let git_dir = self.git_state_of(&change.path).filter(|_| !is_protected);
+            if git_dir.is_none() && self.is_implied(position) {
+                continue;
+            }
+            let path = git_dir.unwrap_or(&change.path);
+            let item = items.entry(path).or_insert_with(|| Item {
+                path: path.to_owned(),
+                name: self.setting.start.show(path),
+                kind: if path == &*change.path { change.kind() } else { ChangeKind::Modified },
+                is_git_state: git_dir.is_some(),
+                is_protected,
+                changes: Vec::new(),
+            });
+            if path == &*change.path && !item.changes.is_empty() {
+                item.kind = ChangeKind::Modified;
+            }
+            item.is_protected |= is_protected;
+            item.changes.push(position);
+        }
+        items.into_values().collect()
+    }
+
+    /// A directory that is made or removed along with the files in it is no item of its own.
+    fn is_implied(&self, position: usize) -> bool {
+        let change = &self.changes[position];
+        let next = self.changes[position + 1..].iter().find(|next| next.path != change.path);
+        change.is_dir()
+            && change.kind() != ChangeKind::Modified
+            && next.is_some_and(|next| next.path.starts_with(&*change.path))
+    }
+
+    /// The changes that make up these items, with what they need around them.
+    pub(super) fn changes_for(&self, items: &[&Item]) -> BTreeSet<usize> {
+        let mut chosen: BTreeSet<_> = items.iter().flat_map(|item| &item.changes).copied().collect();
+        let paths: BTreeSet<_> = items.iter().map(|item| item.path.as_path()).collect();
+        let parents: BTreeSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        let additions =
+            chosen.iter().map(|position| &self.changes[*position]).filter(|it| it.after.is_some());
+        let needed: BTreeSet<_> = additions.flat_map(|change| change.path.ancestors().skip(1)).collect();
+        for (position, change) in self.changes.iter().enumerate() {
+            let is_wanted = match (change.kind(), change.is_dir()) {
+                (ChangeKind::Added, true) | (ChangeKind::Deleted, false) => needed.contains(&*change.path),
+                (ChangeKind::Deleted, true) => {
+                    parents.contains(&*change.path) || paths.contains(&*change.path)
+                }
+                _ => false,
+            };
+            if is_wanted {
+                chosen.insert(position);
+            }
+        }
+        chosen
+    }
+
+    /// A link in place of a protected path's parent would supply that path.
+    pub(super) fn is_protected(&self, change: &Change) -> bool {
+        let is_link = change.after.is_some_and(|after| after.kind == crate::workspace::files::Kind::Link);
+        let bytes = change.path.as_os_str().as_encoded_bytes();
+        self.setting.protected.iter().any(|protected| {
+            // `git sparse-checkout` makes this one, and the sweep after `apply` reads it.
+            let is_exempt = || protected.ends_with("config.worktree") && change.before.is_none();
+            let is_below = bytes.starts_with(protected.as_os_str().as_encoded_bytes())
+                && change.path.starts_with(&**protected);
+            (is_below && !is_exempt()) || (is_link && protected.starts_with(&*change.path))
+        })
+    }
+
+    /// The git directory that a path lies in. Its files make sense only together.
+    pub(super) fn git_state_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let start = &self.setting.start;
+        let inside =
+            path.strip_prefix(&*start.workspace).ok().filter(|_| start.known(&start.workspace).is_none());
+        let Some(inside) = inside else {
+            return path.ancestors().find(|dir| start.repositories.iter().any(|it| *it.common_dir == **dir));
+        };
+        let depth = inside.iter().position(|name| name == ".git")?;
+        path.ancestors().nth(inside.iter().count() - depth - 1)
+    }
+
+    pub(super) fn is_own_index(&self, path: &Path) -> bool {
+        self.setting.start.repository().is_some_and(|repository| repository.git_dir.join("index") == path)
+    }
+}

@@ -1,0 +1,201 @@
+//! Settles what the box planted where no mount could stop it.
+
+mod locks;
+mod quarantine;
+pub mod record;
+mod repositories;
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+pub use quarantine::Quarantine;
+
+use self::record::Record;
+use super::files::walk::{Walk, walk};
+use super::files::{Access, Kind};
+use super::git::index::HeldIndex;
+use super::git::keys;
+use crate::policy::protect::git_config::{self, Entry};
+use crate::policy::protect::layout::LARGEST_CONFIG;
+use crate::text::{printable, printable_path};
+
+/// Something that the user must hear of.
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub path: PathBuf,
+    pub outcome: Outcome,
+    /// A sentence that starts with the path as the user knows it.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Quarantined,
+    Removed,
+    /// It is still there, and needs a look.
+    Left,
+    /// It is still there, and most likely the user's own.
+    Noted,
+}
+
+pub struct Sweep<'a> {
+    record: &'a Record,
+    access: &'a Access,
+    quarantine: Quarantine,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(record: &'a Record, access: &'a Access, run_dir: &Path) -> Self {
+        Self { record, access, quarantine: Quarantine::of_run(run_dir), findings: Vec::new() }
+    }
+
+    /// Sweeps, and returns what changed in the workspace. Nothing in the box may be alive.
+    pub fn run(&mut self, state: &Path, index_at_start: Option<&HeldIndex>) -> Walk {
+        self.settle_absent();
+        self.settle_replaced();
+        let Record { workspace, since, .. } = self.record;
+        let found = match self.record.is_overlaid(workspace) {
+            true => Walk::default(),
+            false => walk(self.access, workspace, *since, &[state.to_owned()]),
+        };
+        repositories::audit(self, &found, index_at_start);
+        for dir in &found.unexamined {
+            self.report(dir, Outcome::Left, "was not examined: it is too deep, or can't be read");
+        }
+        found
+    }
+
+    fn settle_absent(&mut self) {
+        for path in &self.record.absent {
+            // Ordinary git commands make these, so their content decides.
+            if path.ends_with(".git") || path.ends_with("config.worktree") {
+                continue;
+            }
+            if let Some(planted) = self.standing_at(path) {
+                self.seize(&planted, "is protected, and appeared during the run");
+            }
+        }
+        for path in &self.record.untrusted {
+            if let Some(planted) = self.standing_at(path) {
+                self.report(
+                    &planted,
+                    Outcome::Left,
+                    "appeared during the run: read it before `agentbox trust`",
+                );
+            }
+        }
+    }
+
+    /// What now answers to a path that had no links in it: the path, or a link among its parents.
+    fn standing_at(&self, path: &Path) -> Option<PathBuf> {
+        let (found, status) = path.ancestors().find_map(|path| Some((path, self.access.status(path)?)))?;
+        let is_new_link = status.kind == Kind::Link && status.changed_since(self.record.since);
+        (found == path || is_new_link).then(|| found.to_owned())
+    }
+
+    /// A mount ends when the host replaces its file, and the box may write before it is back.
+    fn settle_replaced(&mut self) {
+        for present in &self.record.present {
+            let Some(path) = self.standing_at(&present.path) else { continue };
+            let Some(now) = self.access.status(&path) else { continue };
+            let is_certain = present.status.is_same_file(&now) && now.born.is_some();
+            if is_certain || !now.changed_since(self.record.since) {
+                continue;
+            }
+            if let Some(before) = &present.commands {
+                let is_kept =
+                    |entry: &Entry| !keys::runs_commands(entry) || before.contains(&record::digest(entry));
+                self.clean_config(&path, is_kept);
+            } else if !present.status.is_same_file(&now) {
+                let warning = "was replaced from outside during the run, which opens it to the box for a moment: \
+                               check that it holds what you wrote";
+                self.report(&path, Outcome::Left, warning);
+            }
+        }
+    }
+
+    /// Takes settings out of a file of git's. The whole file, as it was, goes to quarantine.
+    fn clean_config(&mut self, path: &Path, is_kept: impl Fn(&Entry) -> bool) {
+        let Ok(text) = self.access.read(path, LARGEST_CONFIG) else {
+            return self.seize(path, "is not a small, plain file of git's settings");
+        };
+        let config = git_config::parse(&text);
+        let (mut cleaned, mut copied, mut removed) = (Vec::new(), 0, Vec::new());
+        for entry in config.entries.iter().filter(|entry| !is_kept(entry)) {
+            cleaned.extend_from_slice(&text[copied..entry.span.start]);
+            cleaned.push(b'\n');
+            copied = entry.span.end;
+            removed.push(printable(entry.pattern()).chars().take(60).collect());
+        }
+        cleaned.extend_from_slice(&text[copied..config.broken_at.unwrap_or(text.len())]);
+        removed.extend(config.broken_at.map(|_| "malformed lines".to_owned()));
+        if removed.is_empty() {
+            return;
+        }
+        let why = format!("had settings that git might run ({})", super::list(removed));
+        match self.quarantine.rewrite(self.access, path, &self.record.show(path), &cleaned) {
+            Ok(kept) => {
+                let kept = printable_path(&kept);
+                self.report(
+                    path,
+                    Outcome::Quarantined,
+                    &format!("{why}: removed them; the original is in quarantine at {kept}"),
+                );
+            }
+            Err(_) => self.seize(path, &why),
+        }
+    }
+
+    /// Moves a path to quarantine.
+    pub fn seize(&mut self, path: &Path, why: &str) {
+        let taken = self.quarantine.take(self.access, path, &self.record.show(path));
+        self.report_seizure(path, why, taken);
+    }
+
+    /// Moves to quarantine the file that holds what a review would have put at `path`.
+    pub fn withhold(&mut self, path: &Path, content: &Path) {
+        let taken = self.quarantine.take(self.access, content, &self.record.show(path));
+        self.report_seizure(path, "is protected, so it was not applied", taken);
+    }
+
+    fn report_seizure(&mut self, path: &Path, why: &str, taken: io::Result<PathBuf>) {
+        match taken {
+            Ok(kept) => {
+                let kept = printable_path(&kept);
+                self.report(path, Outcome::Quarantined, &format!("{why}: moved to quarantine at {kept}"));
+            }
+            // Another run's sweep was first.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => {
+                self.report(
+                    path,
+                    Outcome::Left,
+                    &format!("{why}, and can't be moved ({error}): remove it yourself"),
+                );
+            }
+        }
+    }
+
+    fn report(&mut self, path: &Path, outcome: Outcome, predicate: &str) {
+        let message = format!("{} {predicate}", self.record.show(path));
+        self.findings.push(Finding { path: path.to_owned(), outcome, message });
+    }
+}
+
+/// The findings as a bounded number of lines.
+pub fn describe(findings: &[Finding], run_dir: &Path) -> Vec<String> {
+    const MOST_LINES: usize = 50;
+    let mut findings: Vec<_> = findings.iter().collect();
+    // What is still in place matters most.
+    findings.sort_by_key(|finding| finding.outcome != Outcome::Left);
+    let mut lines: Vec<_> = findings.iter().take(MOST_LINES).map(|finding| finding.message.clone()).collect();
+    if findings.len() > MOST_LINES {
+        let quarantine = printable_path(Quarantine::of_run(run_dir).dir());
+        lines.push(format!("and {} more like these: see {quarantine}", findings.len() - MOST_LINES));
+    }
+    if findings.iter().any(|finding| finding.outcome == Outcome::Quarantined) {
+        lines.push("to take a file back from quarantine, read it, then move it to where it was".into());
+    }
+    lines
+}

@@ -1,0 +1,95 @@
+//! Takes files out of the workspace without destroying them: one may be the user's.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::workspace::files::transfer::{copy_tree, remove_tree};
+use crate::workspace::files::{Access, Place};
+
+/// A larger tree on another file system is renamed where it is.
+const MOST_ENTRIES_TO_COPY: usize = 200;
+
+pub struct Quarantine {
+    dir: PathBuf,
+    next: usize,
+}
+
+impl Quarantine {
+    pub fn of_run(run_dir: &Path) -> Self {
+        Self { dir: run_dir.join("quarantine"), next: 1 }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn is_empty(&self) -> bool {
+        std::fs::read_dir(&self.dir).map_or(true, |mut entries| entries.next().is_none())
+    }
+
+    /// Moves whatever is at `path`, and returns where it is now.
+    pub fn take(&mut self, access: &Access, path: &Path, label: &str) -> io::Result<PathBuf> {
+        let source = access.writable_place(path)?;
+        let status = source.status().ok_or(ErrorKind::NotFound)?;
+        // A directory needs write permission to get a new parent.
+        if status.is_dir() && status.mode & 0o700 != 0o700 {
+            source.set_dir_mode(status.mode | 0o700)?;
+        }
+        let shelf = self.shelf(access, label);
+        if let Ok((place, kept)) = &shelf
+            && source.rename_to(place).is_ok()
+        {
+            return Ok(kept.clone());
+        }
+        // Under another name it is harmless at once, even if the disk is full.
+        let aside = source.sibling(format!("agentbox-quarantined-{}", status.inode))?;
+        source.rename_to(&aside)?;
+        let aside_path = path.with_file_name(&aside.name);
+        let Ok((place, kept)) = shelf else { return Ok(aside_path) };
+        if copy_tree(&aside, &place, &mut { MOST_ENTRIES_TO_COPY }).is_err() {
+            let _ = remove_tree(&kept);
+            return Ok(aside_path);
+        }
+        remove_tree(&aside_path).map(|()| kept)
+    }
+
+    /// Keeps a file's old content, then replaces it in one step.
+    pub fn rewrite(
+        &mut self,
+        access: &Access,
+        path: &Path,
+        label: &str,
+        content: &[u8],
+    ) -> io::Result<PathBuf> {
+        let file = access.writable_place(path)?;
+        let status = file.status().ok_or(ErrorKind::NotFound)?;
+        let (shelf, kept) = self.shelf(access, label)?;
+        copy_tree(&file, &shelf, &mut 1)?;
+        let draft = file.sibling(format!("agentbox-draft-{}", std::process::id()))?;
+        let written = draft.create().and_then(|mut new| {
+            new.write_all(content)?;
+            rustix::fs::fchmod(&new, rustix::fs::Mode::from_raw_mode(status.mode & 0o666))?;
+            draft.rename_to(&file)
+        });
+        if written.is_err() {
+            let _ = draft.unlink();
+        }
+        written.map(|()| kept)
+    }
+
+    /// A free name. The directory is flat: a `.git` in it would be live for a shell that visits.
+    fn shelf(&mut self, access: &Access, label: &str) -> io::Result<(Place, PathBuf)> {
+        std::fs::create_dir_all(&self.dir)?;
+        let plain = |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' };
+        let label: String = label.chars().map(plain).collect();
+        let label = &label[label.len().saturating_sub(100)..];
+        loop {
+            let path = self.dir.join(format!("{}-{label}", self.next));
+            self.next += 1;
+            let place = access.place(&path)?;
+            if place.status().is_none() {
+                return Ok((place, path));
+            }
+        }
+    }
+}

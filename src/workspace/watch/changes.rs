@@ -1,0 +1,84 @@
+//! Hears of names that come and go in a few directories.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+/// So that a flood of events can't keep the guards from being checked.
+const MOST_EVENTS_AT_ONCE: usize = 16384;
+
+#[derive(Default)]
+pub struct Changes {
+    inotify: Option<OwnedFd>,
+    dirs: BTreeMap<i32, PathBuf>,
+}
+
+impl Changes {
+    /// Returns false if the kernel has no watch to spare. An absent directory needs none.
+    pub fn watch(&mut self, dir: &Path) -> bool {
+        if self.inotify.is_none() {
+            self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        }
+        let Some(inotify) = &self.inotify else { return false };
+        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
+        match inotify::add_watch(inotify, dir, events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW) {
+            Ok(watch) => {
+                self.dirs.insert(watch, dir.to_owned());
+                true
+            }
+            Err(error) => matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::ACCESS),
+        }
+    }
+
+    pub fn descriptor(&self) -> Option<&OwnedFd> {
+        self.inotify.as_ref()
+    }
+
+    /// Reports each path that changed and whether it was removed; `/` if events were lost.
+    pub fn drain(&mut self, mut report: impl FnMut(&Path, bool)) {
+        let Some(inotify) = &self.inotify else { return };
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
+        for count in 0.. {
+            if count >= MOST_EVENTS_AT_ONCE && events.is_buffer_empty() {
+                break;
+            }
+            let Ok(event) = events.next() else { break };
+            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                report(Path::new("/"), false);
+            } else if event.events().contains(ReadFlags::IGNORED) {
+                self.dirs.remove(&event.wd()).inspect(|dir| report(dir, true));
+            } else if let Some((dir, name)) = self.dirs.get(&event.wd()).zip(event.file_name()) {
+                report(
+                    &dir.join(OsStr::from_bytes(name.to_bytes())),
+                    event.events().contains(ReadFlags::DELETE),
+                );
+            }
+        }
+    }
+}
+
+impl Drop for Changes {
+    /// The last close of an inotify descriptor waits out a kernel grace period, which can take longer
+    /// than a whole short run. In a socket that only its own queue refers to, the descriptor is left
+    /// for the kernel's garbage collector to close.
+    fn drop(&mut self) {
+        let Some(inotify) = self.inotify.take() else { return };
+        let Ok((sender, receiver)) = UnixStream::pair() else { return };
+        let descriptors = [inotify.as_fd(), receiver.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        rights.push(SendAncillaryMessage::ScmRights(&descriptors));
+        let _ = rustix::net::sendmsg(&sender, &[IoSlice::new(b"x")], &mut rights, SendFlags::DONTWAIT);
+        drop(inotify);
+    }
+}

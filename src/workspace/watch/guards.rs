@@ -1,0 +1,162 @@
+//! Puts guards back, and removes git's redirections as they appear.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::policy::plan::{Guard, GuardKind};
+use crate::supervisor::Run;
+use crate::workspace::files::{Access, Status};
+use crate::workspace::show;
+use crate::workspace::sweep::record::Record;
+use crate::workspace::sweep::{Finding, Sweep};
+
+const STOPPED: u8 = 125;
+/// A protected path that appears may be git checking out a branch. Its writer gets this long to finish.
+const GRACE: Duration = Duration::from_millis(100);
+/// A guard can fail on a file that is being replaced again.
+const MOST_FAILURES: u32 = 20;
+
+pub struct Guards<'a> {
+    run: &'a Run,
+    record: Option<&'a Record>,
+    /// Made at the first check.
+    watched: Option<Vec<Watched<'a>>>,
+    /// Paths at which git would at once take its settings from elsewhere.
+    redirections: Vec<PathBuf>,
+    pub findings: Vec<Finding>,
+}
+
+struct Watched<'a> {
+    guard: &'a Guard,
+    /// The file that the guard is known to be on.
+    applied_to: Option<Status>,
+    was_absent: bool,
+    appeared: Option<Instant>,
+    failures: u32,
+}
+
+impl<'a> Guards<'a> {
+    pub fn new(run: &'a Run, record: Option<&'a Record>) -> Self {
+        let mut redirections = Vec::new();
+        if let Some(record) = record {
+            let absent = record.absent.iter().filter(|path| path.ends_with("commondir"));
+            redirections.extend(absent.map(|path| path.0.clone()));
+            let dot_git = record.workspace.join(".git");
+            if !record.is_overlaid(&dot_git)
+                && record.present(&dot_git).is_none()
+                && record.repository().is_none()
+            {
+                redirections.push(dot_git);
+            }
+        }
+        Self { run, record, watched: None, redirections, findings: Vec::new() }
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.run.plan.guards.iter().map(|guard| &guard.path).chain(&self.redirections)
+    }
+
+    /// Where a change can matter: each path's parent, and its ancestors up to one that exists.
+    pub fn directories(&self) -> BTreeSet<PathBuf> {
+        let mut dirs = BTreeSet::new();
+        for path in self.paths() {
+            for dir in path.ancestors().skip(1) {
+                if !dirs.insert(dir.to_owned()) || dir.exists() {
+                    break;
+                }
+            }
+        }
+        dirs
+    }
+
+    /// Returns whether a change at this path calls for a check.
+    pub fn note_change(&mut self, changed: &Path) -> bool {
+        let is_relevant = self.paths().any(|path| path.starts_with(changed));
+        if is_relevant {
+            let watched = self.watched.iter_mut().flatten();
+            watched.filter(|it| it.guard.path.starts_with(changed)).for_each(|it| it.applied_to = None);
+        }
+        is_relevant
+    }
+
+    /// Returns false if something waits for another check soon.
+    pub fn check(&mut self) -> bool {
+        let access = Access::default();
+        self.remove_redirections(&access);
+        let (run, record) = (self.run, self.record);
+        let watched = self.watched.get_or_insert_with(|| {
+            let was_absent =
+                |guard: &Guard| record.is_some_and(|it| it.absent.iter().any(|it| **it == *guard.path));
+            let watch = |guard| Watched {
+                guard,
+                applied_to: None,
+                was_absent: was_absent(guard),
+                appeared: None,
+                failures: 0,
+            };
+            run.plan.guards.iter().filter(|guard| guard.kind != GuardKind::Pin).map(watch).collect()
+        });
+        let mut is_settled = true;
+        for watched in watched.iter_mut().filter(|it| !self.redirections.contains(&it.guard.path)) {
+            is_settled &= watched.check(run, &access);
+        }
+        is_settled
+    }
+
+    fn remove_redirections(&mut self, access: &Access) {
+        let Some(record) = self.record else { return };
+        for path in &self.redirections {
+            // A `.git` directory is a new repository, which the sweep settles.
+            if access.status(path).is_none_or(|status| status.is_dir() && path.ends_with(".git")) {
+                continue;
+            }
+            let mut sweep = Sweep::new(record, access, &self.run.dir);
+            sweep.seize(path, "would have sent the host's git to other config and hooks");
+            self.findings.append(&mut sweep.findings);
+            if self.findings.len() > 1 {
+                let reason = format!(
+                    "stopped: {} appeared, the second redirection of git in this run",
+                    record.show(path)
+                );
+                return self.run.stop(STOPPED, reason);
+            }
+        }
+    }
+}
+
+impl Watched<'_> {
+    fn check(&mut self, run: &Run, access: &Access) -> bool {
+        let Guard { path, kind, .. } = self.guard;
+        let Some(now) = access.status(path) else {
+            (self.applied_to, self.appeared) = (None, None);
+            return true;
+        };
+        if self.applied_to.is_some_and(|before| before.is_same_file(&now)) {
+            return true;
+        }
+        if self.was_absent
+            && *kind == GuardKind::Protect
+            && self.appeared.get_or_insert_with(Instant::now).elapsed() < GRACE
+        {
+            return false;
+        }
+        let pins =
+            run.plan.guards.iter().filter(|pin| pin.kind == GuardKind::Pin && path.starts_with(&pin.path));
+        match pins.chain([self.guard]).try_for_each(|guard| run.jail.guard(&guard.path, guard.kind)) {
+            Ok(()) => (self.applied_to, self.was_absent, self.failures) = (Some(now), false, 0),
+            Err(error) if error.kind() == ErrorKind::NotFound || self.failures < MOST_FAILURES => {
+                self.failures += 1
+            }
+            Err(error) => {
+                let path = show(&run.policy.workspace, path);
+                run.stop(
+                    STOPPED,
+                    format!("stopped: {path} was replaced, and can't be guarded again: {error}"),
+                );
+            }
+        }
+        self.failures == 0
+    }
+}
