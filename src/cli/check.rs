@@ -13,9 +13,8 @@ use crate::inside::client;
 use crate::policy::plan::Plan;
 use crate::policy::report::Report;
 use crate::policy::trust::Standing;
-use crate::policy::{self, Host, PROJECT_FILE, Request};
+use crate::policy::{self, Host, Request};
 use crate::supervisor::limits;
-use crate::text::printable_path;
 
 /// Validate the policy, and show what it allows and what it risks
 ///
@@ -68,17 +67,11 @@ pub fn main(args: Args) -> Result<u8> {
 }
 
 fn examine(request: &Request) -> Result<Report> {
-    let host = Host::current()?;
-    let (policy, files) = policy::inspect(&host, request)?;
+    let (policy, files) = policy::inspect(&Host::current()?, request)?;
     let standing = Standing::of(&policy.dirs, &policy.workspace, &files)?;
     let mut report = Report::new(&policy, &Plan::compile(&policy)?, standing == Standing::Trusted);
     report.limits = limits::describe(&policy.limits);
 
-    let nearby = host.cwd.join(PROJECT_FILE);
-    if request.policy.is_none() && host.cwd != policy.workspace && nearby.exists() {
-        let nearby = printable_path(&nearby);
-        report.warnings.push(format!("{nearby} is ignored, since it is not at the top of the workspace"));
-    }
     if client::in_box() {
         report.warnings.push("this is not the policy of the box that you are in: ask `agentbox why`".into());
     } else if let Err(untrusted) = standing.require(&policy.workspace) {

@@ -11,14 +11,23 @@ pub(super) fn explain(text: &str, error: &toml::de::Error) -> (usize, String) {
     let offset = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
     let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
     let line = text[start..].split('\n').next().unwrap_or_default();
-    let cause = match DeTable::parse(text) {
-        Ok(root) => misuse(&keys_at(root.get_ref(), offset), error.message()),
-        Err(_) => match typing_slip(text, line) {
-            Some(slip) => format!("{slip} ({})", error.message()),
-            None => error.message().to_owned(),
-        },
+    let (root, syntax_errors) = DeTable::parse_recoverable(text);
+    let keys = keys_at(root.get_ref(), offset);
+    let cause = match typing_slip(text, line) {
+        _ if syntax_errors.is_empty() => misuse(&keys, error.message()),
+        Some(slip) => format!("{slip} ({})", error.message()),
+        None => error.message().to_owned(),
     };
-    (offset, format!("{}\n    {}", shortened(&cause, 600), shortened(line.trim(), 120)))
+    let cause = shortened(&cause, 600);
+    // A line about a secret may hold its value, pasted where its source belongs.
+    if is_about_secret(&keys) {
+        return (offset, cause);
+    }
+    (offset, format!("{cause}\n    {}", shortened(line.trim(), 120)))
+}
+
+fn is_about_secret(keys: &[String]) -> bool {
+    keys.first().is_some_and(|table| table == "secrets")
 }
 
 fn shortened(text: &str, limit: usize) -> String {
@@ -90,6 +99,9 @@ fn misuse(keys: &[String], message: &str) -> String {
         return unknown_key(table, key);
     }
     let key = keys.join(".");
+    if is_about_secret(keys) && message.ends_with("expected a table") {
+        return format!("{key}: a secret is a table that names its source, with from = {{ env = \"NAME\" }}");
+    }
     let hint = match message.rsplit_once("expected ").map(|(_, expected)| expected) {
         Some("a sequence") if key == "network.rule" => ": start each rule with [[network.rule]]",
         Some("a sequence") => ": write it in brackets, as [\"a\", \"b\"]",

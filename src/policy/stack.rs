@@ -73,6 +73,8 @@ impl<'a> Stack<'a> {
             stack.push_profile(Role::Named, profile)?;
         }
 
+        stack.refuse_stray_policy(request, host, workspace)?;
+
         // Last, since any layer can turn it off.
         if stack.layers.iter().rev().find_map(|(_, layer)| layer.document.detect).unwrap_or(true) {
             let end = stack.layers.len();
@@ -88,6 +90,21 @@ impl<'a> Stack<'a> {
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Layer> {
         self.layers.iter().filter(move |(its, _)| *its == role).map(|(_, layer)| layer)
+    }
+
+    /// Whoever stands beside an `agentbox.toml` expects its denies to hold.
+    fn refuse_stray_policy(&self, request: &Request, host: &Host, workspace: &Path) -> Result<()> {
+        let stray = host.cwd.join(PROJECT_FILE);
+        let is_settled = host.cwd == workspace || request.policy.is_some() || request.workspace.is_some();
+        ensure!(
+            is_settled
+                || !stray.exists()
+                || self.layers.iter().any(|(_, layer)| layer.path() == Some(&stray)),
+            "{} would be ignored, since the workspace is {}: move it there, or pass --workspace . to use it",
+            printable_path(&stray),
+            printable_path(workspace)
+        );
+        Ok(())
     }
 
     fn push_profile(&mut self, role: Role, profile: &'static Profile) -> Result<()> {

@@ -214,3 +214,29 @@ fn a_bad_policy_runs_nothing() {
     sandbox.policy("[network]\nallow = []").sh("touch ran").ok();
     assert!(sandbox.path("ran").exists());
 }
+
+#[test]
+fn a_secret_pasted_into_a_policy_is_not_repeated_in_the_error() {
+    let sandbox = Sandbox::new();
+    for toml in [
+        "secrets.A = 'dummy-1'",
+        "[secrets.A]\nfrom = 'dummy-1'",
+        "[secrets.A]\nvalue = 'dummy-1'",
+        "[secrets.A]\nfrom = dummy-1",
+    ] {
+        let message = refusal(&sandbox, &request(&sandbox, toml));
+        assert!(!message.contains("dummy-1"), "{message}");
+    }
+}
+
+#[test]
+fn a_policy_in_a_subdirectory_is_not_ignored_in_silence() {
+    let sandbox = Sandbox::new();
+    sandbox.write(".git/HEAD", "ref: refs/heads/main\n");
+    let mut host = host(&sandbox);
+    host.cwd = sandbox.write("app/agentbox.toml", "").parent().unwrap().into();
+    let error = policy::inspect(&host, &Request::default()).unwrap_err().to_string();
+    assert!(error.contains("would be ignored"), "{error}");
+    let named = Request { workspace: Some(".".into()), ..Request::default() };
+    assert_eq!(policy::inspect(&host, &named).unwrap().0.sources, [sandbox.path("app/agentbox.toml")]);
+}
