@@ -75,6 +75,8 @@ fn for_each_plan(count: u32, property: impl Fn(&Sandbox, &Policy, &Plan) -> Test
     };
     let compiled = Cell::new(0);
     let outcome = TestRunner::new(config).run(&cases(), |case| {
+        // A private home keeps the mount points of earlier runs.
+        let _ = std::fs::remove_dir_all(sandbox.path("~/.local/state/agentbox"));
         let Ok(policy) = policy::load_on(&host(&sandbox), &case.write(&sandbox)) else { return Ok(()) };
         let Ok(plan) = Plan::compile(&policy) else { return Ok(()) };
         compiled.set(compiled.get() + 1);
@@ -130,7 +132,7 @@ fn why_agrees_with_what_a_real_box_does() {
         [ -s "$f" ] && "$f" && x=x
         echo "$r$w$x $f"
     done"#;
-    for_each_plan(60, |sandbox, policy, plan| {
+    for_each_plan(600, |sandbox, policy, plan| {
         let mut command = sandbox.command(crate::support::binary());
         command.args(["run", "--policy", "../policy.toml"]).args(policy.mode.plan.then_some("--plan"));
         let outcome =
