@@ -56,6 +56,11 @@ pub fn main(args: Args) -> Result<u8> {
 
 fn offer(proposal: Proposal, run: &str, yes: bool) -> Result<u8> {
     print(&proposal.diff)?;
+    for host in &proposal.portless {
+        say(format_args!(
+            "{host} was looked up, but the log has no port: add \"{host}:PORT\" to network.allow"
+        ));
+    }
     if proposal.left_out > 0 {
         say(format_args!(
             "left out {} denials, which a deny forbids, the policy now allows, or no narrow rule fits: \

@@ -113,6 +113,14 @@ fn nothing_is_proposed_for_a_deny_telemetry_or_hostile_text() {
 }
 
 #[test]
+fn a_look_up_with_no_known_port_is_named_and_opens_nothing() {
+    let events = [Ok(denied("db.test", json!({ "port": 0, "unlisted": false })))];
+    let proposal =
+        Proposal::prepare(&host(&Sandbox::new()), &Request::default(), events.into_iter()).unwrap();
+    assert!(proposal.diff.is_empty() && proposal.portless.contains("db.test"));
+}
+
+#[test]
 fn a_host_that_the_harness_wanted_stays_closed_to_its_tools() {
     let sandbox = Sandbox::new();
     accept(&sandbox, "gate.commands = 'ask'", vec![denied("model.test", json!({ "tier": "harness" }))]);

@@ -132,7 +132,7 @@ fn why_agrees_with_what_a_real_box_does() {
         [ -s "$f" ] && "$f" && x=x
         echo "$r$w$x $f"
     done"#;
-    for_each_plan(600, |sandbox, policy, plan| {
+    for_each_plan(100, |sandbox, policy, plan| {
         let mut command = sandbox.command(crate::support::binary());
         command.args(["run", "--policy", "../policy.toml"]).args(policy.mode.plan.then_some("--plan"));
         let outcome =

@@ -1,5 +1,6 @@
 //! Writes a project's policy: a first one, or the additions that a run's log calls for.
 
+mod denials;
 mod proposal;
 
 use std::fs::File;

@@ -23,6 +23,8 @@ const WIDTH: usize = 100;
 pub struct Report {
     version: u32,
     workspace: String,
+    #[serde(skip)]
+    home: String,
     /// Whether `run` would accept the project's file.
     trusted: bool,
     profiles: Vec<&'static str>,
@@ -54,6 +56,7 @@ impl Report {
         Self {
             version: 1,
             workspace: printable_path(&policy.workspace),
+            home: printable_path(&policy.dirs.home),
             trusted,
             profiles: policy.profiles.clone(),
             detected: policy.detected.clone(),
@@ -127,7 +130,8 @@ impl fmt::Display for Report {
         writeln!(f, "Workspace: {}", self.workspace)?;
         row(f, "Profiles: ", &self.profiles.iter().map(profile).collect::<Vec<_>>())?;
         row(f, "Files:    ", &self.sources)?;
-        write!(f, "\n{}", self.settings)?;
+        writeln!(f)?;
+        self.settings.write(f, &self.workspace, &self.home)?;
         for tier in &self.tiers {
             writeln!(f, "\nThe {} tier", tier.tier)?;
             row(f, "  writes:    ", &tier.write)?;

@@ -81,8 +81,7 @@ fn ways_out(policy: &Policy) -> (Vec<String>, Vec<String>) {
     let outside = super::writable(policy).filter(|path| !path.starts_with(&policy.workspace));
     wide.extend(outside.map(|path| format!("files in {}", printable_path(path))));
 
-    let mut narrow =
-        distinct(fetching.iter().map(|rule| format!("requests for downloads from {}", rule.value.host)));
+    let mut narrow = distinct(fetching.iter().map(|rule| format!("requests to {}", rule.value.host)));
     let harness_hosts = policy.harness.iter().flat_map(|harness| &harness.allow);
     narrow.extend(distinct(harness_hosts.map(|entry| format!("the harness to {}", entry.value))));
     narrow.extend(network.publish.iter().map(|port| format!("pages that you open on port {}", port.value)));

@@ -179,9 +179,21 @@ fn plain(value: &Value) -> String {
     }
 }
 
-/// What people wrote gets a line each; a built-in profile's entries share one.
-impl fmt::Display for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Settings {
+    /// A built-in profile's entries share a row, with paths as the profile wrote them.
+    pub fn write(&self, f: &mut fmt::Formatter<'_>, workspace: &str, home: &str) -> fmt::Result {
+        let shown = |entry: &Entry| {
+            let text = plain(&entry.value);
+            match entry.origin {
+                Some(Origin::Profile { .. }) => {
+                    let below = |dir: &str| text.strip_prefix(dir)?.strip_prefix('/');
+                    let short =
+                        below(workspace).map(str::to_owned).or(below(home).map(|rest| format!("~/{rest}")));
+                    short.unwrap_or(text)
+                }
+                _ => text,
+            }
+        };
         let source = |entry: &Entry| match &entry.origin {
             Some(Origin::Profile { name, .. }) => Some(format!("({name})")),
             origin => origin.as_ref().map(|origin| format!("({origin})")),
@@ -189,7 +201,7 @@ impl fmt::Display for Settings {
         for (key, entries) in &self.0 {
             let mut label = format!("{:<19}", printable(key));
             for group in entries.chunk_by(|a, b| source(a) == source(b)) {
-                let mut values: Vec<_> = group.iter().map(|entry| plain(&entry.value)).collect();
+                let mut values: Vec<_> = group.iter().map(shown).collect();
                 if let Some((last, source)) = values.last_mut().zip(source(&group[0])) {
                     *last += &format!("  {source}");
                 }
