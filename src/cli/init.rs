@@ -63,7 +63,7 @@ fn offer(proposal: Proposal, run: &str, yes: bool) -> Result<u8> {
     }
     if proposal.left_out > 0 {
         say(format_args!(
-            "left out {} denials, which a deny forbids, the policy now allows, or no narrow rule fits: \
+            "denials left out: {} (a deny forbids them, the policy now allows them, or no narrow rule fits); \
              see `agentbox log {run}`",
             proposal.left_out
         ));

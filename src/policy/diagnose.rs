@@ -13,7 +13,7 @@ pub(super) fn explain(text: &str, error: &toml::de::Error) -> (usize, String) {
     let line = text[start..].split('\n').next().unwrap_or_default();
     let (root, syntax_errors) = DeTable::parse_recoverable(text);
     let keys = keys_at(root.get_ref(), offset);
-    let cause = match typing_slip(text, line) {
+    let cause = match typing_slip(text, line, error.message()) {
         _ if syntax_errors.is_empty() => misuse(&keys, error.message()),
         Some(slip) => format!("{slip} ({})", error.message()),
         None => error.message().to_owned(),
@@ -43,12 +43,13 @@ pub(super) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str>
 }
 
 /// What editors and web pages do to a file, which the parser can only call unexpected.
-fn typing_slip(text: &str, line: &str) -> Option<String> {
+fn typing_slip(text: &str, line: &str, message: &str) -> Option<String> {
     let odd_space = |c: &char| is_invisible(*c) || (c.is_whitespace() && !c.is_ascii());
+    let has_bom = text.starts_with('\u{feff}') && text.starts_with(line);
     let trimmed = line.trim_start_matches('\u{feff}').trim();
     let slip = if line.contains(['“', '”', '‘', '’', '„']) {
         "curly quotes, as word processors write them: use straight quotes (\")"
-    } else if let Some(c) = trimmed.chars().chain(line.chars().skip(1)).chain(line.chars()).find(odd_space) {
+    } else if let Some(c) = line.chars().skip(usize::from(has_bom)).find(odd_space) {
         return Some(format!("an invisible or non-breaking character, U+{:04X}: retype the line", c as u32));
     } else if line.trim_end_matches('\r').contains('\r') || (line.ends_with('\r') && text.ends_with('\r')) {
         "lines that end in a bare carriage return: save the file with LF or CRLF line endings"
@@ -56,6 +57,10 @@ fn typing_slip(text: &str, line: &str) -> Option<String> {
         "a merge conflict marker: finish the merge"
     } else if trimmed.starts_with("```") {
         "a Markdown fence: remove this line"
+    } else if message.contains("duplicate") && trimmed.starts_with('[') {
+        "this table is already defined above: move these keys there"
+    } else if line.contains('\\') && (message.contains("escape") || message.contains("unicode")) {
+        "in double quotes a backslash starts an escape: use 'single quotes', and / in paths"
     } else if trimmed.starts_with("//") || trimmed.starts_with(';') {
         "a comment starts with #"
     } else if trimmed.starts_with('{') || trimmed == "---" || (!line.contains('=') && line.contains(':')) {

@@ -160,6 +160,7 @@ impl<'a> Stack<'a> {
         };
         let path = Anchors { base, home: self.home }.path(name)?;
         let real = path.canonicalize().with_context(|| format!("cannot read {}", printable_path(&path)))?;
+        ensure!(real.is_file(), "{} is not a regular file", printable_path(&path));
         if let Some(start) = self.open.iter().position(|open| *open == real) {
             let cycle: Vec<_> =
                 self.open[start..].iter().chain([&real]).map(|it| printable_path(it)).collect();

@@ -45,7 +45,7 @@ fn private_data(policy: &Policy) -> Vec<String> {
     for name in [".env", ".env.local", ".env.production", ".netrc"] {
         let path = policy.workspace.join(name);
         if path.exists() && !warnings::is_shielded(policy, &path, Action::Read) {
-            found.push(format!("its {name}, which filesystem.deny would hide"));
+            found.push(format!("{name} (filesystem.deny would hide it)"));
         }
     }
     found.extend(warnings::passed_credentials(policy).map(|(name, _)| format!("${name}")));
