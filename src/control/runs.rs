@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -142,7 +142,7 @@ fn mark_in_use(project: &Path) -> Result<File> {
     // A clean-up can take the directory away at any point until the lock is ours.
     for _ in 0..10 {
         create_private_dir(project)?;
-        let mut file =
+        let file =
             match File::options().read(true).write(true).create(true).mode(0o600).truncate(false).open(&path)
             {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -151,7 +151,7 @@ fn mark_in_use(project: &Path) -> Result<File> {
         file.lock_shared()?;
         let locked = file.metadata()?.ino();
         if fs::metadata(&path).is_ok_and(|present| present.ino() == locked) {
-            file.write_all(b"1\n")?;
+            file.set_modified(SystemTime::now())?;
             return Ok(file);
         }
     }

@@ -96,7 +96,7 @@ fn a_flood_of_questions_is_capped() {
 
 #[test]
 fn denied_hosts_and_known_telemetry_never_ask() {
-    let policy = "[network]\nunlisted = 'ask'\ndeny = ['no.test']\n[harness]\ntelemetry = ['stats.test']\n";
+    let policy = "[network]\nunlisted = 'ask'\ndeny = ['no.test']\nhosts = { 'other.test' = '127.0.0.1' }\n[harness]\ntelemetry = ['stats.test']\n";
     let sandbox = with_policy(&format!("{policy}[gate]\ntimeout = '1s'"));
     sandbox.sh("for host in stats no other; do curl -fs http://$host.test/; done; true").ok();
     let asked: Vec<_> = sandbox.events("approval").iter().map(|event| text(&event["question"])).collect();

@@ -1,6 +1,12 @@
 //! `[host.NAME]` and `agentbox host`.
 
 use std::os::unix::fs::symlink;
+use std::time::Duration;
+
+use agentbox::control::{Call, End, HostProgram};
+use agentbox::policy::plan::Plan;
+use agentbox::policy::{Host, Request, load_on};
+use agentbox::state::Dirs;
 
 use crate::helpers::{Control, process_with_argument, unique_duration, with_policy};
 use crate::support::{SYSTEM_PATH, Sandbox, eventually};
@@ -136,10 +142,15 @@ fn endless_output_is_cut_off() {
 
 #[test]
 fn a_program_is_stopped_when_its_time_is_up() {
-    let (duration, mut sandbox) = (unique_duration(), Sandbox::new());
-    sandbox.write_executable("~/review", format!("#!/bin/sh\nsleep {duration}\n"));
-    let policy = "[host.it]\ncommand = ['true']\nask = true\n[gate]\nreviewer = ['~/review']\ntimeout = '1s'";
-    sandbox.policy(policy).sh("agentbox host it").fails_with("not approved");
+    let (duration, sandbox) = (unique_duration(), Sandbox::new());
+    let (home, workspace) = (sandbox.home.clone(), sandbox.workspace.clone());
+    let dirs = Dirs { config: home.join("config"), state: home.join("state"), home };
+    let host = Host { dirs, cwd: workspace, env: [("PATH".into(), SYSTEM_PATH.into())].into() };
+    let policy = load_on(&host, &Request::default()).unwrap();
+    let argv = ["sh", "-c", &format!("trap '' TERM; sleep {duration}; true")].map(String::from);
+    let program = HostProgram::resolve(&policy, &Plan::compile(&policy).unwrap(), "test", &argv).unwrap();
+    let output = program.run(Call { timeout: Duration::from_millis(300), ..Call::default() }).unwrap();
+    assert_eq!(output.end, End::TimedOut);
     eventually("it is gone", || process_with_argument(&duration).is_none());
 }
 

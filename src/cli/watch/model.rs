@@ -187,13 +187,25 @@ impl Watched {
         self.reader = self.reader.take().or_else(|| Reader::open(&self.run.dir).ok());
         let Some(reader) = &mut self.reader else { return };
         let _ = reader.skip_to_last(TAIL_BYTES);
+        let workspace = crate::text::printable_path(&self.run.workspace) + "/";
         for record in std::iter::from_fn(|| reader.next_record().ok()?).take(MAX_STEPS) {
             let mut step = self.narrator.tell(&record);
-            step.text = step.text.chars().take(MAX_STEP_LENGTH).collect();
+            step.text = shorten(&step.text, &workspace);
             if let Event::Exit(exit) = record.event {
                 (self.state, self.ended) = (format!("exit {}", exit.status), Some(Instant::now()));
             }
             steps.push((record.time, (self.run.id.clone(), step)));
         }
     }
+}
+
+/// A pane is narrow, so the usual starts of paths are left out. The log has them.
+fn shorten(text: &str, workspace: &str) -> String {
+    let short = |word: &str| match (word.strip_prefix(workspace), word.strip_prefix("/usr/bin/")) {
+        (Some(rest), _) => format!("./{rest}"),
+        (_, Some(name)) if !name.contains('/') => name.to_owned(),
+        _ => word.to_owned(),
+    };
+    let start: String = text.chars().take(MAX_STEP_LENGTH).collect();
+    start.split(' ').map(short).collect::<Vec<_>>().join(" ")
 }

@@ -32,16 +32,13 @@ pub fn draw(frame: &mut Frame<'_>, model: &mut Model) {
         Layout::vertical([Constraint::Length(height(&runs)), Constraint::Fill(1)]).areas(rest);
 
     let live = model.runs.iter().filter(|watched| watched.ended.is_none()).count();
-    frame.render_widget(
-        Paragraph::new(runs).block(panel(format!("agentbox · {live} live"), Color::DarkGray)),
-        runs_area,
-    );
+    draw_panel(frame, runs_area, panel(format!("agentbox · {live} live"), Color::DarkGray), runs);
     let title = match model.questions.len() {
         1 => "Question".into(),
         count => format!("Question {} of {count}", model.chosen + 1),
     };
     let block = panel(title, Color::Yellow).title_bottom(answer_keys());
-    frame.render_widget(Paragraph::new(questions).block(block), questions_area);
+    draw_panel(frame, questions_area, block, questions);
     draw_activity(frame, activity, model);
 }
 
@@ -52,6 +49,16 @@ fn panel(title: String, border: Color) -> Block<'static> {
         .border_style(border)
         .padding(Padding::horizontal(1))
         .title(title)
+}
+
+/// Marks each line that runs past the edge.
+fn draw_panel(frame: &mut Frame<'_>, area: Rect, block: Block<'_>, lines: Vec<Line<'_>>) {
+    let inner = block.inner(area);
+    let cut = inner.rows().zip(&lines).filter(|(row, line)| line.width() > row.width.into());
+    let marks: Vec<_> =
+        cut.map(|(row, _)| Rect { x: row.right(), width: 1, ..row }.intersection(area)).collect();
+    frame.render_widget(Paragraph::new(lines).block(block), area);
+    marks.into_iter().for_each(|mark| frame.render_widget("…".dim(), mark));
 }
 
 fn keys(keys: &[(&'static str, &'static str)]) -> Line<'static> {
@@ -130,7 +137,7 @@ fn question_lines(model: &Model, width: usize) -> Vec<Line<'static>> {
 
 fn context(model: &Model, pending: &Pending) -> Line<'static> {
     let id = pending.id.split('-').next().unwrap_or_default();
-    let mut facts = vec![format!("denied in {}s", pending.seconds_left)];
+    let mut facts = vec![format!("{}s to answer", pending.seconds_left)];
     if pending.waiting > 1 {
         facts.push(format!("{} requests wait", pending.waiting));
     }
@@ -172,7 +179,7 @@ fn draw_activity(frame: &mut Frame<'_>, area: Rect, model: &mut Model) {
         (model.scrolled > 0).then(|| format!("{} newer: press End", model.scrolled)),
     ];
     let title = title.into_iter().flatten().collect::<Vec<_>>().join(" · ");
-    frame.render_widget(Paragraph::new(lines).block(panel(title, Color::DarkGray)), area);
+    draw_panel(frame, area, panel(title, Color::DarkGray), lines);
 }
 
 fn step_line<'a>(run: Option<&str>, step: &'a Step) -> Line<'a> {
