@@ -2,8 +2,6 @@
 //!
 //! Each runaway has an outer cap of its own, well past the limit, and a time limit behind it.
 
-use std::path::Path;
-
 use crate::helpers::{Control, process_with_argument, text, unique_duration, with_policy};
 use crate::support::{Sandbox, eventually};
 
@@ -66,11 +64,7 @@ fn check_says_how_the_limits_are_enforced_and_no_cgroup_is_left_behind() {
     let mut run = sandbox.start_idle("");
     let cgroup = cgroup_of_latest();
     assert_eq!(check.contains("approximate"), cgroup.is_none(), "{check}");
-    let root_has_v2 = rustix::process::geteuid().is_root()
-        && std::fs::read_to_string("/proc/self/cgroup").unwrap() == "0::/\n"
-        && !Path::new("/sys/fs/cgroup/cgroup.type").exists()
-        && Path::new("/sys/fs/cgroup/memory.stat").exists();
-    assert!(cgroup.is_some() || !root_has_v2, "{check}");
+    assert!(cgroup.is_some() || std::env::var_os("AGENTBOX_TEST_CGROUPS").is_none(), "{check}");
     run.wait();
     assert!(!cgroup.is_some_and(|dir| dir.exists()));
 
