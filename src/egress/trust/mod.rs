@@ -74,6 +74,7 @@ impl Trust {
     }
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange; docs/network.md names that limit")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

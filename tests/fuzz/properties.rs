@@ -1,0 +1,101 @@
+//! What must hold of each parser for any bytes. The fuzz targets and the seeded tests share these.
+
+use std::fmt::Debug;
+
+use agentbox::egress::parse::{self, Parse};
+use agentbox::egress::secrets::scrub::{Needles, Scrubber};
+use agentbox::policy::network::{Endpoint, HostPattern, RequestPath, Url, normalize_host, percent_decode};
+
+/// How the bytes were cut into packets must not change the outcome.
+fn settled<T: PartialEq + Debug>(parser: fn(&[u8]) -> Parse<T>, bytes: &[u8]) -> Option<T> {
+    let whole = parser(bytes);
+    for cut in [bytes.len() / 2, bytes.len().saturating_sub(1)] {
+        if let early @ Parse::Done(_) = parser(&bytes[..cut]) {
+            assert_eq!(early, whole);
+        }
+    }
+    if let Parse::Done(value) = whole { Some(value) } else { None }
+}
+
+fn assert_normal(host: &str) {
+    assert_eq!(normalize_host(host).as_deref(), Some(host));
+}
+
+pub fn socks(bytes: &[u8]) {
+    assert!(settled(parse::socks::greeting, bytes).is_none_or(|length| length <= bytes.len()));
+    if let Some((endpoint, length)) = settled(parse::socks::request, bytes) {
+        assert_normal(&endpoint.host);
+        assert!(length <= bytes.len() && endpoint.port != 0);
+    }
+}
+
+pub fn tls_hello(bytes: &[u8]) {
+    if let Some(Some(name)) = settled(parse::tls::server_name, bytes) {
+        assert_normal(&name);
+        assert_eq!(parse::opening(bytes), Parse::Done(parse::Opening::Tls { name: Some(name) }));
+    }
+}
+
+pub fn http_head(bytes: &[u8]) {
+    if let Some(head) = settled(parse::http::head, bytes) {
+        assert!(bytes[..head.length].ends_with(b"\n"));
+        assert_eq!(parse::opening(bytes), Parse::Done(parse::Opening::Http));
+    }
+    if let Some((length, _)) = settled(parse::http::chunk_size, bytes) {
+        assert!(bytes[..length].ends_with(b"\r\n"));
+    }
+}
+
+pub fn pkt_line(bytes: &[u8]) {
+    if let Some(push) = settled(parse::git::push_commands, bytes) {
+        assert!(push.refs.iter().all(|name| !name.contains("/../") && !name.contains(['\n', '\0', ' '])));
+        assert!(parse::git::rejection(&push, "no").ends_with(b"0000"));
+    }
+}
+
+pub fn ssh_agent(bytes: &[u8]) {
+    if let Some(parse::ssh::AgentRequest::Sign { key, data }) = parse::ssh::agent_request(bytes) {
+        assert_eq!(parse::ssh::strings(&[key, data]), bytes[1..bytes.len() - 4]);
+    }
+}
+
+/// A path that matches stays below its directory, also for a server that decodes before it resolves.
+pub fn path(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let Ok(path) = RequestPath::parse(&text) else { return };
+    if path.matches_any(&[RequestPath::parse("/public/**").unwrap()]) {
+        let decoded = String::from_utf8(percent_decode(&text).unwrap()).unwrap();
+        assert!(decoded.starts_with("/public/") && decoded.split(['/', '\\', ';']).all(|name| name != ".."));
+    }
+    assert!(path.matches_any(std::slice::from_ref(&path)), "as a pattern, a path matches itself");
+}
+
+pub fn host(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Ok(pattern) = text.parse::<HostPattern>() {
+        assert_eq!(pattern.to_string().parse::<HostPattern>().unwrap(), pattern);
+    }
+    for endpoint in
+        Endpoint::parse(&text, 443).into_iter().chain(Url::parse(&text, "https").map(|url| url.endpoint))
+    {
+        assert_normal(&endpoint.host);
+        assert!(endpoint.pattern().opens(&endpoint));
+        let is_below = endpoint.host.rsplit('.').take(2).eq(["test", "api"]) && endpoint.host != "api.test";
+        assert_eq!("*.api.test".parse::<HostPattern>().unwrap().covers(&endpoint), is_below);
+    }
+}
+
+/// The bytes surround a secret, and choose where the stream is cut.
+pub fn scrub(bytes: &[u8]) {
+    const SECRET: &str = "sk-sk-dummy/secret";
+    let mut needles = Needles::default();
+    needles.add(SECRET, "a-placeholder");
+    let (before, after) = bytes.split_at(bytes.len() / 2);
+    let stream = [before, SECRET.as_bytes(), after].concat();
+    let (mut scrubber, mut output) = (Scrubber::default(), Vec::new());
+    for piece in stream.chunks(usize::from(bytes.first().unwrap_or(&0) % 24) + 1) {
+        output.extend(scrubber.push(&needles, piece.to_vec().into()));
+    }
+    output.extend(scrubber.finish());
+    assert!(output.len() == stream.len() && !needles.occur_in(&output));
+}
