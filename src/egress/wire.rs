@@ -18,6 +18,8 @@ pub const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 /// Of a handshake or a request's head.
 pub const MAX_HEAD: usize = 64 << 10;
 
+const FIRST_READ: usize = 2048;
+
 pub struct Wire {
     stream: TcpStream,
     inbox: Inbox,
@@ -57,7 +59,8 @@ impl Inbox {
     pub async fn fill(&mut self, stream: &TcpStream) -> io::Result<bool> {
         loop {
             stream.readable().await?;
-            match self.try_fill(stream, 4096) {
+            // Doubling keeps the cost of parsing it all again in proportion.
+            match self.try_fill(stream, self.unread().len().max(FIRST_READ)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return Ok(result? > 0),
             }
@@ -68,9 +71,11 @@ impl Inbox {
     pub async fn look<T>(&mut self, stream: &TcpStream, parser: impl Fn(&[u8]) -> Parse<T>) -> Option<T> {
         let looking = async {
             loop {
-                match parser(self.unread()) {
+                match parser(&self.unread()[..self.unread().len().min(MAX_HEAD)]) {
                     Parse::Done(value) => return Some(value),
-                    Parse::More if self.unread().len() < MAX_HEAD && self.fill(stream).await.ok()? => {}
+                    Parse::More if self.unread().len() < MAX_HEAD && self.fill(stream).await.ok()? => {
+                        tokio::task::yield_now().await;
+                    }
                     _ => return None,
                 }
             }

@@ -16,7 +16,7 @@ fn measured(sandbox: &Sandbox, script: &str) -> (String, u64) {
     let mut command = sandbox.boxed(&[PYTHON, "-u", "-c", &(with_prelude(script) + "\ninput()")]);
     let mut run = Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
     let result = (run.line(), memory(run.0.id(), "VmHWM"));
-    eprintln!("peak: {} MB", result.1);
+    eprintln!("peak: {} MB, of which the program is {}", result.1, memory(run.0.id(), "RssFile"));
     result
 }
 

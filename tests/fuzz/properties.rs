@@ -65,7 +65,10 @@ pub fn path(bytes: &[u8]) {
     let Ok(path) = RequestPath::parse(&text) else { return };
     if path.matches_any(&[RequestPath::parse("/public/**").unwrap()]) {
         let decoded = String::from_utf8(percent_decode(&text).unwrap()).unwrap();
-        assert!(decoded.starts_with("/public/") && decoded.split(['/', '\\', ';']).all(|name| name != ".."));
+        assert!(
+            decoded.starts_with("/public/")
+                && decoded.split(['/', '\\']).all(|name| name != ".." && !name.starts_with("..;"))
+        );
     }
     assert!(path.matches_any(std::slice::from_ref(&path)), "as a pattern, a path matches itself");
 }

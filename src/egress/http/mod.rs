@@ -32,14 +32,22 @@ struct Buffers {
     /// What one read hands to hyper.
     piece: usize,
     queue: usize,
+    /// Ready to be written.
+    encrypted: usize,
     /// Of each HTTP/2 stream.
     window: u32,
 }
 
 /// The first few connections of a tier are fast, and the rest are small.
-const ROOMY: Buffers =
-    Buffers { read_ahead: 128 << 10, piece: usize::MAX, queue: 256 << 10, window: 2 << 20 };
-const LEAN: Buffers = Buffers { read_ahead: 0, piece: 4 << 10, queue: 16 << 10, window: 64 << 10 };
+const ROOMY: Buffers = Buffers {
+    read_ahead: 128 << 10,
+    piece: usize::MAX,
+    queue: 256 << 10,
+    encrypted: 256 << 10,
+    window: 2 << 20,
+};
+const LEAN: Buffers =
+    Buffers { read_ahead: 0, piece: 4 << 10, queue: 16 << 10, encrypted: 4 << 10, window: 64 << 10 };
 
 /// What the requests of one connection share.
 struct Session {
@@ -67,7 +75,8 @@ impl Session {
     }
 
     async fn serve(self, socket: Socket, keep_alive: bool) {
-        let (buffers, multiplexed, session) = (self.buffers(), self.multiplexed, Arc::new(self));
+        let (buffers, roomy, multiplexed) = (self.buffers(), self.roomy.is_some(), self.multiplexed);
+        let session = Arc::new(self);
         let service = service_fn(move |request| Box::pin(exchange::handle(session.clone(), request)));
         if multiplexed {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -84,6 +93,8 @@ impl Session {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).keep_alive(keep_alive);
             builder.max_buf_size(buffers.queue).max_header_size(MAX_HEAD);
+            // Copying frees each piece at once, where queueing would keep its whole buffer.
+            builder.writev(roomy);
             builder.preserve_header_case(true).auto_date_header(false);
             let _ = Box::pin(builder.serve_connection(socket.for_hyper(), service).with_upgrades()).await;
         }
@@ -96,7 +107,7 @@ pub async fn serve_tls(admitted: Admitted, mut client: Wire) {
     // HTTP/2 multiplies what a connection can buffer.
     let Some(acceptor) = link.gateway.trust.acceptor(&endpoint.host, session.roomy.is_some()) else { return };
     client.read_ahead(buffers.read_ahead);
-    let accepting = acceptor.accept_with(client, |tls| tls.set_buffer_limit(Some(buffers.queue / 2)));
+    let accepting = acceptor.accept_with(client, |tls| tls.set_buffer_limit(Some(buffers.encrypted)));
     let stream = match Box::pin(timeout(HANDSHAKE_TIME, accepting)).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => {

@@ -201,7 +201,7 @@ async fn greet(session: &Session, authority: &str, stream: TcpStream) -> Result<
     wire.read_ahead(buffers.read_ahead);
     let connecting =
         connector.with_alpn(protocols.map(Vec::from).collect()).connect_with(name, wire, |tls| {
-            tls.set_buffer_limit(Some(buffers.queue / 2));
+            tls.set_buffer_limit(Some(buffers.encrypted));
         });
     let stream = timeout(CONNECT_TIME, connecting).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let stream = stream.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
