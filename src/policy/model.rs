@@ -243,6 +243,8 @@ pub struct Harness {
     pub args: List<String>,
     /// Arguments and `NAME=VALUE` entries that make a start of the harness's own program a tool.
     pub as_tool: List<String>,
+    /// Host variables for the harness tier alone, as patterns like those of `env.pass`.
+    pub pass: List<String>,
     /// For the harness tier alone. A leading `~/` is the harness's home.
     pub env: BTreeMap<String, Sourced<String>>,
     pub copy: List<PathBuf>,

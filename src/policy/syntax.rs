@@ -245,6 +245,8 @@ tables! {
         args: Texts,
         /// Arguments and NAME=VALUE entries that make a start of the harness's own program a tool.
         as_tool: Texts,
+        /// Variables copied from the host for the harness alone; * matches any run of characters.
+        pass: Texts,
         /// Variables for the harness alone. A leading ~/ is its home.
         env: Named<String>,
         /// Paths in your home that are copied into the harness's at each start, never back.

@@ -166,6 +166,7 @@ fn declares_harness(role: Role, layer: &Layer) -> bool {
         &table.programs,
         &table.args,
         &table.as_tool,
+        &table.pass,
         &table.copy,
         &table.login,
         &table.history,

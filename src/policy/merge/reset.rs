@@ -31,6 +31,7 @@ const LISTS: &[(&str, Clear)] = &[
     ("harness.programs", |it| it.harness.programs.clear()),
     ("harness.args", |it| it.harness.args.clear()),
     ("harness.as_tool", |it| it.harness.as_tool.clear()),
+    ("harness.pass", |it| it.harness.pass.clear()),
     ("harness.env", |it| it.harness.env.clear()),
     ("harness.copy", |it| it.harness.copy.clear()),
     ("harness.seed", |it| it.harness.seed.clear()),

@@ -131,6 +131,7 @@ impl Draft<'_> {
         layer
             .insert("harness.env", &mut into.env, &from.env, |name, value| values::assignment(name, value))?;
         layer.add("harness.as_tool", &mut into.as_tool, &from.as_tool, values::plain_text)?;
+        layer.add("harness.pass", &mut into.pass, &from.pass, values::variable_pattern)?;
         layer.add("harness.copy", &mut into.copy, &from.copy, |text| copied_path(anchors, text))?;
         layer.insert("harness.seed", &mut into.seed, &from.seed, |path, content| {
             Ok((values::in_harness_home(path)?, content.clone()))

@@ -83,6 +83,7 @@ impl Settings {
         self.paths("harness.programs", &harness.programs);
         self.texts("harness.args", &harness.args);
         self.texts("harness.as_tool", &harness.as_tool);
+        self.texts("harness.pass", &harness.pass);
         self.named("harness.env", &harness.env);
         self.paths("harness.copy", &harness.copy);
         for (path, content) in &harness.seed {
