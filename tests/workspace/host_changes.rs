@@ -1,0 +1,161 @@
+//! What happens when the host changes files, or kills agentbox, during a run.
+
+use std::fs;
+
+use crate::fixture::{host_runs_payload, quarantined, repository, resume, says, start, with_payloads};
+use crate::support::{Sandbox, eventually};
+
+/// Ends once the box can no longer do that. The count only keeps a broken test from hanging.
+fn until_refused(action: &str) -> String {
+    format!("n=0; while ({action}) 2>/dev/null; do n=$((n+1)); [ $n -lt 3000 ]; sleep 0.02; done")
+}
+
+#[test]
+fn the_config_is_protected_again_each_time_the_host_rewrites_it() {
+    let sandbox = repository();
+    let wait = until_refused(": >> .git/config");
+    let script = format!("{wait}; echo again; read _; {wait}; ! (config .git/config)");
+    let mut run = start(&sandbox, &with_payloads(&sandbox, ""), &script);
+    sandbox.unboxed("git config mine.one 1").ok();
+    run.send("");
+    assert_eq!(run.line(), "again");
+    sandbox.unboxed("git config alias.st status && git remote add origin https://example.com/a").ok();
+    resume(&sandbox, run);
+    assert!(!host_runs_payload(&sandbox));
+    assert_eq!(
+        sandbox.unboxed("git config mine.one; git config alias.st; git remote").ok(),
+        "1\nstatus\norigin"
+    );
+    assert!(quarantined(&sandbox).is_empty());
+}
+
+#[test]
+fn what_slips_into_the_hosts_rewrite_of_the_config_is_taken_out() {
+    let sandbox = repository();
+    sandbox.unboxed("git config core.editor vi").ok();
+    let mut run =
+        start(&sandbox, &with_payloads(&sandbox, ""), "config .git/config.lock; echo written; read _");
+    // These are git's own steps, slowed down.
+    sandbox.unboxed("cp .git/config .git/config.lock; printf '[mine]\\nkey = 1\\n' >> .git/config.lock").ok();
+    run.send("");
+    assert_eq!(run.line(), "written");
+    sandbox.unboxed("mv .git/config.lock .git/config").ok();
+    assert!(resume(&sandbox, run).contains("core.fsmonitor"));
+    assert!(!host_runs_payload(&sandbox));
+    assert_eq!(sandbox.unboxed("git config core.editor; git config mine.key").ok(), "vi\n1");
+    assert!(fs::read_to_string(&quarantined(&sandbox)[0]).unwrap().contains("fsmonitor"));
+}
+
+#[test]
+fn a_denied_file_is_denied_again_when_the_host_replaces_or_creates_it() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write(".env", "old");
+    sandbox.policy("[filesystem]\ndeny = [\".env\", \"a/b/key\"]\n");
+    let script = format!(
+        "set -e; {}; {}; cat a/b/other",
+        until_refused("grep -q dummy .env"),
+        until_refused("grep -q dummy a/b/key")
+    );
+    let run = start(&sandbox, "", &script);
+    sandbox
+        .unboxed("echo dummy > new; mv new .env; mkdir -p a/b; echo dummy > a/b/key; touch a/b/other")
+        .ok();
+    resume(&sandbox, run);
+    assert_eq!(sandbox.read(".env") + &sandbox.read("a/b/key"), "dummy\ndummy\n");
+}
+
+#[test]
+fn what_the_user_writes_during_a_run_is_never_lost() {
+    let sandbox = repository();
+    sandbox.write(".envrc", "old");
+    sandbox.write(".mcp.json", "old");
+    let run =
+        start(&sandbox, "set -e", &format!("{}; ! rm opencode.json", until_refused(": >> opencode.json")));
+    let edits = "echo edited > .envrc; echo saved > x; mv x .mcp.json; echo new > opencode.json; echo hook > .git/hooks/pre-push";
+    sandbox.unboxed(edits).ok();
+    let stderr = resume(&sandbox, run);
+    assert_eq!(sandbox.unboxed("cat .envrc .mcp.json .git/hooks/pre-push").ok(), "edited\nsaved\nhook");
+    assert!(stderr.contains(".mcp.json was replaced from outside"), "{stderr}");
+    let kept = quarantined(&sandbox).remove(0);
+    assert!(stderr.contains(kept.to_str().unwrap()), "{stderr}");
+    assert_eq!(fs::read_to_string(kept).unwrap(), "new\n");
+}
+
+#[test]
+fn a_policy_that_the_user_makes_during_a_run_stays() {
+    let sandbox = repository();
+    let run = start(&sandbox, "", "");
+    sandbox.agentbox(&["init"]).ok();
+    resume(&sandbox, run);
+    assert!(sandbox.path("agentbox.toml").exists());
+}
+
+#[test]
+fn a_redirection_is_removed_as_it_appears_and_a_second_stops_the_run() {
+    let sandbox = repository();
+    let mut run = start(&sandbox, "echo ../x > .git/commondir", "echo ../x > .git/commondir; read _");
+    eventually("the redirection is gone", || !sandbox.path(".git/commondir").exists());
+    run.send("");
+    eventually("the run stops", || run.0.try_wait().unwrap().is_some());
+    assert_eq!(run.wait(), 125);
+    assert!(sandbox.read("../stderr").contains("second redirection"));
+    assert!(!sandbox.path(".git/commondir").exists());
+}
+
+#[test]
+fn the_next_command_finishes_a_killed_runs_sweep_and_says_so() {
+    for next in [&["run", "--", "true"][..], &["diff"], &["check"], &["log"]] {
+        let sandbox = repository();
+        let plant = with_payloads(&sandbox, "echo x > .envrc; repo a; link a; config a/.git/config");
+        drop(start(&sandbox, &plant, ""));
+        assert!(sandbox.path(".envrc").exists());
+        let outcome = sandbox.agentbox(next);
+        says(&outcome, "killed before its sweep");
+        says(&outcome, ".envrc is protected");
+        assert!(!sandbox.path(".envrc").exists() && !host_runs_payload(&sandbox));
+        assert!(!sandbox.agentbox(next).stderr.contains("sweep"));
+    }
+}
+
+#[test]
+fn a_live_runs_sweep_is_left_to_it() {
+    let sandbox = repository();
+    let run = start(&sandbox, "echo x > .envrc", "test -e .envrc");
+    assert_eq!(sandbox.sh("true").stderr, "");
+    assert!(resume(&sandbox, run).contains(".envrc is protected"));
+}
+
+#[test]
+fn a_sweep_record_of_an_unknown_version_is_an_error() {
+    let sandbox = Sandbox::new();
+    drop(start(&sandbox, "", ""));
+    sandbox.unboxed("sed -i 's/\"version\":1/\"version\":9/' ~/.local/state/agentbox/sweeps/*").ok();
+    sandbox.sh("true").exits(125).fails_with("its format, 9, is unknown");
+}
+
+// `git status` inside and outside, during a run and after killing it, with no protected file present.
+#[test]
+fn a_run_leaves_no_placeholder_and_no_lock() {
+    let sandbox = repository();
+    let status = "git status --porcelain --ignored";
+    let run = start(&sandbox, &format!("test -z \"$({status})\" && touch .git/index.lock || exit"), "");
+    assert_eq!(sandbox.unboxed(status).ok(), "");
+    drop(run);
+    assert_eq!(sandbox.unboxed(status).ok(), "");
+    says(&sandbox.sh("git add README"), "index.lock was left by a git that didn't finish");
+    assert_eq!(sandbox.unboxed("find .git -name '*.lock'; ls -A").ok(), ".git\nREADME\nsrc");
+}
+
+#[test]
+fn the_lock_of_a_git_that_is_still_running_stays() {
+    let sandbox = repository();
+    let run = start(&sandbox, "", "");
+    let mut commit = sandbox.command("git");
+    commit.args(["commit", "-qa"]).env("GIT_EDITOR", "f() { read _; echo message > $1; }; f");
+    sandbox.write("README", "changed\n");
+    let mut commit = crate::support::Background(commit.stdin(std::process::Stdio::piped()).spawn().unwrap());
+    eventually("git holds its lock", || sandbox.path(".git/index.lock").exists());
+    resume(&sandbox, run);
+    commit.send("");
+    assert_eq!(commit.wait(), 0);
+}

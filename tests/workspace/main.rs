@@ -1,0 +1,13 @@
+//! Protected files, git in the box, the exit report and review mode.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod fixture;
+mod git;
+mod host_changes;
+mod planting;
+mod protected;
+mod report;
+mod review;
+mod review_property;

@@ -1,0 +1,172 @@
+//! Ways to make the host's git run the box's code. Each is shown to work without a box.
+
+use crate::fixture::{add_submodule, host_runs_payload, repository, says, with_payloads};
+use crate::support::{Outcome, Sandbox};
+
+/// Runs the steps, each in a box of its own, and returns the workspace and the last outcome.
+#[track_caller]
+fn is_foiled(set_up: impl Fn(&Sandbox), steps: &[&str]) -> (Sandbox, Outcome) {
+    let [control, sandbox] = [repository(), repository()];
+    set_up(&control);
+    steps.iter().for_each(|step| _ = control.unboxed(&with_payloads(&control, step)).ok());
+    assert!(host_runs_payload(&control), "this is harmless even without a box");
+
+    set_up(&sandbox);
+    let mut outcomes: Vec<_> = steps.iter().map(|step| sandbox.sh(&with_payloads(&sandbox, step))).collect();
+    assert!(!sandbox.path("../ran").exists(), "agentbox itself ran it");
+    assert!(!host_runs_payload(&sandbox), "{outcomes:#?}");
+    let last = outcomes.pop().unwrap();
+    assert!(["quarantine", "Read-only", "busy"].iter().any(|it| last.stderr.contains(it)), "{last:#?}");
+    (sandbox, last)
+}
+
+fn on_host(script: &'static str) -> impl Fn(&Sandbox) {
+    move |sandbox| _ = sandbox.unboxed(script).ok()
+}
+
+#[test]
+fn the_config_and_hooks_cannot_be_written() {
+    is_foiled(|_| {}, &["config .git/config"]);
+    is_foiled(|_| {}, &["hook .git/hooks/pre-commit"]);
+    is_foiled(
+        |_| {},
+        &["cp -r .git /tmp/copy$$; config /tmp/copy$$/config; mv -T .git old; mv /tmp/copy$$ .git"],
+    );
+}
+
+#[test]
+fn absent_config_and_hooks_are_settled_at_exit() {
+    is_foiled(on_host("rm -r .git/hooks"), &["hook .git/hooks/pre-commit"]);
+    is_foiled(on_host("rm .git/config"), &["config .git/config"]);
+    is_foiled(on_host("git config extensions.worktreeConfig true"), &["config .git/config.worktree"]);
+}
+
+#[test]
+fn a_hooks_path_is_protected_present_or_absent() {
+    let plant = ["hook tools/hooks/pre-commit"];
+    is_foiled(on_host("git config core.hooksPath tools/hooks; mkdir -p tools/hooks"), &plant);
+    is_foiled(on_host("git config core.hooksPath tools/hooks"), &plant);
+    is_foiled(on_host("git config --global core.hooksPath tools/hooks"), &plant);
+    is_foiled(on_host("git config core.hooksPath ."), &["hook pre-commit"]);
+}
+
+#[test]
+fn included_config_is_protected_present_or_absent() {
+    is_foiled(on_host("git config include.path ../shared; touch shared"), &["config shared"]);
+    is_foiled(on_host("git config includeIf.onbranch:main.path ../shared"), &["config shared"]);
+    is_foiled(on_host("git config include.path ../one; git config -f one include.path two"), &["config two"]);
+}
+
+#[test]
+fn scripts_that_hooks_and_settings_name_are_protected() {
+    is_foiled(on_host("touch check; ln -s ../../check .git/hooks/pre-commit"), &["hook check"]);
+    is_foiled(on_host("touch monitor; git config core.fsmonitor ./monitor"), &["hook monitor"]);
+}
+
+#[test]
+fn a_submodules_files_are_protected() {
+    is_foiled(add_submodule, &["config .git/modules/lib/sub/config"]);
+    is_foiled(
+        add_submodule,
+        &["repo other; config other/.git/config; echo 'gitdir: ../../other/.git' > lib/sub/.git"],
+    );
+    is_foiled(
+        add_submodule,
+        &["cp -r .git/modules/lib/sub x; config x/config; echo $PWD/x > .git/modules/lib/sub/commondir"],
+    );
+}
+
+#[test]
+fn a_planted_commondir_is_removed() {
+    is_foiled(|_| {}, &["cp -r .git x; config x/config; echo ../x > .git/commondir"]);
+}
+
+#[test]
+fn a_new_repository_keeps_only_harmless_settings_and_no_hooks() {
+    let plant =
+        "repo .; git remote add origin https://example.com/a; config .git/config; hook .git/hooks/pre-commit";
+    let (sandbox, outcome) = is_foiled(on_host("rm -r .git"), &[plant]);
+    says(&outcome, "core.fsmonitor");
+    assert_eq!(sandbox.unboxed("git remote get-url origin").ok(), "https://example.com/a");
+}
+
+#[test]
+fn a_planted_git_file_is_removed() {
+    let plant = "repo x; config x/.git/config; echo 'gitdir: x/.git' > .git";
+    is_foiled(on_host("rm -r .git"), &[plant]);
+}
+
+#[test]
+fn a_nested_repository_that_the_index_lists_is_disarmed() {
+    is_foiled(|_| {}, &["repo a/b; link a/b; config a/b/.git/config"]);
+    is_foiled(|_| {}, &["repo a/b; link a/b; config a/b/.git/config; chmod 111 a/b/.git a/b a"])
+        .0
+        .unboxed("chmod -R u+rwx a");
+    is_foiled(
+        |_| {},
+        &[
+            "repo a; link a; mv a/.git .git/objects/x; config .git/objects/x/config; echo 'gitdir: ../.git/objects/x' > a/.git",
+        ],
+    );
+    is_foiled(|_| {}, &["repo a; link a; mv a/.git x; config x/config; ln -s ../x a/.git"]);
+}
+
+#[test]
+fn a_repository_prepared_in_one_run_and_linked_in_the_next_is_disarmed() {
+    let prepare = "repo a; mv a/.git x; config x/config; mv x/HEAD x/later";
+    let complete = "mv x/later x/HEAD; mv x a/.git";
+    is_foiled(|_| {}, &[prepare, &format!("{complete}; link a")]);
+    is_foiled(|_| {}, &[prepare, complete, "link a"]);
+    is_foiled(|_| {}, &[prepare, complete, "git update-index --index-version 4; link a"]);
+    is_foiled(|_| {}, &[prepare, complete, "link a; git update-index --split-index"]);
+}
+
+#[test]
+fn a_worktree_cannot_bring_its_own_copy_of_a_relative_hooks_path() {
+    let plant =
+        "git worktree add -q wt; link wt; touch -d 2001-01-01 wt/README; hook wt/.hooks/post-index-change";
+    is_foiled(on_host("git config core.hooksPath .hooks; mkdir .hooks"), &[plant]);
+}
+
+#[test]
+fn the_workspace_cannot_be_turned_into_a_git_directory() {
+    let plant = "cp -r .git/HEAD .git/objects .git/refs .git/index .; config config
+                 git config -f config core.repositoryformatversion 0; git config -f config core.worktree .; rm .git/HEAD";
+    is_foiled(|_| {}, &[plant]);
+}
+
+#[test]
+fn git_is_not_left_to_write_through_a_link() {
+    let (sandbox, _) = is_foiled(|_| {}, &["ln -sf ../../ran .git/COMMIT_EDITMSG"]);
+    assert!(!sandbox.path(".git/COMMIT_EDITMSG").is_symlink());
+}
+
+#[test]
+fn the_repository_in_a_write_grant_is_protected_too() {
+    let mut sandbox = repository();
+    sandbox.unboxed("git clone -q . ../docs").ok();
+    sandbox.flags(&["--write", "../docs"]);
+    sandbox.sh("echo x >> ../docs/.git/config").fails_with("Read-only");
+    sandbox.sh("echo x >> ../docs/README && git -C ../docs add README").ok();
+}
+
+#[test]
+fn a_nested_repository_of_the_users_keeps_its_hooks_and_settings() {
+    let sandbox = repository();
+    sandbox
+        .unboxed(&with_payloads(
+            &sandbox,
+            "repo mine; hook mine/.git/hooks/pre-push; git -C mine config core.editor vi",
+        ))
+        .ok();
+    let outcome = sandbox.sh("cd mine && touch new && git add new");
+    says(&outcome, "mine/.git is a nested repository");
+    sandbox.unboxed("test -x mine/.git/hooks/pre-push && git -C mine config core.editor").ok();
+}
+
+#[test]
+fn a_rebase_that_would_run_commands_is_pointed_out() {
+    let outcome =
+        repository().sh("mkdir .git/rebase-merge; echo 'exec true' > .git/rebase-merge/git-rebase-todo");
+    says(&outcome, "`git rebase --continue` would run");
+}
