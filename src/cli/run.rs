@@ -37,8 +37,8 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     let policy = policy::load(&args.flags.into_request(args.command))?;
     let plan = Plan::compile(&policy)?;
-    plan.warnings.iter().for_each(say);
     if args.dry_run {
+        plan.warnings.iter().for_each(say);
         print(plan.describe())?;
         return Ok(0);
     }

@@ -108,8 +108,7 @@ fn command(init: &Init<'_>, spawn: &Spawn) -> (OsString, Command) {
     if is_cmd || !init.policy.has_harness_tier() {
         command.envs(&init.plan.harness_env);
     }
-    if let Some(harness) = init.policy.harness.as_ref().filter(|_| is_cmd && init.plan.cmd_is_harness_program)
-    {
+    if let Some(harness) = init.policy.harness.as_ref().filter(|_| is_cmd) {
         command.args(harness.args.iter().map(|argument| &argument.value));
     }
     command.args(argv.iter().skip(1));

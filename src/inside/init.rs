@@ -13,6 +13,7 @@ use landlock::ABI;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::DumpableBehavior;
@@ -53,6 +54,7 @@ impl<'a> Init<'a> {
         let mut root = crate::jail::root::enter(plan)?;
         let mut handles = tiers::create(policy, plan, ids, root.sysctls.as_fd())?;
         handles.append(&mut root.handles);
+        hide_command_line().context("cannot hide agentbox's command line from the box")?;
         // Not earlier: the files that map ids belong to root once a process isn't dumpable.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         // A pipe's reader sees its end only when no copy of the writing side is left.
@@ -119,4 +121,21 @@ impl<'a> Init<'a> {
             self.handle(Handle::NetNamespace(tier)).or(self.handle(Handle::NetNamespace(Tier::Tools)));
         Ok(nix::sched::setns(namespace.ok_or(io::ErrorKind::NotFound)?, CloneFlags::CLONE_NEWNET)?)
     }
+}
+
+/// Any process may read another's command line, and ours may hold the value of an `--env`.
+fn hide_command_line() -> io::Result<()> {
+    const ARG_START_FIELD: usize = 45;
+    let stat = std::fs::read("/proc/self/stat")?;
+    let after_name = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
+    let mut bounds = after_name.split_whitespace().skip(ARG_START_FIELD).map(str::parse::<usize>);
+    let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let mut title = b"agentbox init".to_vec();
+    title.truncate(end.saturating_sub(start + 1));
+    title.resize(end.saturating_sub(start), 0);
+    let remote = [RemoteIoVec { base: start, len: title.len() }];
+    process_vm_writev(nix::unistd::Pid::this(), &[io::IoSlice::new(&title)], &remote)?;
+    Ok(())
 }

@@ -46,6 +46,7 @@ pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
         egress::prepare(&policy, &mut plan)?,
         control::prepare(&policy, &mut plan)?,
     );
+    plan.warnings.drain(..).for_each(|line| say(&line));
     let log = Log::create(&registration.dir)?;
     log.append(&start_event(&policy)).context("cannot write the audit log")?;
 
@@ -77,7 +78,7 @@ fn supervise(
     setups: (workspace::Setup, egress::Setup, control::Setup),
     signals: SignalFd,
 ) -> Result<Outcome> {
-    let _limits = limits::enforce(run)?;
+    let limits = limits::enforce(run)?;
     let watch = workspace::start(run, setups.0)?;
     let egress = egress::start(run, setups.1)?;
     let control = control::start(run, setups.2)?;
@@ -85,7 +86,8 @@ fn supervise(
     let status = run_command(run, signals);
     run.jail.end();
     run.hold_notices(false);
-    drop(control);
+    // Either may still find the reason that the box died.
+    drop((control, limits));
     let denied_hosts = egress.finish();
     let report = watch.finish()?;
 

@@ -45,11 +45,14 @@ impl Run {
         id: String,
         dir: PathBuf,
         policy: Policy,
-        plan: Plan,
+        mut plan: Plan,
         jail: Jail,
         log: Log,
         say: Say,
     ) -> io::Result<Self> {
+        for tier in policy.tiers() {
+            plan.attach(tier, jail.root(tier).try_clone_to_owned()?);
+        }
         let promoter = Promoter::new(&jail)?;
         let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (approvals, stopped, held_notices) = Default::default();

@@ -218,3 +218,36 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(20));
     }
 }
+
+/// The dynamic loader, which can be asked to run a file.
+pub fn loader() -> &'static str {
+    if cfg!(target_arch = "aarch64") { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" }
+}
+
+/// A Perl program that takes its process tree's only seccomp listener, then runs its arguments.
+pub fn listener_taker() -> String {
+    format!(
+        r#"my $allow = pack("SCCL", 6, 0, 0, 0x7fff0000);
+        syscall({}, 38, 1, 0, 0, 0);
+        my $fd = syscall({}, 1, 8, pack("Sx6P", 1, $allow));
+        $fd >= 0 or die "seccomp: $!";
+        exit(system(@ARGV) >> 8)"#,
+        libc::SYS_prctl,
+        libc::SYS_seccomp
+    )
+}
+
+/// The host's processes that have this text in their command line.
+pub fn processes_named(marker: &str) -> Vec<u32> {
+    let pids =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let has_marker = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| String::from_utf8_lossy(&line).contains(marker))
+    };
+    pids.filter(has_marker).collect()
+}
+
+pub fn send_signal(pid: u32, signal: nix::sys::signal::Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
+}

@@ -14,13 +14,15 @@ mod verdict;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::protect::WorkspaceRules;
-use super::{Origin, Policy};
+use super::{Origin, Policy, Tier};
 pub use denied::DeniedProgram;
 pub use promotable::Promotable;
 
@@ -161,8 +163,6 @@ pub struct Plan {
     pub directory: PathBuf,
     /// Where CMD was found on the host, if it was.
     pub program: Option<PathBuf>,
-    /// False where a harness profile was given to a shell or the like, which `harness.args` would confuse.
-    pub cmd_is_harness_program: bool,
     /// Real paths of the files and directories whose programs stay in the harness tier.
     pub harness_programs: Vec<PathBuf>,
     pub denied_programs: Vec<DeniedProgram>,
@@ -173,6 +173,7 @@ pub struct Plan {
     writable: Vec<PathBuf>,
     /// Denials that need no guard, since no mount shows the path.
     unseen: Vec<Guard>,
+    live_roots: BTreeMap<Tier, Arc<OwnedFd>>,
 }
 
 impl Plan {

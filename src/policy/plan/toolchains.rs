@@ -163,8 +163,7 @@ fn add_harness_programs(plan: &mut Plan, policy: &Policy, grants: &Grants) -> Re
     // Any other CMD in these directories is a shell or interpreter: starting it again runs something else.
     let is_named = harness.programs.iter().any(|named| program.ends_with(&named.value));
     let in_system_directory = matches!(trace.real.parent().and_then(Path::to_str), Some("/usr/bin" | "/bin"));
-    plan.cmd_is_harness_program = is_named || !in_system_directory;
-    if plan.cmd_is_harness_program {
+    if is_named || !in_system_directory {
         plan.harness_programs.push(trace.real);
     }
     Ok(())

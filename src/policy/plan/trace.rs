@@ -23,45 +23,48 @@ impl Trace {
     }
 }
 
-pub fn on_host(path: &Path) -> Trace {
-    follow(path, |step| Some(step.to_owned()))
+pub enum Node {
+    Link(PathBuf),
+    Other(FileType),
 }
 
-/// `locate` gives the host path that holds each step, if any does.
-pub fn follow(path: &Path, locate: impl Fn(&Path) -> Option<PathBuf>) -> Trace {
+pub fn on_host(path: &Path) -> Trace {
+    follow(path, |step| match fs::symlink_metadata(step).ok()?.file_type() {
+        kind if kind.is_symlink() => step.read_link().ok().map(Node::Link),
+        kind => Some(Node::Other(kind)),
+    })
+}
+
+/// `look` says what is at a path whose parents hold no link.
+pub fn follow(path: &Path, look: impl Fn(&Path) -> Option<Node>) -> Trace {
     let mut trace = Trace { real: PathBuf::from("/"), links: Vec::new(), file_type: None };
     let mut rest: Vec<OsString> = parts_reversed(path).collect();
-    let file_type = |path: &Path| Some(fs::symlink_metadata(path).ok()?.file_type());
-    let mut type_is_known = false;
+    let mut is_missing = false;
     while let Some(part) = rest.pop() {
-        type_is_known = false;
+        trace.file_type = None;
         if part == ".." {
             trace.real.pop();
             continue;
         }
         trace.real.push(part);
-        let place = locate(&trace.real);
-        trace.file_type = place.as_deref().and_then(file_type);
-        let is_link = trace.file_type.is_some_and(|kind| kind.is_symlink());
-        match place
-            .filter(|_| is_link && trace.links.len() < MAX_LINKS)
-            .and_then(|link| link.read_link().ok())
-        {
-            Some(content) => {
+        match look(&trace.real) {
+            Some(Node::Link(_)) if trace.links.len() == MAX_LINKS => return trace,
+            Some(Node::Link(content)) => {
                 rest.extend(parts_reversed(&content));
-                let base = if content.is_absolute() { None } else { trace.real.parent() };
-                let base = base.unwrap_or(Path::new("/")).to_owned();
+                let base = trace.real.parent().filter(|_| content.is_relative()).unwrap_or(Path::new("/"));
+                let base = base.to_owned();
                 trace.links.push((std::mem::replace(&mut trace.real, base), content));
             }
-            None if is_link => {
-                trace.file_type = None;
-                return trace;
-            }
-            None => type_is_known = true,
+            Some(Node::Other(kind)) => trace.file_type = Some(kind),
+            None => is_missing = true,
         }
     }
-    if !type_is_known {
-        trace.file_type = locate(&trace.real).as_deref().and_then(file_type);
+    // The last step was `..`, or a link to /.
+    if trace.file_type.is_none()
+        && !is_missing
+        && let Some(Node::Other(kind)) = look(&trace.real)
+    {
+        trace.file_type = Some(kind);
     }
     trace
 }

@@ -1,9 +1,16 @@
 //! Says what the plan lets a process do to a path, and why.
 
+use std::ffi::OsString;
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Action, Guard, GuardKind, HARNESS_HOME, Mount, MountKind, Plan, trace};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+use super::trace::{self, Node};
+use super::{Access, Action, Guard, GuardKind, HARNESS_HOME, Mount, MountKind, Plan};
 use crate::policy::{Origin, Permission, Policy, Tier, Verdict};
 use crate::text::{printable, printable_path};
 
@@ -24,7 +31,7 @@ fn entry(key: &str, path: &Path) -> String {
 impl Plan {
     /// Whether a process of this tier may do that to an absolute path.
     pub fn verdict(&self, policy: &Policy, tier: Tier, action: Action, path: &Path) -> Verdict {
-        let path = &trace::follow(path, |step| self.host_place(tier, step)).real;
+        let path = &trace::follow(path, |step| node(self.open(tier, step)?)).real;
         if let Some(refusal) = self.restriction(tier, action, path) {
             return refusal;
         }
@@ -33,11 +40,9 @@ impl Plan {
             verdict(false, format!("{why}; {flag} {} would", printable_path(path)), &Origin::default())
         };
         let Some(mount) = self.mount_over(path) else { return ungranted("nothing grants it") };
-        let is_private = matches!(mount.kind, MountKind::State { .. } | MountKind::Scratch);
-        let is_in_private = || self.host_place(tier, path).is_some_and(|place| place.exists());
-        if is_private && mount.target != *path && path.exists() && !is_in_private() {
+        if self.is_missing_from_private(tier, action, path, mount) {
             return ungranted(&format!(
-                "the host's file isn't there: {}, and nothing grants it",
+                "{}, and nothing grants the host's file",
                 entry(mount.key, &mount.target)
             ));
         }
@@ -49,7 +54,7 @@ impl Plan {
                 verdict(false, format!("{rule}, read-only in plan mode"), &Origin::Flag("--plan"))
             }
             (Action::Write, _) => verdict(false, format!("{rule}, which is read-only"), &mount.origin),
-            (Action::Exec, _) if self.host_place(tier, path).is_some_and(|place| is_script(&place)) => {
+            (Action::Exec, _) if self.open(tier, path).is_some_and(is_script) => {
                 let scripts = &policy.exec.scripts;
                 verdict(
                     scripts.value,
@@ -134,28 +139,65 @@ impl Plan {
         private.filter(|_| tier != Tier::Harness && !self.is_shared(path))
     }
 
-    /// Where the host keeps what a tier sees at this path. The answer to `why` depends on no other
-    /// link, so it tells the box nothing of where the host's hidden ones lead.
-    fn host_place(&self, tier: Tier, path: &Path) -> Option<PathBuf> {
-        if self.restriction(tier, Action::Read, path).is_some() {
-            return None;
+    /// Whoever asks about a path in the private home or /tmp that isn't there means the host's.
+    fn is_missing_from_private(&self, tier: Tier, action: Action, path: &Path, mount: &Mount) -> bool {
+        let is_there = |path: &Path| path == mount.target || self.open(tier, path).is_some();
+        if !matches!(mount.kind, MountKind::State { .. } | MountKind::Scratch) || is_there(path) {
+            return false;
         }
-        let mount = self.mount_over(path)?;
-        match &mount.kind {
-            MountKind::Host(_) | MountKind::Overlay { .. } => Some(path.to_owned()),
-            MountKind::Symlink(_) if !path.starts_with("/dev") => Some(path.to_owned()),
-            MountKind::State { source, .. } => Some(source.join(path.strip_prefix(&mount.target).ok()?)),
+        // An answer for the box must not reveal what the host has.
+        let is_on_host = self.live_roots.is_empty() && path.exists();
+        match action {
+            Action::Read => true,
+            Action::Write => is_on_host || !path.parent().is_some_and(is_there),
+            Action::Exec => is_on_host,
+        }
+    }
+
+    /// From now on, verdicts look at the running box rather than at what it would be made from.
+    pub fn attach(&mut self, tier: Tier, root: OwnedFd) {
+        self.live_roots.insert(tier, root.into());
+    }
+
+    /// What a tier sees at a path, as `O_PATH` and through no link.
+    fn open(&self, tier: Tier, path: &Path) -> Option<File> {
+        let mount = self.mount_over(path).filter(|_| self.restriction(tier, Action::Read, path).is_none())?;
+        let open = |root: BorrowedFd<'_>, path: &Path, resolve: ResolveFlags| {
+            let (flags, resolve) =
+                (OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, resolve | ResolveFlags::NO_SYMLINKS);
+            rustix::fs::openat2(root, path, flags, Mode::empty(), resolve).ok().map(File::from)
+        };
+        match (&mount.kind, self.live_roots.get(&tier)) {
+            // Their links mean something else to each process.
+            _ if path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")) => {
+                None
+            }
+            (_, Some(root)) => open(root.as_fd(), path, ResolveFlags::IN_ROOT),
+            (MountKind::Host(_) | MountKind::Overlay { .. } | MountKind::Symlink(_), _) => {
+                open(CWD, path, ResolveFlags::empty())
+            }
+            (MountKind::State { source, .. }, _) => {
+                open(CWD, &source.join(path.strip_prefix(&mount.target).ok()?), ResolveFlags::empty())
+            }
             _ => None,
         }
     }
 }
 
-fn is_script(path: &Path) -> bool {
-    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let opened = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+fn node(place: File) -> Option<Node> {
+    match place.metadata().ok()?.file_type() {
+        kind if kind.is_symlink() => {
+            let content = rustix::fs::readlinkat(place, "", Vec::new()).ok()?;
+            Some(Node::Link(OsString::from_vec(content.into_bytes()).into()))
+        }
+        kind => Some(Node::Other(kind)),
+    }
+}
+
+fn is_script(place: File) -> bool {
     let mut start = [0; 2];
-    let is_file = |file: &std::fs::File| file.metadata().is_ok_and(|metadata| metadata.is_file());
-    let file = opened.ok().map(std::fs::File::from).filter(is_file);
-    file.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == *b"#!"
+    let read = |mut file: File| file.read_exact(&mut start);
+    place.metadata().is_ok_and(|metadata| metadata.is_file())
+        && File::open(format!("/proc/self/fd/{}", place.as_raw_fd())).and_then(read).is_ok()
+        && start == *b"#!"
 }

@@ -41,8 +41,9 @@ pub struct Terminal {
     is_terminal: [bool; 3],
     /// The user's settings, while we have the keyboard.
     saved: Option<Termios>,
-    /// Whether the command has had the keyboard, and so gets it back after a stop.
+    /// Whether the command gets the keyboard whenever we are in the foreground.
     wants_keyboard: bool,
+    has_had_keyboard: bool,
     typed: Vec<u8>,
     shown: Vec<u8>,
     modes: modes::Modes,
@@ -74,7 +75,7 @@ impl Terminal {
         termios::tcsetattr(&slave, OptionalActions::Now, &settings)?;
 
         let wants_keyboard = is_terminal[0] && is_terminal[1];
-        let (saved, typed, shown, modes) = Default::default();
+        let (saved, has_had_keyboard, typed, shown, modes) = Default::default();
         let mut terminal = Self {
             outer: Some(outer),
             master,
@@ -114,9 +115,10 @@ impl Terminal {
             return Ok(false);
         }
         let settings = termios::tcgetattr(outer)?;
-        let mut inner = termios::tcgetattr(&self.slave)?;
-        inner.output_modes |= settings.output_modes & OutputModes::OPOST;
-        termios::tcsetattr(&self.slave, OptionalActions::Now, &inner)?;
+        // What was copied in the background may be the settings of the shell's line editor.
+        if !std::mem::replace(&mut self.has_had_keyboard, true) {
+            termios::tcsetattr(&self.slave, OptionalActions::Now, &settings)?;
+        }
 
         let mut raw = settings.clone();
         raw.make_raw();

@@ -1,0 +1,22 @@
+//! Running what the box has built, under W^X.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod hostile;
+mod libraries;
+mod programs;
+mod requests;
+mod scripts;
+
+use sha2::{Digest, Sha256};
+
+fn sha256(path: impl AsRef<std::path::Path>) -> String {
+    hex::encode(Sha256::digest(std::fs::read(path).unwrap()))
+}
+
+fn promotions(sandbox: &support::Sandbox) -> Vec<String> {
+    let events = sandbox.events("promote");
+    let allowed = events.iter().filter(|event| event["decision"] == "allow");
+    allowed.map(|event| event["sha256"].as_str().unwrap().to_owned()).collect()
+}
