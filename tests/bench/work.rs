@@ -75,7 +75,7 @@ fn committed_repository() -> Sandbox {
 /// Prints the microseconds of one `work`, as the mean of `times`.
 fn script(before: &str, work: &str, times: usize) -> String {
     format!(
-        "set -e; {before} >/dev/null; start=${{EPOCHREALTIME/./}}\n\
+        "set -e; unset TMPDIR; {before} >/dev/null; start=${{EPOCHREALTIME/./}}\n\
          for ((i = 0; i < {times}; i++)); do {work}; done >/dev/null\n\
          echo $(((${{EPOCHREALTIME/./}} - start) / {times}))\n"
     )
