@@ -83,6 +83,7 @@ impl Terminal {
             is_terminal,
             saved,
             wants_keyboard,
+            has_had_keyboard,
             typed,
             shown,
             modes,
