@@ -108,12 +108,6 @@ pub fn is_launcher(path: &Path) -> bool {
     description(path).is_some()
 }
 
-/// Told by a path that only root could make on the host. A variable could be set there by mistake,
-/// and the harness would then start unboxed.
-pub fn in_a_box() -> bool {
-    agentbox_in_box().exists()
-}
-
 /// What a shell would start for this name.
 pub fn first_on_path(name: &OsStr) -> Option<PathBuf> {
     candidates(name).find(|path| is_program(path))

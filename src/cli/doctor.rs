@@ -44,6 +44,7 @@ pub fn main(args: Args) -> Result<u8> {
     } else if args.apparmor_profile {
         print(apparmor_profile()?)?;
     } else {
+        super::finish_killed_runs();
         return report(&doctor::examine(), args.json);
     }
     Ok(0)

@@ -36,6 +36,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::inside::client::in_box;
+use crate::state::Dirs;
 use crate::text::printable;
 
 /// `run` and `enter` pass on their command's status, so theirs is one that commands rarely use.
@@ -84,6 +86,17 @@ enum Cli {
     Schema(schema::Args),
 }
 
+impl Cli {
+    /// Not counting those that finish killed runs by themselves, once they know their workspace.
+    fn is_about_the_workspace(&self) -> bool {
+        use Cli::{Check, Clean, Init, Log, Ps, Stop, Trust, Watch, Why};
+        matches!(
+            self,
+            Check(_) | Why(_) | Init(_) | Trust(_) | Log(_) | Ps(_) | Watch(_) | Stop(_) | Clean(_)
+        )
+    }
+}
+
 pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -91,6 +104,9 @@ pub fn main() -> ExitCode {
     };
     start_tracing();
     let runs_a_command = matches!(cli, Cli::Run(_) | Cli::Enter(_));
+    if cli.is_about_the_workspace() {
+        finish_killed_runs();
+    }
     let result = match cli {
         Cli::Run(args) => run::main(args),
         Cli::Check(args) => check::main(args),
@@ -143,6 +159,16 @@ pub fn command() -> clap::Command {
     let mut command = Cli::command();
     command.build();
     command
+}
+
+/// Sweeps the workspace for runs that were killed before they could.
+fn finish_killed_runs() {
+    // Without a home there is no state, and the command itself will say so.
+    let Some(dirs) = Dirs::from_env().ok().filter(|_| !in_box()) else { return };
+    match crate::workspace::recover_here(&dirs) {
+        Ok(lines) => lines.iter().for_each(say),
+        Err(error) => say(format_args!("{error:#}")),
+    }
 }
 
 /// Prints help, the version or a usage error, and returns the exit status.

@@ -42,7 +42,7 @@ impl Machine {
         Self {
             kernel: fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().to_owned(),
             own_path: std::env::current_exe().unwrap_or_else(|_| "agentbox".into()),
-            in_a_box: crate::launcher::in_a_box(),
+            in_a_box: crate::inside::client::in_box(),
             container: container(),
             namespaces: Trial::Namespaces.outcome(),
             listener: Trial::Listener.outcome(),
