@@ -8,7 +8,6 @@ mod program;
 pub mod retention;
 pub mod runs;
 mod server;
-pub mod trash;
 pub mod user_socket;
 pub mod wire;
 

@@ -1,7 +1,8 @@
 //! Removes old logs and unused private homes.
 
 use std::cmp::Reverse;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
@@ -9,9 +10,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use super::runs::{self, IN_USE_FILE};
-use super::trash::Trash;
 use crate::audit::LOG_FILE;
-use crate::state::Dirs;
+use crate::state::{Dirs, create_private_dir, resolve};
 use crate::text::printable_path;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -90,7 +90,7 @@ fn clean_runs(dirs: &Dirs, retention: Retention, dry_run: bool, cleaned: &mut Cl
         }
     }
     ended.sort_by_key(|(age, ..)| Reverse(*age));
-    let mut trash = Trash::within(&dirs.runs());
+    let mut trash = Trash::within(&dirs.runs(), dry_run)?;
     let mut bytes: u64 = ended.iter().map(|(_, size, ..)| size).sum();
     let count = ended.len();
     for (index, (age, size, id, dir)) in ended.into_iter().enumerate() {
@@ -102,20 +102,15 @@ fn clean_runs(dirs: &Dirs, retention: Retention, dry_run: bool, cleaned: &mut Cl
         if due && crate::workspace::holds_pending_work(&dir) {
             cleaned.kept.push(id);
         } else if due {
-            if !dry_run {
-                trash.put(&dir)?;
-            }
+            trash.put(&dir)?;
             cleaned.runs.push(id);
         }
     }
-    if !dry_run {
-        trash.empty()?;
-    }
-    Ok(())
+    trash.empty()
 }
 
 fn clean_homes(dirs: &Dirs, retention: Retention, dry_run: bool, cleaned: &mut Cleaned) -> Result<()> {
-    let mut trash = Trash::within(&dirs.projects());
+    let mut trash = Trash::within(&dirs.projects(), dry_run)?;
     for project in fs::read_dir(dirs.projects()).into_iter().flatten() {
         let project = project?.path();
         let mark = project.join(IN_USE_FILE);
@@ -132,10 +127,38 @@ fn clean_homes(dirs: &Dirs, retention: Retention, dry_run: bool, cleaned: &mut C
         }
         cleaned.projects.push(project);
     }
-    if !dry_run {
+    trash.empty()
+}
+
+/// Trees are moved here first, so that none is ever seen half removed.
+struct Trash {
+    /// `None` in a dry run.
+    dir: Option<PathBuf>,
+    count: usize,
+}
+
+impl Trash {
+    /// Starts by removing what an interrupted clean-up left.
+    fn within(parent: &Path, dry_run: bool) -> Result<Self> {
+        let trash = Self { dir: (!dry_run).then(|| resolve(parent).join(".trash")), count: 0 };
         trash.empty()?;
+        Ok(trash)
     }
-    Ok(())
+
+    fn put(&mut self, path: &Path) -> Result<()> {
+        let (Some(dir), Ok(status)) = (&self.dir, fs::symlink_metadata(path)) else { return Ok(()) };
+        create_private_dir(dir)?;
+        if status.is_dir() {
+            // The box may have taken away the permission that moving a directory needs.
+            fs::set_permissions(path, Permissions::from_mode(0o700))?;
+        }
+        self.count += 1;
+        Ok(fs::rename(path, dir.join(self.count.to_string()))?)
+    }
+
+    fn empty(&self) -> Result<()> {
+        Ok(self.dir.as_deref().map_or(Ok(()), crate::workspace::remove_tree)?)
+    }
 }
 
 fn age(path: &Path) -> Option<Duration> {

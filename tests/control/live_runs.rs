@@ -121,7 +121,7 @@ fn gdb_on_the_host_attaches_to_a_promoted_program() {
     // As in the manual.
     let session = sandbox.unboxed(&format!(
         r#"pid=$({} log --json | jq 'select(.kind == "exec" and (.path | endswith("/app"))).pid' | tail -1)
-           gdb -nx -iex 'set auto-load off' "/proc/$pid/exe" -p "$pid" -batch -ex 'print answer' -ex backtrace"#,
+           gdb -nx -iex 'set auto-load off' -iex "set sysroot /proc/$pid/root" "/proc/$pid/exe" -p "$pid" -batch -ex 'print answer' -ex backtrace"#,
         crate::support::binary().display()
     ));
     assert!(session.ok().contains("$1 = 42") && session.stdout.contains("in main ()"), "{session:#?}");

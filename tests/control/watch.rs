@@ -1,5 +1,7 @@
 //! `watch`, under tmux.
 
+use std::process::Stdio;
+
 use crate::helpers::{
     ASKING_ECHO, Control, HOSTILE, asking_about_a_server, assert_shows_hostile_as_text, with_policy,
 };
@@ -96,4 +98,23 @@ fn escapes_and_newlines_show_as_text_in_watch_and_ps() {
 #[test]
 fn without_a_terminal_it_names_what_scripts_can_use() {
     Sandbox::new().agentbox(&["watch"]).exits(1).fails_with("ps --json");
+}
+
+#[test]
+fn escapes_in_a_url_show_as_text_in_watch_the_log_and_the_exit_report() {
+    let policy = "[network]\nhosts = { 'api.test' = '127.0.0.1' }\n[[network.rule]]\nhost = 'api.test'\npaths = ['/open']";
+    let sandbox = with_policy(policy);
+    // The first is no valid request. The second has the one-character form of "escape, bracket".
+    let targets = r"'/\033[2Jbad' '/\302\2332J\342\200\256odd'";
+    let requests =
+        format!("for url in {targets}; do curl -s --request-target \"$(printf $url)\" api.test; done");
+    sandbox.write("hostile.sh", requests + " >/dev/null; read -r _; true");
+    let tmux = watching(&sandbox);
+    let mut command = sandbox.boxed(&["sh", "hostile.sh"]);
+    let run = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    tmux.wait_for(r"/\u{9b}2J\u{202e}odd");
+    let report = String::from_utf8(run.wait_with_output().unwrap().stderr).unwrap();
+    let log = sandbox.agentbox(&["log"]).ok();
+    assert!(log.contains(r"DENIED    request GET http://api.test/\u{9b}2J"), "{log}");
+    assert!(!(log + &report).contains(['\x1b', '\u{9b}', '\u{202e}']));
 }
