@@ -31,7 +31,7 @@ fn with_an_identity_rebase_and_worktrees_work_and_nothing_is_quarantined() {
     outcome.ok();
     assert!(!outcome.stderr.contains("quarantine"), "{outcome:#?}");
     assert_eq!(sandbox.unboxed("git -C wt log -1 --format=%s").ok(), "b");
-    sandbox.sh("git worktree remove wt && git worktree prune && ! test -e .git/worktrees").ok();
+    sandbox.sh("git worktree prune && ! test -e .git/worktrees/wt1 && git worktree add wt2 && git worktree remove wt2").ok();
 }
 
 #[test]

@@ -65,6 +65,43 @@ fn a_denied_file_is_denied_again_when_the_host_replaces_or_creates_it() {
 }
 
 #[test]
+fn a_denied_link_is_followed_again_when_the_host_changes_it() {
+    let mut sandbox = Sandbox::new();
+    sandbox.unboxed("touch first; ln -s first .env; ln -s first key").ok();
+    sandbox.policy("[filesystem]\ndeny = [\".env\", \"key\"]\n");
+    let [env, key] = ["cat .env", "cat key"].map(until_refused);
+    let run = start(&sandbox, "set -e", &format!("{env}; {key}; ! cat second; cat other"));
+    sandbox.unboxed("touch new second other; mv new .env; ln -sf second key").ok();
+    resume(&sandbox, run);
+}
+
+#[test]
+fn guards_are_renewed_when_the_kernel_has_no_watch_to_spare() {
+    let sandbox = repository();
+    let script = format!(
+        "echo 0 > /proc/sys/user/max_inotify_instances; mkfifo ../go
+         {} run -- sh -ec 'echo; read _; {}' < ../go | (exec 3> ../go; read _; git config mine.key 1; echo >&3; cat; echo done)",
+        crate::support::binary().display(),
+        until_refused(": >> .git/config") + "; echo refused"
+    );
+    let mut command = sandbox.command("unshare");
+    command.args(["--user", "--map-root-user", "sh", "-ec", &script]);
+    assert_eq!(crate::support::outcome(&mut command).ok(), "refused\ndone");
+}
+
+#[test]
+fn many_runs_at_once_leave_each_other_alone() {
+    let mut sandbox = repository();
+    sandbox.flags(&["--quiet"]);
+    let mut runs: Vec<_> = (0..32).map(|n| sandbox.start(&format!("touch {n}; echo; read _"))).collect();
+    runs.iter_mut().for_each(|run| _ = run.line());
+    assert!(!sandbox.sh("true").stderr.contains("sweep"));
+    runs.iter_mut().for_each(|run| run.send(""));
+    assert!(runs.iter_mut().all(|run| run.wait() == 0));
+    assert_eq!(sandbox.unboxed("ls ~/.local/state/agentbox/sweeps; git status --short | wc -l").ok(), "32");
+}
+
+#[test]
 fn what_the_user_writes_during_a_run_is_never_lost() {
     let sandbox = repository();
     sandbox.write(".envrc", "old");

@@ -47,7 +47,7 @@ fn a_hooks_path_is_protected_present_or_absent() {
     is_foiled(on_host("git config core.hooksPath tools/hooks; mkdir -p tools/hooks"), &plant);
     is_foiled(on_host("git config core.hooksPath tools/hooks"), &plant);
     is_foiled(on_host("git config --global core.hooksPath tools/hooks"), &plant);
-    is_foiled(on_host("git config core.hooksPath ."), &["hook pre-commit"]);
+    is_foiled(on_host("git config core.hooksPath $PWD"), &["hook pre-commit"]);
 }
 
 #[test]
@@ -122,6 +122,32 @@ fn a_repository_prepared_in_one_run_and_linked_in_the_next_is_disarmed() {
 }
 
 #[test]
+fn a_repository_that_is_linked_first_and_swapped_later_is_disarmed() {
+    let prepare = "repo p/a; link p/a; cp -r p q; mv q/a/.git x; config x/config; mv x/HEAD x/later";
+    is_foiled(|_| {}, &[prepare, "mv x/later x/HEAD; rm -rf p/a/.git; mv x p/a/.git"]);
+    is_foiled(|_| {}, &[prepare, "mv x/later x/HEAD; mv x q/a/.git", "mv p old; mv q p"]);
+}
+
+#[test]
+fn a_repository_cannot_be_passed_off_as_the_users_submodule() {
+    let prepare = "repo a; link a; mv a/.git x; config x/config; mv x/HEAD x/later";
+    let declare = "git config -f .gitmodules submodule.a.path a; mv x/later x/HEAD; mv x a/.git";
+    let lodge = "mkdir .git/modules; mv x/later x/HEAD; mv x .git/modules/a; echo 'gitdir: ../.git/modules/a' > a/.git";
+    is_foiled(|_| {}, &[prepare, declare]);
+    is_foiled(|_| {}, &[prepare, lodge]);
+}
+
+#[test]
+fn the_files_of_a_worktree_inside_the_workspace_are_protected() {
+    let sandbox = repository();
+    sandbox.unboxed("git worktree add -q wt").ok();
+    for file in ["wt/.git", ".git/worktrees/wt/commondir"] {
+        sandbox.sh(&format!("echo x > {file}")).fails_with("Read-only");
+    }
+    sandbox.sh("cd wt && echo x > README && git add README").ok();
+}
+
+#[test]
 fn a_worktree_cannot_bring_its_own_copy_of_a_relative_hooks_path() {
     let plant =
         "git worktree add -q wt; link wt; touch -d 2001-01-01 wt/README; hook wt/.hooks/post-index-change";
@@ -156,12 +182,13 @@ fn a_nested_repository_of_the_users_keeps_its_hooks_and_settings() {
     sandbox
         .unboxed(&with_payloads(
             &sandbox,
-            "repo mine; hook mine/.git/hooks/pre-push; git -C mine config core.editor vi",
+            "repo mine; hook mine/.git/hooks/pre-push; git -C mine config core.editor vi
+             git -C mine submodule -q add $PWD sub; hook mine/.git/modules/sub/hooks/pre-push",
         ))
         .ok();
-    let outcome = sandbox.sh("cd mine && touch new && git add new");
+    let outcome = sandbox.sh("cd mine && touch new sub/new && git -C sub add new && git add new");
     says(&outcome, "mine/.git is a nested repository");
-    sandbox.unboxed("test -x mine/.git/hooks/pre-push && git -C mine config core.editor").ok();
+    sandbox.unboxed("ls mine/.git/hooks/pre-push mine/.git/modules/sub/hooks/pre-push && git -C mine config core.editor").ok();
 }
 
 #[test]

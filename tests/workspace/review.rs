@@ -164,7 +164,7 @@ fn an_interrupted_apply_can_be_repeated() {
 fn pending_changes_survive_a_crash() {
     let sandbox = reviewed();
     drop(start(&sandbox, "echo kept > new; rm README", ""));
-    says(&sandbox.sh("true"), "the changes wait for review");
+    says(&sandbox.agentbox(&["run", "--", "true"]), "the changes wait for review");
     assert_eq!(pending(&sandbox), "deleted README\nadded new");
     sandbox.agentbox(&["apply"]).ok();
     assert_eq!(sandbox.read("new"), "kept\n");

@@ -9,24 +9,25 @@ use std::path::Path;
 
 use super::WorkspaceRules;
 use super::git_config::{Entry, quote};
+use super::survey::Survey;
 use crate::policy::Policy;
 use crate::policy::plan::OWN_DIR;
 
-pub fn provide(policy: &Policy, user: &[Entry], repository: &[Entry], rules: &mut WorkspaceRules) {
+pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &mut WorkspaceRules) {
     let mut own = String::from("[commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n");
     if let Some(identity) = &policy.git.identity {
         let (name, email) = (quote(&identity.name), quote(&identity.email));
         let _ = writeln!(own, "[user]\n\tname = {name}\n\temail = {email}");
         own.push_str("[author]\n\tname =\n\temail =\n[committer]\n\tname =\n\temail =\n");
     }
-    provide_defaults(policy, &own, rules);
+    provide_defaults(policy, survey, &own, rules);
 
     let signs = |entry: &Entry| entry.is("commit", "gpgsign") || entry.is("tag", "gpgsign");
     let names = |entry: &Entry| ["user", "author", "committer"].contains(&entry.section.as_str());
     if repository.iter().any(|entry| signs(entry) || (names(entry) && policy.git.identity.is_some())) {
         override_repository(own, rules);
     }
-    let signing = user.iter().chain(repository).rfind(|entry| entry.is("commit", "gpgsign"));
+    let signing = survey.user_settings.iter().chain(repository).rfind(|entry| entry.is("commit", "gpgsign"));
     if rules.repository.is_some() && signing.is_some_and(Entry::is_true) && !policy.mode.plan {
         rules.notices.push(
             "commit.gpgsign is set, but your keys stay outside the box, so commits made in it are unsigned: \
@@ -37,11 +38,15 @@ pub fn provide(policy: &Policy, user: &[Entry], repository: &[Entry], rules: &mu
 }
 
 /// The lowest layer, so that a repository which a test suite makes keeps its own settings.
-fn provide_defaults(policy: &Policy, own: &str, rules: &mut WorkspaceRules) {
+fn provide_defaults(policy: &Policy, survey: &Survey, own: &str, rules: &mut WorkspaceRules) {
     // A detached `git gc` would be killed with the box and leave its locks.
     let mut text = format!(
         "[include]\n\tpath = /etc/gitconfig\n{own}[user]\n\tuseConfigOnly = true\n[gc]\n\tautoDetach = false\n"
     );
+    // Expiring reflogs locks every worktree's HEAD, and a hidden worktree's is read-only.
+    if survey.has_hidden_worktrees {
+        text.push_str("\treflogExpire = never\n\treflogExpireUnreachable = never\n");
+    }
     // The user's own exception isn't in the box, where distrust of the owner protects nothing.
     if policy.workspace.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw()) {
         text.push_str("[safe]\n\tdirectory = *\n");

@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use super::git_config::{self, Config};
 
 pub const LARGEST_CONFIG: u64 = 1 << 20;
+const MOST_ENTRIES: usize = 4096;
 
 /// A git directory, by real paths.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,6 +66,16 @@ pub fn is_git_dir(dir: &Path) -> bool {
     dir.join("HEAD").symlink_metadata().is_ok() && dir.join("objects").is_dir()
 }
 
+/// The directories that a work tree's `.gitmodules` names. Git follows no link to them either.
+pub fn declared_submodules(tree: &Path) -> Vec<PathBuf> {
+    let file = Some(tree.join(".gitmodules")).filter(|file| !file.is_symlink());
+    let declared = file.and_then(|file| read_config(&file)).unwrap_or_default().entries;
+    let paths = declared.iter().filter(|entry| entry.is("submodule", "path")).take(MOST_ENTRIES);
+    let is_inside = |path: &PathBuf| path.starts_with(tree) && path != tree;
+    let paths = paths.map(|entry| tidy(&tree.join(entry.path()))).filter(is_inside);
+    paths.filter(|path| path.canonicalize().is_ok_and(|real| real == *path)).collect()
+}
+
 /// The path that a one-line file of git's holds.
 pub fn named_path(line: &[u8]) -> &Path {
     let end = line.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
@@ -90,7 +101,6 @@ fn read_small(path: &Path) -> Option<Vec<u8>> {
 
 /// The entries of one type in a directory.
 pub fn children(dir: &Path, wanted: fn(&fs::FileType) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
-    const MOST_ENTRIES: usize = 4096;
     let entries = fs::read_dir(dir).into_iter().flatten().take(MOST_ENTRIES).flatten();
     entries.filter(move |entry| entry.file_type().is_ok_and(|kind| wanted(&kind))).map(|entry| entry.path())
 }

@@ -76,7 +76,7 @@ pub fn workspace_rules(policy: &Policy) -> Result<WorkspaceRules> {
             .push("there are too many submodules to protect each one: the rest are checked at exit".into());
     }
 
-    git_settings::provide(policy, &survey.user_settings, &settings, &mut rules);
+    git_settings::provide(policy, &survey, &settings, &mut rules);
     let found = survey.protected.into_iter();
     rules.protected.extend(found.map(|(value, why)| Sourced { value, origin: Origin::BuiltIn(why) }));
     rules.repositories = survey.repositories;

@@ -5,7 +5,7 @@ use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::git_config::{Config, Entry};
-use super::layout::{Repository, children, is_git_dir, named_path, read_config, tidy};
+use super::layout::{Repository, children, declared_submodules, is_git_dir, named_path, read_config, tidy};
 use crate::policy::Policy;
 use crate::state::resolve;
 
@@ -29,6 +29,7 @@ pub struct Survey<'a> {
     pub configs: BTreeMap<PathBuf, Config>,
     /// Hook directories and scripts that git looks for in whichever work tree it is in.
     pub relative_commands: BTreeSet<PathBuf>,
+    pub has_hidden_worktrees: bool,
     visited: BTreeSet<PathBuf>,
 }
 
@@ -42,6 +43,7 @@ impl<'a> Survey<'a> {
             protected: BTreeMap::new(),
             configs: BTreeMap::new(),
             relative_commands: BTreeSet::new(),
+            has_hidden_worktrees: false,
             visited: BTreeSet::new(),
         };
         let variable = |name: &str| {
@@ -107,22 +109,19 @@ impl<'a> Survey<'a> {
         !self.was_cut_short() && self.visited.insert(dir.to_owned())
     }
 
-    /// Worktrees that are gone or lie in the workspace are left to the sweep, so that the box can
-    /// remove them. The others look gone from inside, and `git worktree prune` would wreck them.
+    /// A worktree out of the box's sight looks gone from inside, and `git worktree prune` would wreck
+    /// its directory. One that is really gone may be pruned.
     fn find_worktrees(&mut self, common_dir: &Path, pending: &mut Vec<Repository>) {
         for git_dir in children(&common_dir.join("worktrees"), FileType::is_dir) {
             let worktree = Repository::of_git_dir(git_dir);
             let Some(tree) = worktree.work_tree.clone() else { continue };
-            if tree.starts_with(&self.policy.workspace) {
-                continue;
-            }
             if tree.starts_with(common_dir) && !self.policy.workspace.starts_with(&tree) {
                 self.protect(tree.clone(), "it is another worktree");
             }
             if self.is_writable(&tree) {
                 pending.push(worktree);
             } else {
-                self.protect(worktree.git_dir, "it belongs to another worktree");
+                self.has_hidden_worktrees |= self.protect(worktree.git_dir, "it belongs to another worktree");
             }
         }
     }
@@ -139,10 +138,7 @@ impl<'a> Survey<'a> {
         }
         // One that was cloned before it was added keeps its git directory in its work tree.
         let Some(tree) = repository.work_tree.as_ref().filter(|tree| self.is_writable(tree)) else { return };
-        let declared = read_config(&tree.join(".gitmodules")).unwrap_or_default().entries;
-        let paths = declared.iter().filter(|entry| entry.is("submodule", "path")).take(MOST_DIRECTORIES);
-        let trees = paths.map(|entry| tidy(&tree.join(entry.path()))).filter(|path| path.starts_with(tree));
-        pending.extend(trees.filter_map(|tree| Repository::of_work_tree(&tree)));
+        pending.extend(declared_submodules(tree).iter().filter_map(|tree| Repository::of_work_tree(tree)));
     }
 
     /// Protects and reads these files and all that they include, under any condition.

@@ -19,8 +19,10 @@ use crate::workspace::git::{Hash, objects};
 const AT_START: usize = 256;
 const IN_ALL: usize = 40_000;
 const DIRECTORY_COST: usize = 32;
-/// A directory of this many bytes on disk is cheap to list.
-const SMALL_DIRECTORY: u64 = 4096;
+/// The most names in one directory, once the run is under way.
+const LATER: usize = 8192;
+/// Roughly, in a directory's size on disk.
+const BYTES_FOR_A_NAME: u64 = 32;
 
 /// The names in the first few directories, and git's index.
 #[derive(Default)]
@@ -47,7 +49,7 @@ impl Baseline {
             common_dir: repository.map(|repository| repository.common_dir.clone()).unwrap_or_default(),
             ..Self::default()
         };
-        baseline.learn(AT_START, SMALL_DIRECTORY);
+        baseline.learn_at_start();
         baseline
     }
 
@@ -57,48 +59,53 @@ impl Baseline {
 
     /// Lists a few more directories that haven't changed yet.
     pub fn learn_more(&mut self) {
-        self.learn(self.spent + 4 * AT_START, 64 * SMALL_DIRECTORY);
-    }
-
-    fn learn(&mut self, budget: usize, largest: u64) {
-        let (access, mut postponed) = (Access::default(), Vec::new());
+        let (access, budget) = (Access::default(), self.spent + 4 * AT_START);
         while self.spent < budget
             && let Some(dir) = self.unlisted.pop_front()
         {
-            self.spent += DIRECTORY_COST;
-            // The box is alive, and would see a directory opened up for listing.
-            match access.status(&dir).filter(|status| status.mode & 0o500 == 0o500) {
-                Some(status) if status.size <= largest => _ = self.list(&access, dir),
-                Some(_) if largest == SMALL_DIRECTORY => postponed.push(dir),
-                _ => {}
+            if !dir.strip_prefix(&self.root).is_ok_and(|dir| dir.iter().any(notable::is_generated)) {
+                self.list(&access, &dir, LATER);
+            }
+        }
+    }
+
+    fn learn_at_start(&mut self) {
+        let (access, mut postponed) = (Access::default(), Vec::new());
+        while self.spent < AT_START
+            && let Some(dir) = self.unlisted.pop_front()
+        {
+            if self.list(&access, &dir, AT_START).is_none() {
+                postponed.push(dir);
             }
         }
         self.unlisted.extend(postponed);
     }
 
-    fn list(&mut self, access: &Access, path: PathBuf) -> Option<()> {
-        let dir = access.open_dir(&path).ok()?;
+    /// Gives up on a directory of more names than `most`.
+    fn list(&mut self, access: &Access, path: &Path, most: usize) -> Option<()> {
+        self.spent += DIRECTORY_COST;
+        // The box may be alive, and would see a directory opened up for listing.
+        let is_cheap = |it: &Status| it.mode & 0o500 == 0o500 && it.size <= most as u64 * BYTES_FOR_A_NAME;
+        access.status(path).filter(is_cheap)?;
+        let dir = access.open_dir(path).ok()?;
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let (mut entries, mut names) = (RawDir::new(&dir, &mut buffer), Vec::new());
+        let mut entries = RawDir::new(&dir, &mut buffer);
+        let (mut names, mut subdirs, limit) = (Vec::new(), Vec::new(), self.spent + most);
         while let Some(entry) = entries.next() {
-            let entry = entry.ok()?;
+            let entry = entry.ok().filter(|_| self.spent <= limit)?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name == "." || name == ".." {
                 continue;
             }
             self.spent += 1;
-            if self.spent > IN_ALL {
-                return None;
-            }
             names.extend_from_slice(entry.file_name().to_bytes_with_nul());
-            // The table of generated directories is too slow to load at the start.
-            let is_dull = name == ".git" || (self.spent > 2 * AT_START && notable::is_generated(name));
-            if entry.file_type() == FileType::Directory && !is_dull {
-                self.unlisted.push_back(path.join(name));
+            if entry.file_type() == FileType::Directory && name != ".git" {
+                subdirs.push(path.join(name));
             }
         }
+        self.unlisted.extend(subdirs);
         if !Status::of(&dir).ok()?.changed_since(self.since?) {
-            self.listings.insert(path, names.into());
+            self.listings.insert(path.to_owned(), names.into());
         }
         Some(())
     }

@@ -265,7 +265,8 @@ impl Review {
             if target.status() != seen {
                 return Err(ErrorKind::AlreadyExists.into());
             }
-            draft.rename_to(&target)
+            draft.rename_to(&target)?;
+            if sync { Ok(rustix::fs::fsync(&target.dir)?) } else { Ok(()) }
         });
         if installed.is_err() {
             let _ = draft.unlink();

@@ -52,7 +52,7 @@ impl<'a> Sweep<'a> {
 
     /// Sweeps, and returns what changed in the workspace. Nothing in the box may be alive.
     pub fn run(&mut self, state: &Path, index_at_start: Option<&HeldIndex>) -> Walk {
-        self.settle_absent();
+        self.settle_absent(state);
         self.settle_replaced();
         let Record { workspace, since, .. } = self.record;
         let found = match self.record.is_overlaid(workspace) {
@@ -66,22 +66,28 @@ impl<'a> Sweep<'a> {
         found
     }
 
-    fn settle_absent(&mut self) {
+    fn settle_absent(&mut self, state: &Path) {
+        let trust = self.access.status(&state.join("trust"));
+        let user_trusted = trust.is_some_and(|trust| trust.changed_since(self.record.since));
+        let mut untrusted: Vec<_> = self.record.untrusted.iter().collect();
         for path in &self.record.absent {
             // Ordinary git commands make these, so their content decides.
             if path.ends_with(".git") || path.ends_with("config.worktree") {
                 continue;
             }
-            if let Some(planted) = self.standing_at(path) {
+            // Most likely `agentbox init` wrote it. If not, it has no effect until it is trusted.
+            if user_trusted && path.ends_with("agentbox.toml") {
+                untrusted.push(path);
+            } else if let Some(planted) = self.standing_at(path) {
                 self.seize(&planted, "is protected, and appeared during the run");
             }
         }
-        for path in &self.record.untrusted {
+        for path in untrusted {
             if let Some(planted) = self.standing_at(path) {
                 self.report(
                     &planted,
                     Outcome::Left,
-                    "appeared during the run: read it before `agentbox trust`",
+                    "appeared during the run, and takes effect only once trusted",
                 );
             }
         }

@@ -84,8 +84,8 @@ impl Record {
         let plugins = policy.harness.iter().flat_map(|harness| &harness.plugins);
         let plugins: Vec<_> = plugins.map(|plugin| &plugin.value).collect();
         for guard in &plan.guards {
-            let counts = guard.kind == GuardKind::Protect || plugins.contains(&&guard.path);
-            if !counts || guard.kind == GuardKind::Pin || record.is_overlaid(&guard.path) {
+            let is_plugin = plugins.contains(&&guard.path);
+            if !(guard.kind <= GuardKind::Protect || is_plugin) || record.is_overlaid(&guard.path) {
                 continue;
             }
             let path = StoredPath::from(&guard.path);
@@ -96,10 +96,7 @@ impl Record {
                         entries.map(|it| it.filter(|it| keys::runs_commands(it)).map(digest).collect());
                     record.present.push(Present { path, status, commands });
                 }
-                None if !is_in_reach(policy, plan, &path) => {}
-                None if plugins.contains(&&guard.path) && !is_listed(policy, &path) => {
-                    record.untrusted.push(path)
-                }
+                None if is_plugin && !is_listed(policy, &path) => record.untrusted.push(path),
                 None => record.absent.push(path),
             }
         }
@@ -142,11 +139,6 @@ fn is_listed(policy: &Policy, path: &Path) -> bool {
     policy.filesystem.protect.iter().any(|protected| protected.value == path)
 }
 
-/// What the box can't have made is the user's.
-fn is_in_reach(policy: &Policy, plan: &Plan, path: &Path) -> bool {
-    path.starts_with(&policy.workspace) || plan.box_can_alter(path)
-}
-
 /// A sweep that is still to do, as a file `sweeps/PROJECT.RUN`. Its owner holds a lock on it.
 pub struct Due {
     path: PathBuf,
@@ -172,10 +164,10 @@ impl Due {
     pub fn begin(state: &Path, run_id: &str, record: &mut Record) -> Result<Self> {
         let path = directory(state).join(format!("{}.{run_id}", project_key(&record.workspace)));
         let mut save = || -> Result<File> {
-            let mut file = match File::create_new(&path) {
+            let mut file = match File::create(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     create_private_dir(&directory(state))?;
-                    File::create_new(&path)?
+                    File::create(&path)?
                 }
                 file => file?,
             };

@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -35,7 +36,11 @@ impl Changes {
                 self.dirs.insert(watch, dir.to_owned());
                 true
             }
-            Err(error) => matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::ACCESS),
+            // The box can take the permission from a directory of the user's, but not from root's.
+            Err(Errno::ACCESS) => {
+                dir.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw())
+            }
+            Err(error) => matches!(error, Errno::NOENT | Errno::NOTDIR),
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::policy::plan::{Guard, GuardKind};
 use crate::supervisor::Run;
-use crate::workspace::files::{Access, Status};
+use crate::workspace::files::{Access, Kind, Status};
 use crate::workspace::show;
 use crate::workspace::sweep::record::Record;
 use crate::workspace::sweep::{Finding, Sweep};
@@ -96,7 +96,7 @@ impl<'a> Guards<'a> {
                 appeared: None,
                 failures: 0,
             };
-            run.plan.guards.iter().filter(|guard| guard.kind != GuardKind::Pin).map(watch).collect()
+            run.plan.guards.iter().map(watch).collect()
         });
         let mut is_settled = true;
         for watched in watched.iter_mut().filter(|it| !self.redirections.contains(&it.guard.path)) {
@@ -126,6 +126,23 @@ impl<'a> Guards<'a> {
     }
 }
 
+/// A link that the host made, or replaced, may have changed what the policy's paths lead to.
+fn apply(run: &Run, guard: &Guard, now: &Status) -> std::io::Result<()> {
+    if now.kind != Kind::Link && guard.kind != GuardKind::Pin {
+        return run.jail.guard(&guard.path, guard.kind);
+    }
+    if now.kind == Kind::Link {
+        run.jail.guard(&guard.path, GuardKind::Pin)?;
+    }
+    // A link at a protected path that was absent goes to quarantine, and leads the host nowhere.
+    let protected = run.plan.workspace.protected.iter().filter(|_| guard.kind == GuardKind::Pin);
+    let denied = run.policy.filesystem.deny.iter().map(|path| (&path.value, GuardKind::Deny));
+    let named = denied.chain(protected.map(|path| (&path.value, GuardKind::Protect)));
+    named
+        .filter(|(path, _)| path.starts_with(&guard.path))
+        .try_for_each(|(path, kind)| path.canonicalize().map_or(Ok(()), |real| run.jail.guard(&real, kind)))
+}
+
 impl Watched<'_> {
     fn check(&mut self, run: &Run, access: &Access) -> bool {
         let Guard { path, kind, .. } = self.guard;
@@ -142,9 +159,7 @@ impl Watched<'_> {
         {
             return false;
         }
-        let pins =
-            run.plan.guards.iter().filter(|pin| pin.kind == GuardKind::Pin && path.starts_with(&pin.path));
-        match pins.chain([self.guard]).try_for_each(|guard| run.jail.guard(&guard.path, guard.kind)) {
+        match apply(run, self.guard, &now) {
             Ok(()) => (self.applied_to, self.was_absent, self.failures) = (Some(now), false, 0),
             Err(error) if error.kind() == ErrorKind::NotFound || self.failures < MOST_FAILURES => {
                 self.failures += 1

@@ -1,0 +1,106 @@
+//! Examines the files of one git directory.
+
+use std::path::Path;
+
+use super::{Audit, Suspect};
+use crate::policy::protect::git_config::{self, Entry};
+use crate::policy::protect::layout::{LARGEST_CONFIG, tidy};
+use crate::workspace::files::Kind;
+use crate::workspace::files::walk::walk;
+use crate::workspace::git::keys;
+use crate::workspace::sweep::Outcome;
+
+impl Audit<'_, '_> {
+    pub(super) fn config(&mut self, path: &Path, suspect: Suspect) {
+        let (Some((kind, in_doubt)), Some(dir)) = (self.look(path, suspect), path.parent()) else { return };
+        if kind == Kind::Dir || self.sweep.record.present(path).is_some() {
+            return;
+        }
+        if !in_doubt && !self.changed(dir) {
+            return;
+        }
+        let text = self.sweep.access.read(path, LARGEST_CONFIG).unwrap_or_default();
+        let entries = git_config::parse(&text).entries;
+        let own_tree = entries.iter().find(|it| it.pattern() == "core.worktree" && self.points_back(dir, it));
+        let is_own_tree = |entry: &Entry| own_tree.is_some_and(|own| own == entry);
+        if in_doubt {
+            self.sweep.clean_config(path, |entry| keys::is_harmless(entry) || is_own_tree(entry));
+        } else if entries.iter().any(|entry| keys::runs_commands(entry) && !is_own_tree(entry)) {
+            self.armed.insert(dir.to_owned());
+        }
+    }
+
+    /// A submodule's `core.worktree` names the directory whose `.git` names the submodule.
+    fn points_back(&self, git_dir: &Path, entry: &Entry) -> bool {
+        let tree = git_dir.join(entry.path());
+        tidy(&tree).starts_with(&*self.sweep.record.workspace)
+            && self.destination(&tree, &tree.join(".git"), b"gitdir: ").is_some_and(|back| back == git_dir)
+    }
+
+    pub(super) fn hooks(&mut self, git_dir: &Path, suspect: Suspect) {
+        const WHY: &str = "is a git hook that appeared or changed during the run";
+        let dir = git_dir.join("hooks");
+        let Some(status) = self.sweep.access.status(&dir) else { return };
+        if self.sweep.record.kept_safe(&dir, &status) {
+            return;
+        }
+        // Old files may have come along with a renamed directory.
+        let suspect =
+            if status.changed_since(self.sweep.record.since) { Suspect::Everything } else { suspect };
+        if status.kind == Kind::Link && suspect == Suspect::Everything {
+            return self.sweep.seize(&dir, WHY);
+        }
+        for name in self.sweep.access.names(&dir) {
+            let hook = dir.join(name);
+            match self.look(&hook, suspect) {
+                _ if hook.extension().is_some_and(|extension| extension == "sample") => {}
+                Some((_, true)) => self.sweep.seize(&hook, WHY),
+                Some(_) if self.changed(git_dir) => _ = self.armed.insert(git_dir.to_owned()),
+                _ => {}
+            }
+        }
+    }
+
+    /// Git writes through a link such as `COMMIT_EDITMSG`, to any file of the user's.
+    pub(super) fn contents(&mut self, dir: &Path) {
+        let (record, access) = (self.sweep.record, self.sweep.access);
+        if !self.searched.insert(dir.to_owned()) {
+            return;
+        }
+        let mut skipped =
+            ["objects", "modules", "worktrees", "lfs", "annex", "hooks"].map(|it| dir.join(it)).to_vec();
+        // A bare repository may hold its worktrees.
+        let worktrees = record.present.iter().map(|it| &it.path).chain([&record.workspace]);
+        skipped.extend(worktrees.filter(|path| ***path != *dir).map(|path| path.0.clone()));
+        for (path, status) in walk(access, dir, record.since, &skipped).files {
+            if record.kept_safe(&path, &status) {
+                continue;
+            }
+            if status.kind != Kind::File {
+                // Git's own file monitor listens here.
+                if !path.ends_with("fsmonitor--daemon.ipc") {
+                    self.sweep.seize(&path, "is a link or special file in a git directory");
+                }
+            } else if path.extension().is_some_and(|extension| extension == "lock") {
+                self.locks.push((path, status));
+            } else if path.ends_with("git-rebase-todo") && self.has_exec_line(&path) {
+                self.sweep.report(
+                    &path,
+                    Outcome::Left,
+                    "has commands that `git rebase --continue` would run",
+                );
+            }
+        }
+    }
+
+    fn has_exec_line(&self, todo: &Path) -> bool {
+        let is_exec = |line: &[u8]| {
+            matches!(line.trim_ascii_start().first(), Some(b'x'))
+                || line.trim_ascii_start().starts_with(b"exec")
+        };
+        self.sweep
+            .access
+            .read(todo, LARGEST_CONFIG)
+            .map_or(true, |text| text.split(|it| *it == b'\n').any(is_exec))
+    }
+}
