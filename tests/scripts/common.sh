@@ -15,6 +15,18 @@ die() {
 
 is_root() { [ "$(id -u)" = 0 ]; }
 
+# provide NAME VERSION INSTALL [ARG…]: has `INSTALL DIR ARG…` make the tools' directory NAME, unless
+# that was done for this VERSION.
+provide() {
+    local dir=$AGENTBOX_TEST_TOOLS/$1
+    [ -d "$dir" ] && [ "$(cat "$dir.installed" 2>/dev/null)" = "$2" ] && return
+    say "installing $dir"
+    rm -rf "$dir" "$dir.installed"
+    "$3" "$dir" "${@:4}"
+    chmod -R a+rX "$dir"
+    echo "$2" >"$dir.installed"
+}
+
 # Makes $scratch, which any user can enter and which is removed at exit.
 make_scratch() {
     scratch=$(mktemp -d /var/tmp/agentbox-stage.XXXXXX)
