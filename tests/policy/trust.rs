@@ -99,6 +99,20 @@ fn trust_has_no_effect_in_a_box() {
     assert!(!is_accepted(&sandbox));
 }
 
+#[test]
+fn no_file_that_the_policy_came_from_can_be_changed_in_the_box() {
+    let sandbox = Sandbox::new();
+    sandbox.write("agentbox.toml", "extends = ['link/base.toml']");
+    sandbox.write("conf/base.toml", "");
+    sandbox.unboxed("ln -s conf link").ok();
+    sandbox.agentbox(&["trust"]).ok();
+    sandbox.sh("echo >> conf/other.toml").ok();
+    for attempt in ["echo >> agentbox.toml", "echo >> conf/base.toml", "mv conf moved", "rm link"] {
+        sandbox.sh(attempt).fails_with(if attempt.starts_with("echo") { "Read-only" } else { "busy" });
+    }
+    assert!(is_accepted(&sandbox));
+}
+
 const PLUGINS: &str = "harness.plugins = ['plugins', 'tools']";
 
 fn plugins_are_trusted(sandbox: &Sandbox) -> bool {

@@ -110,7 +110,7 @@ impl fmt::Display for Risks {
                 "  This policy combines all three: text that the agent reads can tell it to send private data\n  \
                  away. Replace open hosts with [[network.rule]] entries, or grant less to read.\n"
             }
-            (false, false) => "  Only narrow ways lead out: what is sent reaches just you and those hosts' operators.\n",
+            (false, false) => "  Only narrow ways lead out: what is sent goes to those hosts, so you rely on their operators.\n",
             (false, true) => "  There is no way out, but through the changes that the agent leaves in the workspace.\n",
         })
     }
