@@ -27,6 +27,7 @@ fn why_names_the_rule_its_file_and_line_and_the_tier() {
         .fails_with("filesystem.deny")
         .fails_with("policy.toml:1")
         .fails_with("tier: tools");
+    why(&sandbox, "read ~/.ssh/absent").exits(1).fails_with("nothing grants");
     why(&sandbox, "exec git").exits(1).fails_with("exec.deny").fails_with("policy.toml:2");
     assert!(why(&sandbox, "exec sh").ok().contains("built-in default.toml:"));
     assert!(why(&sandbox, "write src/new.rs").ok().starts_with("allowed"));
