@@ -144,7 +144,7 @@ impl Admitted {
                 Ok(()) if inspects => Box::pin(http::serve_tls(self, client)).await,
                 Ok(()) => self.splice(client).await,
             },
-            Some(Opening::Http) if inspects => Box::pin(http::serve_plain(self, client, None)).await,
+            Some(Opening::Http) if inspects => http::serve_plain(self, client, None),
             Some(Opening::Http) => Box::pin(plain::serve(self, client)).await,
             Some(Opening::Ssh) if self.treatment != Treatment::Enforce => self.splice(client).await,
             _ if !must_be_known => self.splice(client).await,

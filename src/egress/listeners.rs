@@ -161,9 +161,12 @@ pub fn accept(link: Arc<Link>, socket: OwnedFd, purpose: Purpose) -> io::Result<
                 continue;
             };
             let (seat, link, client) = (link.seat().await, link.clone(), Wire::new(stream));
+            // Boxed, because a finished task's own memory stays while a socket still has its waker.
             match purpose.clone() {
-                Purpose::Reach(endpoint) => tokio::spawn(connection::serve(link, seat, client, endpoint)),
-                Purpose::Proxy => tokio::spawn(proxy::serve(link, seat, client)),
+                Purpose::Reach(endpoint) => {
+                    tokio::spawn(Box::pin(connection::serve(link, seat, client, endpoint)))
+                }
+                Purpose::Proxy => tokio::spawn(Box::pin(proxy::serve(link, seat, client))),
                 Purpose::Publish(port) => tokio::spawn(publish(link, seat, client, port)),
             };
         }

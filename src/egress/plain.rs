@@ -14,7 +14,7 @@ use crate::policy::network::Url;
 pub async fn serve(mut admitted: Admitted, mut client: Wire) {
     match check(&admitted, client.look(head).await) {
         // Whether an upgrade took place is in the response.
-        Ok(first) if first.upgrade => return http::serve_plain(admitted, client, None).await,
+        Ok(first) if first.upgrade => return http::serve_plain(admitted, client, None),
         Ok(_) => {}
         Err(refusal) => return refusal::last_words(client, &refusal.http_response(&admitted.endpoint)).await,
     }

@@ -57,7 +57,7 @@ async fn serve_http(link: Arc<Link>, seat: Seat, mut client: Wire) {
         Err((refusal, _seat)) => last_words(client, &refusal.http_response(&endpoint)).await,
         Ok(admitted) if secure.is_some() => {
             client.count_in(admitted.entry.meter());
-            Box::pin(http::serve_plain(admitted, client, secure)).await;
+            http::serve_plain(admitted, client, secure);
         }
         Ok(admitted) => {
             if client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await.is_ok() {

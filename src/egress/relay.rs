@@ -137,6 +137,7 @@ impl Upload<'_> {
         let buffered = self.inbox.unread().len().min(usize::try_from(count).unwrap_or(usize::MAX));
         write_all(self.server, &self.inbox.unread()[..buffered]).await?;
         self.inbox.consume(buffered);
+        self.inbox.release_memory();
         pump(self.pipes, self.client, self.server, count - buffered as u64, &self.inbox.meter.sent).await
     }
 }

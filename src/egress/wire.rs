@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 use super::ledger::Meter;
 use super::parse::Parse;
@@ -18,6 +19,9 @@ pub const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 /// Of a handshake or a request's head.
 pub const MAX_HEAD: usize = 64 << 10;
 
+/// Only a few heads at a time may be longer.
+const USUAL_HEAD: usize = 16 << 10;
+static LONG_HEADS: Semaphore = Semaphore::const_new(32);
 const FIRST_READ: usize = 2048;
 
 pub struct Wire {
@@ -47,6 +51,10 @@ impl Inbox {
         }
     }
 
+    pub fn release_memory(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
     fn try_fill(&mut self, stream: &TcpStream, room: usize) -> io::Result<usize> {
         self.bytes.drain(..std::mem::take(&mut self.start));
         self.bytes.reserve_exact(room);
@@ -70,14 +78,19 @@ impl Inbox {
     /// Receives until the parser is satisfied, within bounds of size and time. Consumes nothing.
     pub async fn look<T>(&mut self, stream: &TcpStream, parser: impl Fn(&[u8]) -> Parse<T>) -> Option<T> {
         let looking = async {
+            let mut place = None;
             loop {
-                match parser(&self.unread()[..self.unread().len().min(MAX_HEAD)]) {
+                let length = self.unread().len().min(MAX_HEAD);
+                match parser(&self.unread()[..length]) {
                     Parse::Done(value) => return Some(value),
-                    Parse::More if self.unread().len() < MAX_HEAD && self.fill(stream).await.ok()? => {
-                        tokio::task::yield_now().await;
-                    }
+                    Parse::More if length < MAX_HEAD => {}
                     _ => return None,
                 }
+                if length >= USUAL_HEAD && place.is_none() {
+                    place = Some(LONG_HEADS.try_acquire().ok()?);
+                }
+                self.fill(stream).await.ok().filter(|&more| more)?;
+                tokio::task::yield_now().await;
             }
         };
         tokio::time::timeout(HANDSHAKE_TIME, looking).await.ok()?

@@ -31,6 +31,7 @@ struct Buffers {
     read_ahead: usize,
     /// What one read hands to hyper.
     piece: usize,
+    /// Of hyper, which also bounds a request's head.
     queue: usize,
     /// Ready to be written.
     encrypted: usize,
@@ -74,9 +75,9 @@ impl Session {
         if self.secure { "https" } else { "http" }
     }
 
-    async fn serve(self, socket: Socket, keep_alive: bool) {
-        let (buffers, roomy, multiplexed) = (self.buffers(), self.roomy.is_some(), self.multiplexed);
-        let session = Arc::new(self);
+    /// In a task of its own, which frees the larger one that admitted the connection.
+    fn serve(self, socket: Socket, keep_alive: bool) {
+        let (buffers, multiplexed, session) = (self.buffers(), self.multiplexed, Arc::new(self));
         let service = service_fn(move |request| Box::pin(exchange::handle(session.clone(), request)));
         if multiplexed {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -88,15 +89,13 @@ impl Session {
                 .initial_stream_window_size(buffers.window)
                 .initial_connection_window_size(buffers.window * 2);
             builder.max_send_buf_size(buffers.queue);
-            let _ = Box::pin(builder.serve_connection(socket.for_hyper(), service)).await;
+            tokio::spawn(builder.serve_connection(socket.for_hyper(), service));
         } else {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).keep_alive(keep_alive);
             builder.max_buf_size(buffers.queue).max_header_size(MAX_HEAD);
-            // Copying frees each piece at once, where queueing would keep its whole buffer.
-            builder.writev(roomy);
             builder.preserve_header_case(true).auto_date_header(false);
-            let _ = Box::pin(builder.serve_connection(socket.for_hyper(), service).with_upgrades()).await;
+            tokio::spawn(builder.serve_connection(socket.for_hyper(), service).with_upgrades());
         }
     }
 }
@@ -108,7 +107,7 @@ pub async fn serve_tls(admitted: Admitted, mut client: Wire) {
     let Some(acceptor) = link.gateway.trust.acceptor(&endpoint.host, session.roomy.is_some()) else { return };
     client.read_ahead(buffers.read_ahead);
     let accepting = acceptor.accept_with(client, |tls| tls.set_buffer_limit(Some(buffers.encrypted)));
-    let stream = match Box::pin(timeout(HANDSHAKE_TIME, accepting)).await {
+    let stream = match timeout(HANDSHAKE_TIME, accepting).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) => {
             return drop(entry.meter().failure.set(format!("the client ended the handshake: {error}")));
@@ -116,14 +115,13 @@ pub async fn serve_tls(admitted: Admitted, mut client: Wire) {
         Err(_) => return,
     };
     session.multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    let socket = Socket::new(stream, buffers.piece);
-    session.serve(socket, true).await;
+    session.serve(Socket::new(stream, buffers.piece), true);
 }
 
 /// `proxied` is whether the URL is https, for a client that takes us for a proxy. Its next request
 /// could be for any host, so that connection serves one.
-pub async fn serve_plain(admitted: Admitted, client: Wire, proxied: Option<bool>) {
+pub fn serve_plain(admitted: Admitted, client: Wire, proxied: Option<bool>) {
     let session = Session::new(admitted, proxied == Some(true));
     let socket = Socket::new(client, session.buffers().piece);
-    session.serve(socket, proxied.is_none()).await;
+    session.serve(socket, proxied.is_none());
 }

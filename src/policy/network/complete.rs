@@ -1,5 +1,7 @@
 //! What network and secret settings imply, and where they disagree.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, bail};
 
 use super::{HostPattern, Url, forwarded_ports, is_loopback_host, listed};
@@ -91,12 +93,17 @@ fn add_base_urls(policy: &mut Policy) -> Result<()> {
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let network = &policy.network;
     let mut warnings = Vec::new();
+    // By host, with the wildcards under `None`, so that a long policy isn't searched for each rule.
+    let mut open: HashMap<_, Vec<_>> = HashMap::new();
+    network.allow.iter().for_each(|entry| open.entry(entry.value.single_host()).or_default().push(entry));
     for Sourced { value: rule, origin } in &network.rules {
         let opens_it = |entry: &&Sourced<HostPattern>| {
             entry.value.includes_hosts_of(&rule.host)
                 && rule.host.ports().iter().any(|port| entry.value.ports().contains(port))
         };
-        if let Some(Sourced { value: open, origin: from }) = network.allow.iter().find(opens_it) {
+        let candidates =
+            [rule.host.single_host(), None].into_iter().filter_map(|host| open.get(&host)).flatten();
+        if let Some(Sourced { value: open, origin: from }) = candidates.copied().find(opens_it) {
             warnings.push(format!(
                 "{origin}: the rule for {} is idle, since network.allow has {open} ({from}) and opens all of it",
                 rule.host
