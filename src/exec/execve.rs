@@ -79,25 +79,19 @@ pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
         return Ok(Some(Reply::Continue));
     }
     let from = caller.tier()?;
-    // Most searches of PATH end here, before anything else is read.
-    let mut program = caller.open(from, call.directory, &path, call.flags)?;
+    let to = if from == Tier::Harness && !harness::stays(caller, &call, &path)? { Tier::Tools } else { from };
+    let open = |view: Tier| caller.open(view, call.directory, &path, call.flags);
+    let program = match open(to) {
+        Err(Errno::NOENT) if to != from && open(from).is_ok() => None,
+        // Most searches of PATH end here, before anything else is read.
+        program => Some(Program::new(program?)?),
+    };
     let (argv, is_argv_cut) = caller.strings(call.argv, LOGGED_ARGV_BYTES)?;
-    let mut start = Start { caller, path, argv, is_argv_cut, from, to: from, sha256: None };
-    // CMD is the harness, whatever it is.
-    if from == Tier::Harness
-        && !caller.pool.take_first_exec()
-        && !harness::stays(caller, &call, &start.path, &start.argv)?
-    {
-        start.to = Tier::Tools;
-        program =
-            caller.open(start.to, call.directory, &start.path, call.flags).or_else(|errno| match errno {
-                Errno::NOENT => {
-                    start.refuse("only the harness tier sees it, and it isn't one of harness.programs".into())
-                }
-                _ => Err(errno),
-            })?;
-    }
-    match start.carry_out(&call, Program::new(program)?) {
+    let mut start = Start { caller, path, argv, is_argv_cut, from, to, sha256: None };
+    let Some(program) = program else {
+        return start.refuse("only the harness tier sees it, and it isn't one of harness.programs".into());
+    };
+    match start.carry_out(&call, program) {
         Ok(reply) => Ok(reply),
         Err(Stop::Error(errno)) => Err(errno),
         Err(Stop::Refused(reason)) => start.refuse(reason),
@@ -219,7 +213,7 @@ impl Start<'_> {
         }
         let argv = self.caller.strings(call.argv, MAX_LIST_BYTES)?.0;
         let argv = argv.iter().map(|argument| argument.to_string_lossy().into()).collect();
-        match control::ask(run, Question::Command { path, argv }) {
+        match control::ask_for_process(run, self.caller.process_id()?, Question::Command { path, argv }) {
             true => Ok(()),
             false => Err(Stop::Refused("gate.commands is ask, and the user didn't approve".into())),
         }

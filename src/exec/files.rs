@@ -74,8 +74,13 @@ pub fn access(caller: &Caller<'_>, directory: u64, path: u64, mode: u64, flags: 
         let path = caller.string(path)?;
         let program =
             Program::new(caller.open(tier, directory as RawFd, Path::new(&path), flags as libc::c_int)?)?;
-        if program.on_executable_mount || !program.has_execute_permission() {
+        if program.on_executable_mount {
             return Ok(false);
+        }
+        if !program.has_execute_permission() {
+            // Yes for a denied program too, so that the shell goes on to the exec, which says why not.
+            let path = path_of(&program.fd)?;
+            return Ok(run.plan.guards.iter().any(|guard| guard.key == "exec.deny" && guard.path == path));
         }
         program.permits(Access::from_bits(mode as u32).ok_or(Errno::INVAL)? - Access::EXEC_OK)?;
         // What the harness starts runs as a tool.

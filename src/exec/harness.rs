@@ -13,18 +13,24 @@ use super::program::Program;
 use super::shebang;
 use crate::jail::open_exact;
 use crate::policy::Tier;
+use crate::policy::plan::wildcard_matches;
 use crate::supervisor::Run;
 
 /// A path counts only if no tool could have chosen where it leads: a tool's link to the harness
 /// would otherwise start it with the tool's arguments.
-pub fn stays(caller: &Caller<'_>, call: &Call, path: &Path, argv: &[OsString]) -> Result<bool> {
+pub fn stays(caller: &Caller<'_>, call: &Call, path: &Path) -> Result<bool> {
+    // CMD is the harness, whatever it is.
+    if caller.pool.first_process.set(caller.call.tid).is_ok() {
+        return Ok(true);
+    }
     let run = caller.run;
     let real = match path == Path::new("/proc/self/exe") {
         true => Some(path_of(caller.open(Tier::Harness, libc::AT_FDCWD, path, 0)?)?),
         false => run.plan.fixed_path(path),
     };
     let Some(real) = real else { return Ok(false) };
-    let is_own = is_harness_program(run, &real) || interprets_harness_program(run, [path, &real], argv);
+    let is_own = is_harness_program(run, &real)
+        || interprets_harness_program(run, [path, &real], &caller.strings(call.argv, MAX_LIST_BYTES)?.0);
     Ok(is_own && !is_marked_as_tool(caller, call)?)
 }
 
@@ -51,10 +57,13 @@ fn interprets_harness_program(run: &Run, interpreter: [&Path; 2], argv: &[OsStri
 
 fn is_marked_as_tool(caller: &Caller<'_>, call: &Call) -> Result<bool> {
     let marks = caller.run.policy.harness.as_ref().map_or(&[][..], |harness| &harness.as_tool);
-    if marks.is_empty() {
+    // CMD's own process only replaces itself, as a launcher script does.
+    if marks.is_empty() || caller.pool.first_process.get() == Some(&caller.process_id()?) {
         return Ok(false);
     }
     let (argv, env) =
         (caller.strings(call.argv, MAX_LIST_BYTES)?.0, caller.strings(call.envp, MAX_LIST_BYTES)?.0);
-    Ok(argv.iter().chain(&env).any(|word| marks.iter().any(|mark| *word == *mark.value)))
+    let is_marked =
+        |word: &OsString| marks.iter().any(|mark| wildcard_matches(&mark.value, &word.to_string_lossy()));
+    Ok(argv.iter().chain(&env).any(is_marked))
 }

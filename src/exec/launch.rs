@@ -163,13 +163,20 @@ fn enter_tier(caller: &Caller<'_>, script: &mut Script, launch: &Launch) -> io::
     let (header, no_capabilities) = (script.data(CAPABILITY_VERSION.to_le_bytes()), script.data([0; 24]));
     script.call(libc::SYS_capset, &[header, no_capabilities]);
 
-    if launch.from == Tier::Harness {
+    // Entering a mount namespace moves a process to its root.
+    if jail.handle(Handle::MountNamespace(launch.to)).is_some() || launch.from == Tier::Harness {
         let directory = script.string(caller.directory()?);
         script.call(libc::SYS_chdir, &[directory]);
     }
     if let Some(writable) = caller.run.policy.promoted.write.as_ref().filter(|_| launch.to == Tier::Promoted)
     {
         let root: BorrowedFd<'_> = jail.root(Tier::Promoted);
+        let is_closed =
+            |path: &Path| caller.run.plan.closed_to_promoted.iter().any(|closed| path.starts_with(closed));
+        for path in writable.iter().filter(|path| is_closed(&path.value)) {
+            // A path that is missing or guarded stays read-only.
+            let _ = jail.reopen_for_promoted(&path.value);
+        }
         // Opened at each start, since a build makes `target` late; and through no link of the box's.
         let writable = writable.iter().filter_map(|path| open_exact(root, &path.value, OFlags::PATH).ok());
         let streams: Vec<OwnedFd> = (1..=2).filter_map(|number| caller.descriptor(number).ok()).collect();

@@ -5,8 +5,8 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -25,22 +25,18 @@ pub struct Pool {
     pub listener: Listener,
     threads: AtomicUsize,
     idle: AtomicUsize,
-    has_seen_exec: AtomicBool,
+    /// The process that this listener was made in, known from its first exec.
+    pub first_process: OnceLock<u32>,
 }
 
 /// Answers the listener until its last process is gone.
 pub fn serve(run: &Arc<Run>, listener: OwnedFd) -> io::Result<()> {
     let listener = Listener::new(listener);
-    let (threads, idle, has_seen_exec) = Default::default();
-    Arc::new(Pool { run: Arc::clone(run), listener, threads, idle, has_seen_exec }).add_thread()
+    let (threads, idle, first_process) = Default::default();
+    Arc::new(Pool { run: Arc::clone(run), listener, threads, idle, first_process }).add_thread()
 }
 
 impl Pool {
-    /// True once: for the exec by which init's child becomes its command.
-    pub fn take_first_exec(&self) -> bool {
-        !self.has_seen_exec.swap(true, Ordering::SeqCst)
-    }
-
     pub fn expect_to_block(self: &Arc<Self>) {
         if self.idle.load(Ordering::SeqCst) == 0 && self.threads.load(Ordering::SeqCst) < MAX_THREADS {
             // Without another thread, other calls only wait longer.

@@ -96,6 +96,9 @@ impl<'a> Init<'a> {
                 jobs.start(self, &spawn, fds);
                 return Ok(());
             }
+            (Request::ReopenForPromoted(path), _) => {
+                self.reopen_for_promoted(Path::new(&path)).map(|()| None)
+            }
             (Request::Socket(tier, kind), _) => self.socket(tier, kind).map(Some),
             (Request::Guard(path, kind), _) => self.root.guards.apply(Path::new(&path), kind).map(|()| None),
         };
@@ -103,6 +106,11 @@ impl<'a> Init<'a> {
             result.as_ref().map(drop).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
         let fds: Vec<_> = result.iter().flatten().map(AsFd::as_fd).collect();
         wire::send(supervisor, &response, &fds)
+    }
+
+    fn reopen_for_promoted(&self, path: &Path) -> io::Result<()> {
+        let mounts = |tier: Tier| self.handle(Handle::MountNamespace(tier)).ok_or(io::ErrorKind::NotFound);
+        tiers::reopen_for_promoted(path, mounts(Tier::Promoted)?, mounts(self.policy.top_tier())?)
     }
 
     fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {

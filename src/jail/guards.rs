@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 
-use super::mounts::{self, READ_ONLY, flags_for};
+use super::mounts::{self, READ_ONLY, flags_for, is_read_only};
 use super::points::Shape;
 use super::{Identity, identity, open_exact};
 use crate::policy::plan::{Access, GuardKind};
@@ -109,8 +109,4 @@ impl Guards {
         self.pinned.insert(id, target);
         Ok(())
     }
-}
-
-fn is_read_only(fd: impl AsFd) -> io::Result<bool> {
-    Ok(rustix::fs::fstatvfs(fd)?.f_flag.contains(StatVfsMountFlags::RDONLY))
 }

@@ -146,6 +146,11 @@ impl Jail {
         self.request(&Request::Guard(path.into(), kind)).map(drop)
     }
 
+    /// See [`super::tiers::reopen_for_promoted`].
+    pub fn reopen_for_promoted(&self, path: &Path) -> io::Result<()> {
+        self.request(&Request::ReopenForPromoted(path.into())).map(drop)
+    }
+
     /// Starts a process, and returns the socket on which init reports on it.
     pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;

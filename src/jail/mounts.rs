@@ -53,15 +53,20 @@ pub fn copy_with(
     clear: Flags,
     recursive: bool,
 ) -> io::Result<OwnedFd> {
+    let tree = linked_copy(directory, name, recursive)?;
+    // Private, so that nothing mounted on the original later turns up here without these flags.
+    set_attributes(&tree, set, clear, MountPropagationFlags::PRIVATE, recursive)?;
+    Ok(tree)
+}
+
+/// A copy that goes on receiving what is mounted where the original does.
+pub fn linked_copy(directory: impl AsFd, name: &str, recursive: bool) -> io::Result<OwnedFd> {
     let mut how = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
     how.set(OpenTreeFlags::AT_RECURSIVE, recursive);
-    let tree = rustix::mount::open_tree(directory, name, how)?;
-    // Private, so that nothing mounted on the original later turns up here without these flags.
-    set_attributes(&tree, set, clear, MountPropagationFlags::PRIVATE, recursive)?;
-    Ok(tree)
+    Ok(rustix::mount::open_tree(directory, name, how)?)
 }
 
 /// Mounts on `name` in `directory`, or on the descriptor itself if `name` is empty. A link is
@@ -71,6 +76,15 @@ pub fn attach(mount: impl AsFd, directory: impl AsFd, name: impl rustix::path::A
     Ok(rustix::mount::move_mount(mount, "", directory, name, flags)?)
 }
 
+/// Changes one mount, and none below it.
+pub fn change(mount: impl AsFd, set: Flags, clear: Flags) -> io::Result<()> {
+    set_attributes(mount, set, clear, MountPropagationFlags::empty(), false)
+}
+
 pub fn make_read_only(mount: impl AsFd) -> io::Result<()> {
-    set_attributes(mount, READ_ONLY, Flags::empty(), MountPropagationFlags::empty(), false)
+    change(mount, READ_ONLY, Flags::empty())
+}
+
+pub fn is_read_only(fd: impl AsFd) -> io::Result<bool> {
+    Ok(rustix::fs::fstatvfs(fd)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
 }

@@ -31,6 +31,7 @@ pub enum Handle {
 pub enum Request {
     Socket(Tier, SocketKind),
     Guard(OsString, GuardKind),
+    ReopenForPromoted(OsString),
     /// Comes with the child's socket and its standard streams, and has no response.
     Spawn(Spawn),
 }

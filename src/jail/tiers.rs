@@ -49,8 +49,8 @@ pub type Handles = Vec<(Handle, OwnedFd)>;
 /// Sets up the top tier's network, makes the tiers below it, and then forbids any more.
 pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
     let has_lower_tiers = policy.has_harness_tier() || policy.has_promoted_tier();
-    if policy.has_harness_tier() {
-        // So that guards applied later reach the tools' copy of the mounts.
+    if has_lower_tiers {
+        // So that guards applied later reach their copies of the mounts.
         rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
     }
     let maker = has_lower_tiers.then(|| start_maker(policy, plan, ids, sysctls)).transpose()?;
@@ -61,6 +61,14 @@ pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -
         handles.extend(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds));
         // It has said all that it will; init reaps it with the other orphans if it is slow to go.
         let _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
+    }
+    // Now that tools have their own copy: a link that one leaves here must not steer the harness's writes.
+    for shared in &plan.shared {
+        mounts::change(
+            open_mounted(shared)?,
+            MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW,
+            MountAttrFlags::empty(),
+        )?;
     }
     write_file(sysctls, "user/max_user_namespaces", "0").context("cannot forbid further user namespaces")?;
     Ok(handles)
@@ -99,8 +107,12 @@ fn descend(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> R
         if own_network {
             loopback::set_up(sysctls)?;
         }
-        if own_mounts {
-            hide_harness(plan)?;
+        match tier {
+            Tier::Tools => hide_harness(plan)?,
+            _ => plan
+                .closed_to_promoted
+                .iter()
+                .try_for_each(|path| mounts::make_read_only(open_mounted(path)?))?,
         }
         handles.extend(own_handles(tier, own_mounts, own_network)?);
         Ok(())
@@ -109,7 +121,7 @@ fn descend(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> R
         enter(Tier::Tools, true, true)?;
     }
     if policy.has_promoted_tier() {
-        enter(Tier::Promoted, false, !policy.promoted.network.value)?;
+        enter(Tier::Promoted, !plan.closed_to_promoted.is_empty(), !policy.promoted.network.value)?;
     }
     Ok(handles)
 }
@@ -125,8 +137,30 @@ fn own_handles(tier: Tier, own_mounts: bool, own_network: bool) -> io::Result<Ha
     own.map(|(_, handle, path)| Ok((handle, std::fs::File::open(path)?.into()))).collect()
 }
 
-fn hide_harness(plan: &Plan) -> io::Result<()> {
+/// A path among the mounts of the namespace that this process is in now.
+fn open_mounted(path: &Path) -> io::Result<OwnedFd> {
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    Ok(open_exact(root, path, OFlags::PATH)?)
+}
+
+/// Makes a path of `promoted.write` writable again inside one of `Plan::closed_to_promoted`. A
+/// guard stays as it is: the kernel locks the flags of mounts that came from the tier above.
+pub fn reopen_for_promoted(path: &Path, promoted: BorrowedFd<'_>, own: BorrowedFd<'_>) -> io::Result<()> {
+    nix::sched::setns(promoted, CloneFlags::CLONE_NEWNS)?;
+    let reopened = open_mounted(path).and_then(|target| {
+        if !mounts::is_read_only(&target)? {
+            return Ok(());
+        }
+        let tree = mounts::linked_copy(&target, "", true)?;
+        mounts::change(&tree, MountAttrFlags::empty(), mounts::READ_ONLY)?;
+        mounts::attach(tree, target, "")
+    });
+    nix::sched::setns(own, CloneFlags::CLONE_NEWNS)?;
+    reopened
+}
+
+fn hide_harness(plan: &Plan) -> io::Result<()> {
+    let root = open_mounted(Path::new("/"))?;
     for private in &plan.harness_only {
         let target = match open_exact(&root, private, OFlags::PATH) {
             Err(Errno::NOENT | Errno::NOTDIR) => continue,

@@ -13,6 +13,7 @@ fn a_host_file_is_absent_until_granted() {
 
     sandbox.policy(r#"filesystem.read = ["~/.aws", "../other/notes"]"#);
     assert_eq!(sandbox.sh("cat ~/.aws/credentials ../other/notes").ok(), "dummy-secretnotes");
+    sandbox.agentbox(&["why", "read", sandbox.path("~/.aws").to_str().unwrap()]).exits(1);
 }
 
 #[test]

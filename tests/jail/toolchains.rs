@@ -20,7 +20,7 @@ fn a_toolchain_on_path_runs_without_the_rest_of_the_home() {
         assert_eq!(sandbox.run(&["bash", "-lc", "tool"]).ok(), "22", "a login shell keeps PATH");
         sandbox.sh(&format!("touch {prefix}/lib/new")).fails_with("Read-only file system");
         sandbox.sh("cat ~/.npmrc").fails_with("No such file");
-        sandbox.sh(&format!("mv {prefix} {prefix}.old")).fails_with("busy");
+        sandbox.sh(&format!("mv {prefix} {prefix}.old")).fails_with("cannot move");
     }
 }
 

@@ -140,6 +140,7 @@ fn a_denied_program_runs_by_no_spelling() {
         sandbox.run(&[shell, "-c", "git status"]).fails_with("exec.deny has").fails_with("policy.toml:2");
     }
     sandbox.run(&["git"]).exits(126);
+    sandbox.policy("exec.deny = ['git', 'tac']").sh("tac /dev/null").fails_with("exec.deny has");
     sandbox.sh("git-upload-pack -h").fails_with("exec.deny has");
 }
 

@@ -77,7 +77,7 @@ fn a_promoted_program_sees_what_it_would_outside() {
     let keep = |output: String| output.lines().take(7).map(String::from).collect::<Vec<_>>();
     let inside = keep(sandbox.run(&["bash", "-c", script]).ok());
     assert_eq!(inside[..4], [sandbox.path("bin/real").to_str().unwrap(), "alias", "name set", "seven"]);
-    assert_eq!(inside, keep(crate::support::outcome(sandbox.command("bash").args(["-c", script])).ok()));
+    assert_eq!(inside, keep(crate::support::outcome(sandbox.command("/bin/bash").args(["-c", script])).ok()));
     assert_eq!(
         sandbox.sh("bin/real -c 'ls /proc/$$/fd'").ok(),
         "0\n1\n2",

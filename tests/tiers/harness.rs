@@ -3,7 +3,7 @@ use crate::{Agent, HARNESS};
 
 #[test]
 fn the_harnesss_own_programs_stay_in_its_tier_unless_a_tool_starts_them() {
-    let agent = Agent::new("as_tool = ['--as-tool', 'BE_TOOL=1']");
+    let agent = Agent::new("as_tool = ['--as-tool', 'BE_TOOL=*']");
     let again = format!("{} 'echo $HOME'", agent.program);
     let tools_home = agent.sandbox.home.to_str().unwrap();
     assert_eq!(agent.harness(&again).ok(), HARNESS);
@@ -93,4 +93,27 @@ fn a_plugin_is_hidden_until_trusted_and_then_protected() {
     agent.sandbox.agentbox(&["trust", "--policy", policy.to_str().unwrap()]).ok();
     assert_eq!(agent.harness(list).ok(), ".agent/plugins/p");
     agent.tool("echo more > .agent/plugins/q").fails_with("Read-only file system");
+}
+
+#[test]
+fn plugins_beside_the_current_directory_or_above_the_workspace_never_load() {
+    let list = "shopt -s nullglob; echo .agent/plugins/* ../../.agent/plugins/*";
+    let plant = "mkdir -p ../../.agent/plugins; touch ../../.agent/plugins/above";
+    let seen = |agent: Agent| {
+        agent.sandbox.write("sub/.agent/plugins/beside", "");
+        let mut agent = agent;
+        let workspace = agent.sandbox.workspace.display().to_string();
+        agent.sandbox.flags(&["--workspace", &workspace]);
+        let mut command = agent.sandbox.boxed(&[&agent.program, &format!("{plant}; {list}")]);
+        outcome(command.current_dir(agent.sandbox.path("sub"))).ok()
+    };
+    assert_eq!(seen(Agent::new("")), ".agent/plugins/beside ../../.agent/plugins/above");
+    assert_eq!(seen(Agent::new("plugins = ['.agent/plugins']")), "");
+}
+
+#[test]
+fn harness_pass_brings_a_variable_to_the_harness_alone() {
+    let mut agent = Agent::new("pass = ['AGENT_*']");
+    agent.sandbox.env("AGENT_CONFIG", "x");
+    assert_eq!(agent.harness("echo $AGENT_CONFIG; sh -c 'echo ${AGENT_CONFIG-none}'").ok(), "x\nnone");
 }

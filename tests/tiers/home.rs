@@ -58,3 +58,14 @@ fn tools_use_the_shared_parts_and_miss_the_private_paths() {
     assert_eq!(seen, format!(".: snapshots /tmp/agent-{}:\none\ntwo", rustix::process::getuid()));
     agent.tool("mv /tmp/agent-$UID /tmp/mine").fails_with("busy");
 }
+
+#[test]
+fn a_tools_link_in_a_shared_part_steers_no_write_of_the_harness() {
+    let agent = Agent::new("share = ['shared']");
+    let plant = "echo token > ~/auth; ln -sf ../auth ~/shared/file; ln -sf /bin/echo ~/shared/helper";
+    agent.harness(&format!("{plant}; echo overwritten > ~/shared/file")).fails_with("symbolic links");
+    assert_eq!(
+        agent.harness("echo $(< ~/auth); ~/shared/helper tools follow it").ok(),
+        "token\ntools follow it"
+    );
+}

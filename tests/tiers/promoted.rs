@@ -40,17 +40,25 @@ fn promoted_programs_share_a_loopback() {
 fn a_promoted_program_writes_only_where_the_policy_says() {
     let mut sandbox = Sandbox::new();
     with_promoted_shell(&sandbox);
-    sandbox.policy("promoted.write = ['target', '/tmp']");
-    let allowed =
-        "mkdir target/a; echo x > target/f; mv target/f target/a/; echo x > /tmp/f; echo x > /dev/null";
-    sandbox.sh(&format!("mkdir target; bin/shell -ec '{allowed}; echo x > /dev/stdout' > log")).ok();
-    for refused in ["echo x > source", "echo x > ~/f", "rm log", "bin/shell -c \"echo x > source\""] {
-        sandbox.sh(&format!("bin/shell -c '{refused}'")).fails_with("Permission denied");
-        sandbox.sh(&format!("touch log; bash -c '{refused}'; touch log")).ok();
+    // The workspace lies in /tmp, and doesn't become writable along with it.
+    for (temporary, error) in [("/var/tmp", "Permission denied"), ("/tmp", "Read-only file system")] {
+        sandbox.policy(&format!("promoted.write = ['target', '{temporary}']"));
+        let allowed =
+            format!("mkdir target/a; : > target/f; mv target/f target/a/; : > {temporary}/f; : > /dev/null");
+        sandbox
+            .sh(&format!(
+                "for i in 1 2; do rm -rf target; mkdir target; bin/shell -ec '{allowed}' || exit; done"
+            ))
+            .ok();
+        for refused in [": > source", ": > ~/f", "rm log", "bin/shell -c \": > source\""] {
+            sandbox.sh(&format!("touch log; bin/shell -c '{refused}'")).fails_with(error);
+            sandbox.sh(&format!("bash -c '{}'", refused.replace("bin/shell", "bash"))).ok();
+        }
+        sandbox.sh("rm -r target; ln -s . target; bin/shell -c ': > source'").fails_with(error);
+        sandbox
+            .agentbox(&["why", "--policy", "../policy.toml", "--tier", "promoted", "write", "source"])
+            .exits(1);
     }
-    sandbox
-        .sh("rm -r target; ln -s . target; bin/shell -c 'echo x > source'")
-        .fails_with("Permission denied");
 }
 
 #[test]
@@ -64,7 +72,7 @@ fn a_promoted_program_can_not_borrow_its_parents_authority() {
 
 #[test]
 fn the_harness_starts_a_promoted_program_two_tiers_down() {
-    let agent = Agent::new("[promoted]\nwrite = ['/tmp']");
+    let agent = Agent::new("[promoted]\nwrite = ['/var/tmp']");
     with_promoted_shell(&agent.sandbox);
     let outcome = agent.harness("bin/shell -c 'echo $HOME; : > file'");
     assert_eq!(outcome.fails_with("Permission denied").stdout.trim(), agent.sandbox.home.to_str().unwrap());
@@ -77,4 +85,18 @@ fn promoted_programs_can_nest_deeper_than_landlock_has_layers() {
     with_promoted_shell(&sandbox);
     sandbox.write("nest", "test $1 = 20 && echo deep || bin/shell nest $(($1 + 1))");
     assert_eq!(sandbox.policy("promoted.write = ['/tmp']").sh("bin/shell nest 0").ok(), "deep");
+}
+
+#[test]
+fn promoted_write_lifts_no_guard() {
+    let mut sandbox = Sandbox::new();
+    with_promoted_shell(&sandbox);
+    sandbox.write("target/keep", "");
+    sandbox.write("docs/page", "");
+    sandbox
+        .policy("filesystem.protect = ['target/keep', 'docs']\npromoted.write = ['target', 'docs', '/tmp']");
+    sandbox.sh("bin/shell -c ': > target/other'").ok();
+    for guarded in ["target/keep", "docs/page"] {
+        sandbox.sh(&format!("bin/shell -c ': > {guarded}'")).fails_with("Read-only file system");
+    }
 }

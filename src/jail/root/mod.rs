@@ -67,6 +67,11 @@ pub fn enter(plan: &Plan) -> Result<Root> {
         let describe = || format!("cannot guard {} ({})", printable_path(&guard.path), guard.key);
         root.guards.apply(&guard.path, guard.kind).with_context(describe)?;
     }
+    for blank in &plan.blanks {
+        points::make(root.fd.as_fd(), blank, Shape::Directory)
+            .and_then(|_| root.guards.apply(blank, GuardKind::Hide))
+            .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
+    }
     // Whoever could move a mount's parent could put their own files at its path.
     for mount in &plan.mounts {
         let outer = mount.target.parent().and_then(|parent| plan.mount_over(parent));

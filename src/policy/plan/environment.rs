@@ -4,19 +4,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::toolchains::Found;
-use super::{BIN_DIR, HARNESS_HOME, Plan};
-use crate::policy::Policy;
+use super::{BIN_DIR, Environment, HARNESS_HOME, Plan};
+use crate::policy::{List, Policy};
 
 pub fn build(plan: &mut Plan, policy: &Policy, found: Found) {
-    let current = std::env::current_dir().ok().filter(|current| plan.shows_host(current));
-    plan.directory = current.unwrap_or_else(|| policy.workspace.clone());
-
-    for (name, value) in &policy.host_env {
-        let is_passed = |name: &str| policy.env.pass.iter().any(|pattern| matches(&pattern.value, name));
-        if name.to_str().is_some_and(is_passed) {
-            plan.env.insert(name.clone(), value.clone());
-        }
-    }
+    plan.env.extend(passed(policy, &policy.env.pass));
     let path = std::env::join_paths(found.path.iter().map(PathBuf::as_path).chain([Path::new(BIN_DIR)]));
     let mut set = |name: &str, value: OsString| plan.env.insert(name.into(), value);
     set("PATH", path.unwrap_or_default());
@@ -35,6 +27,7 @@ pub fn build(plan: &mut Plan, policy: &Policy, found: Found) {
     }
 
     let Some(harness) = &policy.harness else { return };
+    plan.harness_env.extend(passed(policy, &harness.pass));
     plan.harness_env.insert("HOME".into(), HARNESS_HOME.into());
     for (name, value) in &harness.env {
         let in_home = value.value.strip_prefix("~/").map(|rest| format!("{HARNESS_HOME}/{rest}"));
@@ -42,8 +35,14 @@ pub fn build(plan: &mut Plan, policy: &Policy, found: Found) {
     }
 }
 
+fn passed(policy: &Policy, patterns: &List<String>) -> Environment {
+    let is_passed = |name: &str| patterns.iter().any(|pattern| wildcard_matches(&pattern.value, name));
+    let passed = policy.host_env.iter().filter(|(name, _)| name.to_str().is_some_and(is_passed));
+    passed.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
 /// `*` matches any run of characters.
-fn matches(pattern: &str, name: &str) -> bool {
+pub fn wildcard_matches(pattern: &str, name: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix));
@@ -54,7 +53,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::matches;
+    use super::wildcard_matches as matches;
 
     #[test]
     fn stars_match_any_run_of_characters() {

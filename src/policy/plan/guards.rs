@@ -17,11 +17,7 @@ const ABI_WITH_SOCKETS: i64 = 9;
 pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<Guard>> {
     let mut guards = Vec::new();
     let mut add = |path: &Path, kind: GuardKind, key: &'static str, origin: &Origin| {
-        let trace = trace::on_host(path);
-        let guard = |path: PathBuf, kind: GuardKind| Guard { path, kind, key, origin: origin.clone() };
-        let changeable = trace.links.into_iter().filter(|(link, _)| plan.is_writable_area(link));
-        guards.extend(changeable.map(|(link, _)| guard(link, GuardKind::Pin)));
-        guards.push(guard(trace.real, kind));
+        guards.extend(guards_for(plan, path, kind, key, origin));
     };
     let own = Origin::BuiltIn("every box");
     for Sourced { value, origin } in &policy.filesystem.deny {
@@ -53,8 +49,16 @@ pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<
     Ok(guards)
 }
 
+/// A guard where the path leads, and pins on the links that a box could change on the way.
+fn guards_for(plan: &Plan, path: &Path, kind: GuardKind, key: &'static str, origin: &Origin) -> Vec<Guard> {
+    let trace = trace::on_host(path);
+    let guard = |path: PathBuf, kind: GuardKind| Guard { path, kind, key, origin: origin.clone() };
+    let changeable = trace.links.into_iter().filter(|(link, _)| plan.is_writable_area(link));
+    changeable.map(|(link, _)| guard(link, GuardKind::Pin)).chain([guard(trace.real, kind)]).collect()
+}
+
 /// Keeps the guards that make a difference, now that the mounts are known.
-pub fn add(plan: &mut Plan, guards: Vec<Guard>) {
+pub fn add_seen(plan: &mut Plan, guards: Vec<Guard>) {
     for guard in guards {
         let kind = plan.mount_over(&guard.path).map(|mount| &mount.kind);
         let is_seen = kind.is_some_and(|kind| kind.shows_host() || *kind == MountKind::Sys);
@@ -65,8 +69,33 @@ pub fn add(plan: &mut Plan, guards: Vec<Guard>) {
             _ => {}
         }
     }
-    if crate::sys::features::landlock_abi().is_ok_and(|abi| abi < ABI_WITH_SOCKETS) {
-        mask_host_sockets(plan);
+}
+
+/// Harnesses also look for plugins in the current directory and above it, up to a repository's
+/// top. Only those at the top of the workspace can be trusted.
+pub fn hide_stray_plugins(plan: &mut Plan, policy: &Policy) {
+    let Some(harness) = policy.harness.as_ref().filter(|harness| !harness.plugins.is_empty()) else { return };
+    let is_repository = policy.workspace.join(".git").exists();
+    let is_searched = |directory: &&Path| !is_repository || directory.starts_with(&policy.workspace);
+    let start = plan.directory.clone();
+    for directory in start.ancestors().filter(is_searched).filter(|directory| *directory != policy.workspace)
+    {
+        for Sourced { value, origin } in &harness.plugins {
+            let Ok(relative) = value.strip_prefix(&policy.workspace) else { continue };
+            let path = directory.join(relative);
+            if plan.mount_over(&path).is_some_and(|mount| mount.kind.is_private()) {
+                plan.blanks.push(path);
+            } else {
+                let guards = guards_for(
+                    plan,
+                    &path,
+                    GuardKind::Hide,
+                    "a plugin directory that can't be trusted",
+                    origin,
+                );
+                add_seen(plan, guards);
+            }
+        }
     }
 }
 
@@ -96,8 +125,11 @@ fn mask_host_sockets(plan: &mut Plan) {
     }
 }
 
-/// Sorts the guards, keeping the strongest on each path.
+/// Adds what this kernel needs, and sorts the guards, keeping the strongest on each path.
 pub fn finish(plan: &mut Plan) {
+    if crate::sys::features::landlock_abi().is_ok_and(|abi| abi < ABI_WITH_SOCKETS) {
+        mask_host_sockets(plan);
+    }
     plan.guards.sort_by(|a, b| a.path.cmp(&b.path).then(b.kind.cmp(&a.kind)));
     plan.guards.dedup_by(|later, first| later.path == first.path);
 }

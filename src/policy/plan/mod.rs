@@ -22,8 +22,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::protect::WorkspaceRules;
-use super::{Origin, Policy, Tier};
+use super::{List, Origin, Policy, Sourced, Tier};
 pub use denied::DeniedProgram;
+pub use environment::wildcard_matches;
 pub use promotable::Promotable;
 
 /// agentbox's own directory in the box, read-only.
@@ -101,6 +102,11 @@ impl MountKind {
         }
     }
 
+    /// Whether it is a writable place that only boxes see.
+    pub fn is_private(&self) -> bool {
+        matches!(self, Self::State { .. } | Self::Scratch)
+    }
+
     /// Whether it shows the host's files at their own path.
     pub fn shows_host(&self) -> bool {
         matches!(self, Self::Host(_) | Self::Overlay { .. })
@@ -152,10 +158,15 @@ pub struct Plan {
     /// Present or not, parents before their children.
     pub guards: Vec<Guard>,
     pub fills: Vec<Fill>,
+    /// Directories in the private home or /tmp that are kept empty.
+    pub blanks: Vec<PathBuf>,
     /// What the tools' tier doesn't see.
     pub harness_only: Vec<PathBuf>,
     /// The parts of `harness_only` that it sees after all.
     pub shared: Vec<PathBuf>,
+    /// Writable mounts inside a private directory that `promoted.write` names. Landlock would pass
+    /// the right down to them, so they are read-only in the promoted tier.
+    pub closed_to_promoted: Vec<PathBuf>,
     /// For every tier.
     pub env: Environment,
     /// On top of `env` for CMD; tools lose these where there is a harness tier.
@@ -186,7 +197,10 @@ impl Plan {
         let found = toolchains::discover(&mut plan, policy, &mut grants)?;
         let restrictions = guards::from_policy(&plan, policy, &grants)?;
         grants.into_mounts(&mut plan, policy, &restrictions);
-        guards::add(&mut plan, restrictions);
+        let current = std::env::current_dir().ok().filter(|current| plan.shows_host(current));
+        plan.directory = current.unwrap_or_else(|| policy.workspace.clone());
+        guards::add_seen(&mut plan, restrictions);
+        guards::hide_stray_plugins(&mut plan, policy);
         denied::add(&mut plan, policy, &found.path);
         guards::finish(&mut plan);
 
@@ -197,6 +211,7 @@ impl Plan {
             plan.provide(path, content);
         }
         plan.promotable = Promotable::new(policy);
+        plan.closed_to_promoted = plan.mounts_closed_to_promoted(policy);
         Ok(plan)
     }
 
@@ -228,6 +243,30 @@ impl Plan {
         };
         let fixed = trace.file_type.is_some() && trace.steps().all(is_fixed);
         fixed.then_some(trace.real)
+    }
+
+    /// The entry of `promoted.write` that covers a path. /tmp doesn't cover a workspace inside it.
+    fn promoted_write_entry<'a>(
+        &self,
+        entries: &'a List<PathBuf>,
+        path: &Path,
+    ) -> Option<&'a Sourced<PathBuf>> {
+        let target = |mount: &Mount| mount.target.clone();
+        entries.iter().filter(|entry| path.starts_with(&entry.value)).find(|entry| {
+            let private = self.mount_over(&entry.value).filter(|mount| mount.kind.is_private());
+            private.is_none() || private.map(target) == self.mount_over(path).map(target)
+        })
+    }
+
+    fn mounts_closed_to_promoted(&self, policy: &Policy) -> Vec<PathBuf> {
+        let Some(entries) = &policy.promoted.write else { return Vec::new() };
+        let is_closed = |mount: &&Mount| {
+            (mount.kind.is_private() || mount.kind.shows_host())
+                && mount.kind.access() == Access::Write
+                && entries.iter().any(|entry| mount.target.starts_with(&entry.value))
+                && self.promoted_write_entry(entries, &mount.target).is_none()
+        };
+        self.mounts.iter().filter(is_closed).map(|mount| mount.target.clone()).collect()
     }
 
     fn is_writable_area(&self, path: &Path) -> bool {

@@ -40,7 +40,7 @@ impl Plan {
             verdict(false, format!("{why}; {flag} {} would", printable_path(path)), &Origin::default())
         };
         let Some(mount) = self.mount_over(path) else { return ungranted("nothing grants it") };
-        if self.is_missing_from_private(tier, action, path, mount) {
+        if self.means_ungranted_path(tier, action, path, mount) {
             return ungranted(&format!(
                 "{}, and nothing grants the host's file",
                 entry(mount.key, &mount.target)
@@ -123,7 +123,7 @@ impl Plan {
     fn write_verdict(&self, policy: &Policy, tier: Tier, path: &Path, mount: &Mount) -> Verdict {
         let is_device = matches!(mount.kind, MountKind::Device | MountKind::Terminals);
         let narrowed = policy.promoted.write.as_ref().filter(|_| tier == Tier::Promoted && !is_device);
-        match narrowed.map(|list| list.iter().find(|allowed| path.starts_with(&allowed.value))) {
+        match narrowed.map(|list| self.promoted_write_entry(list, path)) {
             None => verdict(true, entry(mount.key, &mount.target), &mount.origin),
             Some(Some(allowed)) => verdict(true, entry("promoted.write", &allowed.value), &allowed.origin),
             Some(None) => verdict(false, "it is outside promoted.write".into(), &Origin::default()),
@@ -139,19 +139,20 @@ impl Plan {
         private.filter(|_| tier != Tier::Harness && !self.is_shared(path))
     }
 
-    /// Whoever asks about a path in the private home or /tmp that isn't there means the host's.
-    fn is_missing_from_private(&self, tier: Tier, action: Action, path: &Path, mount: &Mount) -> bool {
+    /// Whoever asks about a path in the private home or /tmp means the host's, unless only the box has it.
+    fn means_ungranted_path(&self, tier: Tier, action: Action, path: &Path, mount: &Mount) -> bool {
         let is_there = |path: &Path| path == mount.target || self.open(tier, path).is_some();
-        if !matches!(mount.kind, MountKind::State { .. } | MountKind::Scratch) || is_there(path) {
+        if !mount.kind.is_private() || path == mount.target {
             return false;
         }
         // An answer for the box must not reveal what the host has.
         let is_on_host = self.live_roots.is_empty() && path.exists();
-        match action {
-            Action::Read => true,
-            Action::Write => is_on_host || !path.parent().is_some_and(is_there),
-            Action::Exec => is_on_host,
-        }
+        is_on_host
+            || match action {
+                Action::Read => !is_there(path),
+                Action::Write => !path.parent().is_some_and(is_there),
+                Action::Exec => false,
+            }
     }
 
     /// From now on, verdicts look at the running box rather than at what it would be made from.
