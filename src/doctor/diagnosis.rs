@@ -34,7 +34,7 @@ pub fn diagnose(machine: &Machine) -> Vec<Finding> {
     let mut findings = vec![kernel, namespaces(machine)];
     findings.extend(landlock(machine));
     findings.extend([listener(machine), trace(machine)]);
-    findings.extend(windows_drive(machine));
+    findings.extend(machine.on_windows_drive.then(windows_drive));
     findings
 }
 
@@ -192,13 +192,10 @@ fn trace(machine: &Machine) -> Finding {
     Finding::new(Warn, "ptrace", detail).fix(remedy).fix(WITHOUT_PROMOTION)
 }
 
-pub fn windows_drive(machine: &Machine) -> Option<Finding> {
-    (machine.is_wsl2() && machine.on_9p).then(|| {
-        let detail =
-            "this directory is on a Windows drive (9p), where Landlock rules and file watches are unreliable";
-        Finding::new(Warn, "workspace", detail)
-            .fix("keep the project in the Linux file system, such as ~/src")
-    })
+pub fn windows_drive() -> Finding {
+    let detail =
+        "this directory is on a Windows drive (9p), where Landlock rules and file watches are unreliable";
+    Finding::new(Warn, "workspace", detail).fix("keep the project in the Linux file system, such as ~/src")
 }
 
 #[cfg(test)]
@@ -219,7 +216,7 @@ mod tests {
             apparmor_restricts: false,
             forbidding_sysctl: None,
             yama_scope: Some(1),
-            on_9p: false,
+            on_windows_drive: false,
         }
     }
 
@@ -230,8 +227,7 @@ mod tests {
     #[test]
     fn restrictions_that_dont_bite_are_not_reported() {
         let container = Some(Container::Docker);
-        let machine =
-            Machine { container, apparmor_restricts: true, filtered: true, on_9p: true, ..healthy() };
+        let machine = Machine { container, apparmor_restricts: true, filtered: true, ..healthy() };
         assert!(diagnose(&machine).iter().all(|finding| finding.status == Fine));
     }
 
@@ -249,7 +245,7 @@ mod tests {
     fn a_windows_drive_is_named_as_the_problem() {
         let wsl = Machine { kernel: "6.6.87.2-microsoft-standard-WSL2".into(), ..healthy() };
         assert!(!report(wsl.clone()).contains("Windows drive"));
-        assert!(report(Machine { on_9p: true, ..wsl }).contains("Windows drive"));
+        assert!(report(Machine { on_windows_drive: true, ..wsl }).contains("Windows drive"));
     }
 
     #[test]

@@ -8,6 +8,8 @@ use nix::sys::statfs::{FsType, statfs};
 
 use super::trial::{Outcome, Trial};
 
+const WSL2: &str = "microsoft";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Container {
     Docker,
@@ -32,15 +34,15 @@ pub struct Machine {
     /// The sysctl that forbids one of our namespaces, with a value that would allow it.
     pub forbidding_sysctl: Option<String>,
     pub yama_scope: Option<u64>,
-    /// Whether the current directory is on 9p, which is how WSL2 shows Windows drives.
-    pub on_9p: bool,
+    /// Of the current directory.
+    pub on_windows_drive: bool,
 }
 
 impl Machine {
     pub fn inspect() -> Self {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         Self {
-            kernel: fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().to_owned(),
+            kernel: kernel(),
             own_path: std::env::current_exe().unwrap_or_else(|_| "agentbox".into()),
             in_a_box: crate::inside::client::in_box(),
             container: container(),
@@ -52,7 +54,7 @@ impl Machine {
             apparmor_restricts: sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1),
             forbidding_sysctl: forbidding_sysctl(),
             yama_scope: sysctl("kernel.yama.ptrace_scope"),
-            on_9p: statfs(".").is_ok_and(|status| status.filesystem_type() == FsType(0x0102_1997)),
+            on_windows_drive: is_on_windows_drive(Path::new(".")),
         }
     }
 
@@ -62,8 +64,18 @@ impl Machine {
     }
 
     pub fn is_wsl2(&self) -> bool {
-        self.kernel.contains("microsoft")
+        self.kernel.contains(WSL2)
     }
+}
+
+/// WSL2 mounts them with 9p.
+pub fn is_on_windows_drive(path: &Path) -> bool {
+    const V9FS_MAGIC: FsType = FsType(0x0102_1997);
+    statfs(path).is_ok_and(|status| status.filesystem_type() == V9FS_MAGIC) && kernel().contains(WSL2)
+}
+
+fn kernel() -> String {
+    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().to_owned()
 }
 
 fn sysctl(name: &str) -> Option<u64> {

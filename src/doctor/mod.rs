@@ -7,6 +7,7 @@ mod scratch;
 mod trial;
 
 use std::fmt;
+use std::path::Path;
 
 pub use probe::{perform_input, probe, start_as_tool};
 pub use trial::Trial;
@@ -38,6 +39,10 @@ impl Finding {
         self.remedy.extend(remedy.as_ref().lines().map(str::to_owned));
         self
     }
+
+    fn into_message(self) -> String {
+        format!("{}\n  fix: {}", self.detail, self.remedy.join("\n       "))
+    }
 }
 
 /// A row of the report, without the last newline.
@@ -67,12 +72,11 @@ pub fn examine() -> Vec<Finding> {
 
 /// Lines of advice for a box that failed to start; none if the machine isn't the cause.
 pub fn advice() -> Vec<String> {
-    let mut lines = Vec::new();
-    for finding in diagnosis::diagnose(&machine::Machine::inspect()) {
-        if finding.status == Status::Fail {
-            lines.push(finding.detail);
-            lines.push(format!("fix: {}", finding.remedy.join("\n  ")));
-        }
-    }
-    lines
+    let findings = diagnosis::diagnose(&machine::Machine::inspect());
+    findings.into_iter().filter(|finding| finding.status == Status::Fail).map(Finding::into_message).collect()
+}
+
+/// What `run` should say at its start about this workspace's file system.
+pub fn workspace_warning(workspace: &Path) -> Option<String> {
+    machine::is_on_windows_drive(workspace).then(|| diagnosis::windows_drive().into_message())
 }
