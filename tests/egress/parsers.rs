@@ -89,3 +89,9 @@ fn no_mutated_path_or_host_matches_what_it_should_not() {
 fn a_secret_is_scrubbed_wherever_its_stream_is_cut() {
     mutate(b"some sk-sk-dummy text sk-", properties::scrub);
 }
+
+#[test]
+fn script_lines_and_control_messages_survive_mutation() {
+    mutate(b"#!/usr/bin/env python3 -u\nprint()", properties::shebang);
+    mutate(br#"{"version":1,"request":{"promote":{"path":"/a"}}}"#, properties::control_message);
+}

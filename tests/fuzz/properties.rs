@@ -102,3 +102,19 @@ pub fn scrub(bytes: &[u8]) {
     output.extend(scrubber.finish());
     assert!(output.len() == stream.len() && !needles.occur_in(&output));
 }
+
+/// The interpreter and its argument come from the first line, and fit a C string.
+pub fn shebang(bytes: &[u8]) {
+    let Some(line) = agentbox::exec::shebang::parse(bytes) else { return };
+    for part in [line.interpreter.as_os_str()].into_iter().chain(line.argument) {
+        let part = part.as_encoded_bytes();
+        assert!(bytes.starts_with(b"#!") && !part.contains(&0) && !part.contains(&b'\n'));
+    }
+}
+
+/// Any bytes are a request or an error, never a panic.
+pub fn control_message(bytes: &[u8]) {
+    if let Err(error) = agentbox::control::wire::parse_box_request(bytes) {
+        assert!(!error.to_string().is_empty());
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use crate::servers::load::assert_stalled_readers_cost_less;
 use crate::servers::{INSPECTED, PYTHON, Server, memory, with_prelude};
 use crate::support::{Background, eventually};
 
@@ -38,4 +39,10 @@ fn fifty_thousand_connections_leave_descriptors_and_memory_flat() {
         descriptors()
     );
     assert!(late_memory <= early_memory + 2);
+}
+
+#[test]
+#[ignore = "a soak"]
+fn a_thousand_inspected_downloads_that_stall_with_every_buffer_full_stay_bounded() {
+    assert_stalled_readers_cost_less(INSPECTED, 400_000, 140);
 }

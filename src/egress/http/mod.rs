@@ -77,7 +77,8 @@ impl Session {
 
     /// In a task of its own, which frees the larger one that admitted the connection.
     fn serve(self, socket: Socket, keep_alive: bool) {
-        let (buffers, multiplexed, session) = (self.buffers(), self.multiplexed, Arc::new(self));
+        let (buffers, roomy, multiplexed) = (self.buffers(), self.roomy.is_some(), self.multiplexed);
+        let session = Arc::new(self);
         let service = service_fn(move |request| Box::pin(exchange::handle(session.clone(), request)));
         if multiplexed {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -94,6 +95,8 @@ impl Session {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).keep_alive(keep_alive);
             builder.max_buf_size(buffers.queue).max_header_size(MAX_HEAD);
+            // Copying frees each small piece at once, where queueing would keep its whole buffer.
+            builder.writev(roomy);
             builder.preserve_header_case(true).auto_date_header(false);
             tokio::spawn(builder.serve_connection(socket.for_hyper(), service).with_upgrades());
         }

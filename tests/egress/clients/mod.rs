@@ -1,5 +1,7 @@
 //! Each kind of client works through an inspected host, with no setting by the user.
 
+mod publishing;
+
 use sha2::{Digest, Sha256};
 
 use crate::servers::{INSPECTED, Scripts, Server};

@@ -1,6 +1,7 @@
 //! A web server that records what reaches it, and a sandbox that knows it as `api.test`.
 #![allow(dead_code, reason = "the stress tests use only a part")]
 
+pub mod load;
 mod routes;
 
 use std::collections::HashMap;
@@ -20,7 +21,17 @@ use tokio_rustls::TlsAcceptor;
 use crate::support::{Outcome, Sandbox};
 
 pub const PYTHON: &str = "/usr/bin/python3";
-const NAMES: [&str; 6] = ["api.test", "other.test", "localhost", "127.0.0.1", "github.com", "api.github.com"];
+const NAMES: [&str; 9] = [
+    "crates.io",
+    "index.crates.io",
+    "registry.npmjs.org",
+    "api.test",
+    "other.test",
+    "localhost",
+    "127.0.0.1",
+    "github.com",
+    "api.github.com",
+];
 
 /// Stands for a company's CA.
 pub static CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
