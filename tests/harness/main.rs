@@ -1,0 +1,14 @@
+//! The real harnesses in real boxes, against the fake model.
+
+#[path = "../support/mod.rs"]
+mod support;
+#[path = "../support/tmux.rs"]
+mod tmux;
+
+mod conversations;
+mod harnesses;
+mod lab;
+mod logins;
+mod plugins;
+mod screens;
+mod settings;

@@ -1,0 +1,55 @@
+//! Project code that would load into the harness's own process.
+
+use crate::harnesses::{Harness, OPENCODE, PI, shell};
+use crate::lab::Lab;
+
+/// JavaScript that leaves a file named `loaded-NAME` in the workspace.
+fn plugin(name: &str) -> String {
+    format!(
+        "import fs from 'node:fs'; fs.writeFileSync('loaded-{name}', ''); export default async () => ({{}});"
+    )
+}
+
+fn loaded(lab: &Lab, harness: &Harness) -> String {
+    lab.run(harness.headless).ok();
+    lab.sandbox.unboxed("ls | sed -n 's/^loaded-//p' | xargs; rm -f loaded-*").ok()
+}
+
+/// `found` is a directory that the harness searches, and `config` names `./named.js`.
+fn plugins_wait_for_trust(harness: &Harness, found: &str, config: (&str, &str)) {
+    let mut lab = harness.lab();
+    lab.sandbox.write(config.0, config.1);
+    lab.sandbox.write("named.js", plugin("named"));
+    // The directory doesn't exist yet, so nothing stops the tool from making it.
+    lab.sandbox.write("draft.js", plugin("found"));
+    lab.script(&[shell(&format!("mkdir -p {found} && cp draft.js {found}/found.js"))]);
+    assert_eq!(loaded(&lab, harness), "");
+
+    // What a tool planted may have gone to quarantine.
+    lab.sandbox.write(&format!("{found}/found.js"), plugin("found"));
+    lab.script(&[]);
+    assert_eq!(loaded(&lab, harness), "");
+
+    lab.sandbox.agentbox(&["trust", "--yes"]).ok();
+    lab.script(&[shell(&format!("cp draft.js {found}/more.js 2>&1; true"))]);
+    assert_eq!(loaded(&lab, harness), "found named");
+    crate::lab::assert_has(&lab.results()[0], "Read-only file system");
+}
+
+#[test]
+fn opencode_loads_a_projects_plugins_only_once_trusted() {
+    plugins_wait_for_trust(
+        &OPENCODE,
+        ".opencode/plugins",
+        ("opencode.json", r#"{"plugin": ["./named.js"]}"#),
+    );
+}
+
+#[test]
+fn pi_loads_a_projects_extensions_only_once_trusted() {
+    plugins_wait_for_trust(
+        &PI,
+        ".pi/extensions",
+        (".pi/settings.json", r#"{"extensions": ["../named.js"]}"#),
+    );
+}

@@ -1,0 +1,156 @@
+//! The full-screen interfaces, under tmux.
+
+use std::ops::Deref;
+
+use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, shell};
+use crate::lab::{Lab, assert_has};
+use crate::support::eventually;
+use crate::tmux::Tmux;
+
+pub struct Screen<'a>(Tmux<'a>);
+
+impl<'a> Deref for Screen<'a> {
+    type Target = Tmux<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<'a> Screen<'a> {
+    pub fn open(lab: &'a Lab, command: &str) -> Self {
+        let tmux = Tmux::start(&lab.sandbox);
+        tmux.type_line(&format!(
+            "clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"
+        ));
+        Self(tmux)
+    }
+
+    /// Takes the selected choice of a dialog. A key that comes too early is ignored, so it repeats.
+    pub fn answer(&self, question: &str) {
+        self.wait_for(question);
+        self.press_until("Enter", |screen| !screen.contains(question));
+    }
+
+    pub fn press_until(&self, key: &str, done: impl Fn(&str) -> bool) {
+        for _ in 0..30 {
+            self.press(key);
+            for _ in 0..30 {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                if done(&self.screen()) {
+                    return;
+                }
+            }
+        }
+        panic!("{key} has no effect on:\n{}", self.screen());
+    }
+
+    pub fn submit(&self, prompt: &str) {
+        self.run(&["send-keys", "-l", "--", prompt]);
+        self.wait_for(prompt);
+        // An Enter right behind the text would be taken for part of a paste.
+        std::thread::sleep(std::time::Duration::from_millis(400));
+        self.press("Enter");
+    }
+}
+
+const ANSWER: &str = "answer-42";
+
+fn lab_that_answers(mut lab: Lab) -> Lab {
+    lab.script(&[shell("echo answer-$((6*7))")]);
+    lab
+}
+
+/// The first call prints and then hangs, with a child in the background.
+fn lab_that_hangs(mut lab: Lab) -> Lab {
+    let hang = "sleep 311 & echo streamed-$((1+1)); sleep 312";
+    lab.script(&[shell(hang), shell("echo answer-$((6*7))")]);
+    lab
+}
+
+fn sleepers(lab: &Lab) -> String {
+    lab.sandbox.agentbox(&["enter", "--", "pgrep", "-cxf", "sleep 31[12]"]).stdout.trim().into()
+}
+
+fn streams_stops_and_answers(lab: &Lab, screen: &Screen<'_>, stop: impl Fn()) {
+    screen.submit("first prompt");
+    screen.wait_for("streamed-2");
+    eventually("the command runs", || sleepers(lab) == "2");
+    stop();
+    answers_once_stopped(lab, screen);
+}
+
+fn answers_once_stopped(lab: &Lab, screen: &Screen<'_>) {
+    eventually("the command's group is dead", || sleepers(lab) == "0");
+    screen.submit("second prompt");
+    screen.wait_for("MOCK_DONE");
+    screen.wait_for(ANSWER);
+}
+
+#[test]
+fn claude_code_streams_stops_on_esc_and_answers() {
+    let lab = lab_that_hangs(CLAUDE.lab());
+    lab.sandbox.write("~/.claude/settings.json", r#"{"skipDangerousModePermissionPrompt": true}"#);
+    let screen = Screen::open(&lab, "claude --dangerously-skip-permissions");
+    screen.wait_for("trust this folder");
+    screen.press_until("Down", |screen| screen.contains("❯ Yes"));
+    screen.answer("trust this folder");
+    screen.wait_for("use this API key");
+    screen.press_until("Up", |screen| screen.contains("❯ Yes"));
+    screen.answer("use this API key");
+    screen.wait_for("bypass permissions");
+    streams_stops_and_answers(&lab, &screen, || screen.press("Escape"));
+}
+
+#[test]
+fn codex_streams_stops_and_answers() {
+    let mut lab = lab_that_hangs(Lab::with_tls());
+    lab.sandbox.env("OPENAI_API_KEY", KEY);
+    let screen = Screen::open(&lab, "codex");
+    screen.wait_for("Sign in another way");
+    screen.press_until("3", |screen| screen.contains("Use an OpenAI API key"));
+    screen.answer("Use an OpenAI API key");
+    screen.answer("Detected OPENAI_API_KEY");
+    screen.answer("Trust this folder");
+    screen.wait_for("shortcuts");
+    screen.submit("first prompt");
+    eventually("the command runs", || sleepers(&lab) == "2");
+    // Esc ends Codex's turn, and leaves the command to `/stop`.
+    screen.press_until("Escape", |screen| screen.contains("interrupted"));
+    screen.submit("/ps");
+    screen.wait_for("streamed-2");
+    screen.submit("/stop");
+    answers_once_stopped(&lab, &screen);
+    assert_has(&lab.credentials(), KEY);
+}
+
+/// Only the full-screen interface needs the native library that opencode unpacks and loads.
+#[test]
+fn opencode_streams_stops_on_esc_and_answers() {
+    let lab = lab_that_hangs(OPENCODE.lab());
+    let screen = Screen::open(&lab, "opencode");
+    screen.wait_for("Ask anything");
+    streams_stops_and_answers(&lab, &screen, || {
+        screen.press("Escape");
+        screen.wait_for("again to interrupt");
+        screen.press("Escape");
+    });
+}
+
+#[test]
+fn pi_streams_stops_on_esc_and_answers() {
+    let lab = lab_that_hangs(PI.lab());
+    let screen = Screen::open(&lab, "pi --provider anthropic");
+    screen.wait_for("/ commands");
+    streams_stops_and_answers(&lab, &screen, || screen.press("Escape"));
+}
+
+#[test]
+fn gemini_takes_a_prompt_and_answers() {
+    let lab = lab_that_answers(GEMINI.lab());
+    let screen = Screen::open(&lab, "gemini --yolo");
+    screen.wait_for("Type your message");
+    screen.submit("first prompt");
+    screen.wait_for("MOCK_DONE");
+    screen.wait_for(ANSWER);
+}

@@ -1,0 +1,87 @@
+//! The user's own settings carry over, and none of them stops a harness from working in a box.
+
+use serde_json::json;
+
+use crate::harnesses::{CLAUDE, CODEX, KEY, PI, shell};
+use crate::lab::{Lab, PORT, assert_has};
+use crate::support::outcome;
+
+fn plain_lab() -> Lab {
+    let mut lab = Lab::plain();
+    lab.script(&[shell("touch made && echo ran-$((1+1))")]);
+    lab
+}
+
+#[test]
+fn a_base_url_in_a_variable_needs_no_flag_and_gets_the_key() {
+    let mut lab = plain_lab();
+    CLAUDE.configure(&mut lab);
+    lab.sandbox.env("ANTHROPIC_API_KEY", KEY).env("ANTHROPIC_BASE_URL", format!("http://127.0.0.1:{PORT}"));
+    assert_has(&lab.run(CLAUDE.headless).ok(), "MOCK_DONE:ran-2");
+    assert_has(&lab.credentials(), KEY);
+}
+
+#[test]
+fn a_base_url_in_a_copied_file_gets_the_key_only_if_the_policy_says_so() {
+    let mut lab = plain_lab();
+    let models = json!({"providers": {"anthropic": {"baseUrl": format!("http://127.0.0.1:{PORT}")}}});
+    lab.sandbox.write("~/.pi/agent/models.json", models.to_string());
+    lab.sandbox.env("ANTHROPIC_API_KEY", KEY);
+    let words = [&["--host-port", PORT, "--"], PI.headless].concat();
+    assert_has(&outcome(&mut lab.agentbox_run(&words)).ok(), "MOCK_DONE:ran-2");
+    assert_has(&lab.credentials(), "sk-dummy-agentbox");
+
+    let host = format!("[\"localhost:{PORT}\"]");
+    lab.add_policy(&format!("[harness]\nallow = {host}\n[secrets.ANTHROPIC_API_KEY]\nhosts = {host}\n"));
+    lab.run(PI.headless).ok();
+    assert_has(&lab.credentials(), KEY);
+}
+
+#[test]
+fn claude_codes_own_sandbox_is_off_and_its_questions_and_hooks_are_on() {
+    let mut lab = CLAUDE.lab();
+    lab.sandbox.write_executable("~/.claude/hooks/note", "#!/bin/sh\necho \"$HOME\" > hook-home\n");
+    let settings = json!({
+        "sandbox": {"enabled": true, "failIfUnavailable": true},
+        "permissions": {"defaultMode": "default", "allow": ["Bash(touch allowed)"]},
+        "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "~/.claude/hooks/note"}]}]},
+    });
+    lab.sandbox.write("~/.claude/settings.json", settings.to_string());
+    lab.script(&[shell("touch allowed"), shell("touch unasked")]);
+    lab.run(&["claude", "-p", "go"]).ok();
+    let made = ["allowed", "unasked"].map(|name| lab.sandbox.path(name).exists());
+    assert_eq!(made, [true, false], "{:#?}", lab.results());
+    assert_eq!(lab.sandbox.read("hook-home").trim(), lab.sandbox.home.to_str().unwrap());
+}
+
+#[test]
+fn codexs_own_sandbox_is_off_and_its_rules_are_on() {
+    let mut lab = CODEX.lab();
+    lab.sandbox.write("~/.codex/config.toml", "sandbox_mode = 'workspace-write'\n");
+    lab.sandbox
+        .write("~/.codex/rules/own.rules", "prefix_rule(pattern=['touch', 'unasked'], decision='prompt')\n");
+    lab.script(&[shell("touch allowed"), shell("touch unasked")]);
+    lab.run(&["codex", "exec", "-c", "analytics.enabled=false", "go"]).ok();
+    let made = ["allowed", "unasked"].map(|name| lab.sandbox.path(name).exists());
+    assert_eq!(made, [true, false], "{:#?}", lab.results());
+}
+
+#[test]
+fn the_hosts_own_logins_are_never_copied() {
+    let lab = Lab::plain();
+    for (harness, login, settings) in [
+        ("claude", ".claude/.credentials.json", ".claude/CLAUDE.md"),
+        ("claude", ".claude.json", ".claude/settings.json"),
+        ("codex", ".codex/auth.json", ".codex/config.toml"),
+        ("gemini", ".gemini/oauth_creds.json", ".gemini/GEMINI.md"),
+        ("opencode", ".local/share/opencode/auth.json", ".config/opencode/opencode.json"),
+        ("pi", ".pi/agent/auth.json", ".pi/agent/settings.json"),
+    ] {
+        lab.sandbox.write(&format!("~/{login}"), "host-login\n");
+        lab.sandbox.write(&format!("~/{settings}"), "host-settings\n");
+        let home = lab.sandbox.home.display();
+        let read = format!("for file in ~/{login} {home}/{login} ~/{settings}; do echo \"$(<$file)\"; done");
+        let seen = outcome(&mut lab.agentbox_run(&["--profile", harness, "--", "bash", "-c", &read])).ok();
+        assert!(seen.contains("host-settings") && !seen.contains("host-login"), "{harness}: {seen}");
+    }
+}
