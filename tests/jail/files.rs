@@ -187,7 +187,7 @@ fn the_kernels_settings_and_roots_files_are_out_of_reach() {
         for path in /proc/sys/vm/swappiness /proc/sysrq-trigger /sys/power/state; do
             test -w $path && echo "$path can be written"
         done
-        head -c1 /etc/shadow /proc/kpageflags /proc/vmallocinfo 2>/dev/null
+        head -c1 /etc/shadow /proc/keys /proc/kpageflags /proc/vmallocinfo 2>/dev/null
         chmod --reference=/proc/meminfo /proc/meminfo 2>/dev/null && echo "modes can be changed"
         echo 5 > /proc/self/oom_score_adj && cat /proc/self/oom_score_adj >/dev/null && ls /dev"#;
     let devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero";
@@ -198,7 +198,7 @@ fn the_kernels_settings_and_roots_files_are_out_of_reach() {
 }
 
 #[test]
-fn a_file_on_stdin_is_read_in_place_and_can_not_be_changed() {
+fn a_file_on_stdin_is_read_in_place_and_cannot_be_changed() {
     let mut sandbox = Sandbox::new();
     sandbox.write("input", "one\ntwo\nthree\n");
     sandbox.policy("filesystem.protect = ['input']").env("AB", binary());

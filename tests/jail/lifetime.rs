@@ -112,6 +112,6 @@ fn orphans_are_reaped() {
 }
 
 #[test]
-fn the_box_can_not_halt_its_time_limit_by_stopping_itself() {
+fn the_box_cannot_halt_its_time_limit_by_stopping_itself() {
     Sandbox::new().policy("limits.time = '1s'").sh("kill -TSTP $$; kill -STOP $$").exits(124);
 }

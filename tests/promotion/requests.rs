@@ -2,7 +2,7 @@ use crate::support::Sandbox;
 use crate::{promotions, sha256};
 
 #[test]
-fn promote_prints_a_copy_that_runs_and_can_not_be_changed() {
+fn promote_prints_a_copy_that_runs_and_cannot_be_changed() {
     let sandbox = Sandbox::new();
     let promote = "cp /bin/echo tool && sealed=$(agentbox promote tool)";
     assert_eq!(sandbox.sh(&format!("{promote} && : > tool && $sealed ran")).ok(), "ran");
@@ -33,7 +33,7 @@ fn requests_can_be_denied_without_stopping_builds() {
 }
 
 #[test]
-fn a_running_programs_copy_can_not_be_written_through_proc() {
+fn a_running_programs_copy_cannot_be_written_through_proc() {
     let script = "mkdir bin; cp /bin/dash bin/sh; bin/sh -c 'chmod u+w /proc/$$/exe'";
     Sandbox::new().sh(script).fails_with("Read-only file system");
     Sandbox::new().unboxed(script).ok();

@@ -2,7 +2,10 @@
 //! `cargo test --release --test stress -- --ignored`.
 
 mod connections;
+mod execs;
+mod kills;
 #[path = "../egress/servers/mod.rs"]
 mod servers;
+mod signals;
 #[path = "../support/mod.rs"]
 mod support;

@@ -45,8 +45,9 @@ fn the_harness_loads_code_only_from_its_own_home() {
     let library = agent.sandbox.unboxed("ldconfig -p | awk '/libz.so.1 /{ print $NF; exit }'").ok();
     let load = |place: &str| format!("mkdir -p build; {} {library} {place}", loader.display());
     agent.harness(&load("~/z.so")).ok();
+    agent.harness(&load("~/shared/z.so")).fails_with("failed to map segment");
     agent.tool(&load("build/z.so")).ok();
-    for place in ["build/z.so", "~/shared/z.so", "$(agentbox promote build/z.so)"] {
+    for place in ["build/z.so", "$(agentbox promote build/z.so)"] {
         agent.harness(&load(place)).fails_with("loads no code that its tools can write");
     }
 }

@@ -62,7 +62,7 @@ fn a_promoted_program_writes_only_where_the_policy_says() {
 }
 
 #[test]
-fn a_promoted_program_can_not_borrow_its_parents_authority() {
+fn a_promoted_program_cannot_borrow_its_parents_authority() {
     let mut sandbox = Sandbox::new();
     with_promoted_shell(&sandbox);
     let peek = "bin/shell -c ': < /proc/$PPID/mem'; exit";

@@ -15,7 +15,7 @@ fn a_tool_has_its_own_home_and_none_of_the_harnesss_variables() {
 }
 
 #[test]
-fn a_tool_can_not_read_the_harnesss_files_environment_or_memory() {
+fn a_tool_cannot_read_the_harnesss_files_environment_or_memory() {
     let agent = Agent::new(KEY);
     let login = "echo dummy-login > ~/auth; export PID=$$";
     let attempts = [
@@ -34,7 +34,7 @@ fn a_tool_can_not_read_the_harnesss_files_environment_or_memory() {
 }
 
 #[test]
-fn a_tool_has_no_capability_and_can_not_change_its_namespaces() {
+fn a_tool_has_no_capability_and_cannot_change_its_namespaces() {
     let agent = Agent::new("");
     assert_eq!(agent.tool("grep -c '^Cap.*0000000000000000' /proc/self/status").ok(), "5");
     agent.tool("nsenter --net=/proc/self/ns/net true").fails_with("Operation not permitted");

@@ -16,6 +16,10 @@ use crate::policy::plan::Access;
 
 const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 
+/// The list of keys is public, but shows each reader those of their own user.
+const KEYS: &str = "keys";
+const ALWAYS_COVERED: [&str; 5] = ["sys", "sysrq-trigger", "irq", "bus", KEYS];
+
 pub fn proc() -> io::Result<OwnedFd> {
     mounts::new("proc", &[], flags_for(Access::Write))
 }
@@ -50,10 +54,11 @@ pub fn restrict_proc(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy();
         let is_kernel_wide = !name.starts_with(['.', '1']) && entry.file_type() != FileType::Symlink;
-        if !is_kernel_wide || !(is_owner || ["sys", "sysrq-trigger", "irq", "bus"].contains(&&*name)) {
+        if !is_kernel_wide || !(is_owner || ALWAYS_COVERED.contains(&&*name)) {
             continue;
         }
-        let is_public = rustix::fs::statat(&proc, &*name, AtFlags::empty())?.st_mode & 0o004 != 0;
+        let is_public =
+            name != KEYS && rustix::fs::statat(&proc, &*name, AtFlags::empty())?.st_mode & 0o004 != 0;
         let cover = match is_public || entry.file_type() == FileType::Directory {
             true => mounts::copy(&proc, &name, READ_ONLY)?,
             // With `nodev`, this can't be opened at all.
