@@ -5,6 +5,7 @@ mod quarantine;
 pub mod record;
 mod repositories;
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use super::files::walk::{Walk, walk};
 use super::files::{Access, Kind};
 use super::git::index::HeldIndex;
 use super::git::keys;
+use super::stored::StoredPath;
 use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::text::{printable, printable_path};
@@ -70,7 +72,7 @@ impl<'a> Sweep<'a> {
         let trust = self.access.status(&state.join("trust"));
         let user_trusted = trust.is_some_and(|trust| trust.changed_since(self.record.since));
         let mut untrusted: Vec<_> = self.record.untrusted.iter().collect();
-        for path in &self.record.absent {
+        for path in self.maybe_appeared() {
             // Ordinary git commands make these, so their content decides.
             if path.ends_with(".git") || path.ends_with("config.worktree") {
                 continue;
@@ -91,6 +93,24 @@ impl<'a> Sweep<'a> {
                 );
             }
         }
+    }
+
+    /// Most runs add nothing to the top of the workspace, where most of these paths would start.
+    fn maybe_appeared(&self) -> Vec<&'a StoredPath> {
+        let Record { workspace, since, absent, .. } = self.record;
+        let top_changed = self.access.status(workspace).is_none_or(|top| top.changed_since(*since));
+        let mut exists = BTreeMap::new();
+        let may_have_appeared = |path: &&'a StoredPath| {
+            let mut inside = path.strip_prefix(&**workspace).unwrap_or(Path::new("")).iter();
+            match (inside.next(), inside.next()) {
+                (Some(_), None) => top_changed,
+                (Some(dir), _) => {
+                    *exists.entry(dir).or_insert_with(|| self.access.status(&workspace.join(dir)).is_some())
+                }
+                (None, _) => true,
+            }
+        };
+        absent.iter().filter(may_have_appeared).collect()
     }
 
     /// What now answers to a path that had no links in it: the path, or a link among its parents.
