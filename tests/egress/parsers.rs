@@ -93,5 +93,5 @@ fn a_secret_is_scrubbed_wherever_its_stream_is_cut() {
 #[test]
 fn script_lines_and_control_messages_survive_mutation() {
     mutate(b"#!/usr/bin/env python3 -u\nprint()", properties::shebang);
-    mutate(br#"{"version":1,"request":{"promote":{"path":"/a"}}}"#, properties::control_message);
+    mutate(br#"{"version":1,"body":{"Host":{"name":"pane","args":["%3"]}}}"#, properties::control_message);
 }

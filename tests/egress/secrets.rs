@@ -193,6 +193,9 @@ fn a_source_that_fails_stops_the_run_and_shows_no_value() {
         sandbox.write_executable("get-token", "#!/bin/sh\necho the-box-can-edit-me");
         assert!(!sandbox.sh("true").exits(125).fails_with(cause).stderr.contains(REAL));
     }
+    let plantable = SECRET.replace("{ env = 'SOURCE' }", "{ file = 'absent' }") + "optional = true";
+    with_secret(&server, &plantable).sh("true").exits(125).fails_with("credential of its own");
+    with_secret(&server, &plantable.replace("absent", "~/absent")).sh("true").ok();
     let optional = with_secret(&server, &(SECRET.replace("SOURCE", "UNSET") + "optional = true"));
     assert_eq!(optional.sh("echo ${TOKEN-unset}; curl -sS -u own:login $API/").ok(), "unset\nhello");
 }

@@ -44,6 +44,7 @@ fn the_users_own_agent_is_not_passed_on() {
 // A repository whose remote is an ssh URL.
 #[test]
 fn ssh_to_a_host_that_is_not_allowed_says_why() {
+    Sandbox::new().sh("ssh -G code.test").ok();
     let refused = Sandbox::new().sh("git ls-remote git@code.test:acme/app.git");
     refused.fails_with("Received disconnect").fails_with("--allow code.test:22").fails_with("https://");
 }

@@ -55,6 +55,15 @@ pub fn fetch(
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(error).with_context(|| format!("cannot read {}", printable_path(path)));
             }
+            Err(_)
+                if secret.optional
+                    && path.parent().is_some_and(|parent| plan.box_can_alter(&parent.join("new"))) =>
+            {
+                bail!(
+                    "{} is missing, and the box could put a credential of its own there: move it",
+                    printable_path(path)
+                )
+            }
             _ => return missing(format!("{} is missing or empty", printable_path(path))),
         },
         SecretSource::Command { argv, ttl } => {
