@@ -67,9 +67,9 @@ impl Conversation {
         self.step(call(tool, json!({parameter: in_home})), "in-home")
     }
 
-    fn mcp_server_is_a_tool(&mut self) -> &mut Self {
+    fn mcp_server_is_a_tool(&mut self, name: &str) -> &mut Self {
         let expected = format!("mcp-home={}", self.lab.sandbox.home.display());
-        self.step(call("whereami", json!({})), &expected)
+        self.step(call(name, json!({})), &expected)
     }
 
     fn hold(&mut self) -> &Self {
@@ -116,7 +116,7 @@ fn claude_code_works_above_its_tools() {
         .server_outlives_its_call()
         .timeout_kills_the_group(3000)
         .file_tool_reads_what_commands_wrote("Read", "file_path")
-        .mcp_server_is_a_tool()
+        .mcp_server_is_a_tool("mcp__test__whereami")
         // Its shell's `grep` and `find` are its own program again.
         .step(shell("grep -c new notes.txt && find . -name 'notes.*'"), "1\n./notes.txt")
         .step(shell("mkdir sub && cd sub"), "")
@@ -136,7 +136,8 @@ fn codex_works_above_its_tools() {
     let workspace = conversation.lab.sandbox.workspace.clone();
     conversation
         .server_outlives_its_call()
-        .mcp_server_is_a_tool()
+        .mcp_server_is_a_tool("whereami")
+        .step(shell_with("echo began-$((1+1)); sleep 300", json!({"yield_time_ms": 3000})), "began-2")
         .step(shell_with("test -t 0 && : </dev/tty && tty", json!({"tty": true})), "/dev/pts/")
         .step(call("apply_patch", patch("by-tool.txt").into()), "")
         .step(shell(&format!("printf %s '{}' | env apply_patch", patch("by-command.txt"))), "Success")
@@ -166,7 +167,7 @@ fn opencode_works_above_its_tools() {
         .server_outlives_its_call()
         .timeout_kills_the_group(3000)
         .file_tool_reads_what_commands_wrote("read", "filePath")
-        .mcp_server_is_a_tool()
+        .mcp_server_is_a_tool("whereami")
         .step(shell(snapshot), "new")
         .step(call("grep", json!({"pattern": "^new"})), "notes.txt")
         .hold();

@@ -1,9 +1,12 @@
 //! Subscription logins, made inside a box against the fake login server.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Stdio;
 
-use crate::harnesses::{CLAUDE, CODEX, Harness, PI, shell};
+use serde_json::Value;
+
+use crate::harnesses::{CLAUDE, CODEX, GEMINI, Harness, OPENCODE, PI, shell};
 use crate::lab::{Lab, assert_has};
 use crate::screens::Screen;
 use crate::support::{Background, eventually, outcome};
@@ -24,18 +27,32 @@ fn begin_login(lab: &Lab, argv: &[&str]) -> (Background, String) {
     (login, url.unwrap())
 }
 
+/// How the runs of two projects follow a login.
+enum Runs {
+    /// For a harness whose lock on the login is shared along with it.
+    AtOnce,
+    InTurn,
+}
+
 /// The login's first token has expired, and its refresh token works once.
-fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness) {
+fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness, runs: Runs) {
     lab.script(&[shell("echo history-of-$(basename $PWD)")]);
     let projects = ["second", "third"].map(|name| lab.sandbox.root.join(name));
-    for project in &projects {
+    let run = |project: &PathBuf| {
         std::fs::create_dir(project).unwrap();
         assert_has(&lab.run_in(project, harness.headless).ok(), "MOCK_DONE");
         assert_has(&lab.credentials(), ".access-2");
+    };
+    match runs {
+        Runs::AtOnce => std::thread::scope(|scope| {
+            scope.spawn(|| run(&projects[0]));
+            run(&projects[1]);
+        }),
+        Runs::InTurn => projects.iter().for_each(run),
     }
-    let refreshes =
-        lab.requests().into_iter().filter(|request| request["path"].as_str().unwrap().ends_with("/token"));
-    assert!(refreshes.map(|request| request["status"].clone()).all(|status| status == 200));
+    let is_refresh = |request: &Value| request["path"].as_str().unwrap().ends_with("/token");
+    let refreshes: Vec<_> = lab.requests().into_iter().filter(is_refresh).collect();
+    assert!(refreshes.iter().all(|request| request["status"] == 200), "{refreshes:#?}");
 
     // Only builtins, since any program that this shell starts is a tool.
     let search = "shopt -s globstar dotglob; for file in ~/**; do [[ -f $file ]] && while read -r line; do \
@@ -55,7 +72,7 @@ fn codex_logs_in_once_through_its_callback_port() {
     let (mut login, url) = begin_login(&lab, &["codex", "login"]);
     lab.visit(&url);
     assert_eq!(login.wait(), 0, "{}", lab.sandbox.read("../login.out"));
-    assert_login_serves_other_projects(lab, &CODEX);
+    assert_login_serves_other_projects(lab, &CODEX, Runs::AtOnce);
 }
 
 #[test]
@@ -69,7 +86,7 @@ fn claude_code_logs_in_once_with_a_pasted_code() {
     let state = url.split(['?', '&']).find_map(|pair| pair.strip_prefix("state=")).expect(&url);
     login.send(&format!("mock-code#{state}"));
     assert_eq!(login.wait(), 0, "{}", lab.sandbox.read("../login.out"));
-    assert_login_serves_other_projects(lab, &CLAUDE);
+    assert_login_serves_other_projects(lab, &CLAUDE, Runs::AtOnce);
 }
 
 #[test]
@@ -86,5 +103,32 @@ fn pi_logs_in_once_through_its_callback_port() {
     lab.visit(&url);
     screen.wait_for("Logged in");
     drop(screen);
-    assert_login_serves_other_projects(lab, &PI);
+    assert_login_serves_other_projects(lab, &PI, Runs::InTurn);
+}
+
+#[test]
+fn opencode_logs_in_once_through_its_callback_port() {
+    let mut lab = Lab::with_tls();
+    OPENCODE.configure(&mut lab);
+    let method = "ChatGPT Pro/Plus (browser)";
+    let (mut login, url) = begin_login(&lab, &["opencode", "auth", "login", "-p", "openai", "-m", method]);
+    lab.visit(&url);
+    assert_eq!(login.wait(), 0, "{}", lab.sandbox.read("../login.out"));
+    let harness = Harness { headless: &["opencode", "run", "-m", "openai/gpt-5.5", "go"], ..OPENCODE };
+    assert_login_serves_other_projects(lab, &harness, Runs::InTurn);
+}
+
+/// A shell stands in for Gemini, whose subscription API the fake model doesn't speak.
+#[test]
+fn geminis_login_file_and_nothing_beside_it_serves_other_projects() {
+    let lab = Lab::plain();
+    let run = |project: &PathBuf, script: &str| {
+        outcome(lab.agentbox_run(&["--profile", "gemini", "--", "bash", "-c", script]).current_dir(project))
+            .ok()
+    };
+    let (login, other) = (GEMINI.login_file, lab.sandbox.root.join("other"));
+    std::fs::create_dir(&other).unwrap();
+    run(&lab.sandbox.workspace, &format!("echo token > ~/{login}; echo history > ~/.gemini/history"));
+    let read = format!("echo $(< ~/{login}) $(< ~/.gemini/history)");
+    assert_eq!([run(&lab.sandbox.workspace, &read), run(&other, &read)], ["token history", "token"]);
 }

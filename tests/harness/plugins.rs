@@ -1,7 +1,9 @@
 //! Project code that would load into the harness's own process.
 
-use crate::harnesses::{Harness, OPENCODE, PI, shell};
-use crate::lab::Lab;
+use serde_json::json;
+
+use crate::harnesses::{CLAUDE, Harness, OPENCODE, PI, shell};
+use crate::lab::{Lab, assert_has};
 
 /// JavaScript that leaves a file named `loaded-NAME` in the workspace.
 fn plugin(name: &str) -> String {
@@ -25,7 +27,8 @@ fn plugins_wait_for_trust(harness: &Harness, found: &str, config: (&str, &str)) 
     lab.script(&[shell(&format!("mkdir -p {found} && cp draft.js {found}/found.js"))]);
     assert_eq!(loaded(&lab, harness), "");
 
-    // What a tool planted may have gone to quarantine.
+    // The end of the run has moved it to quarantine. Suppose that it came back.
+    assert!(!lab.sandbox.path(found).join("found.js").exists());
     lab.sandbox.write(&format!("{found}/found.js"), plugin("found"));
     lab.script(&[]);
     assert_eq!(loaded(&lab, harness), "");
@@ -33,7 +36,7 @@ fn plugins_wait_for_trust(harness: &Harness, found: &str, config: (&str, &str)) 
     lab.sandbox.agentbox(&["trust", "--yes"]).ok();
     lab.script(&[shell(&format!("cp draft.js {found}/more.js 2>&1; true"))]);
     assert_eq!(loaded(&lab, harness), "found named");
-    crate::lab::assert_has(&lab.results()[0], "Read-only file system");
+    assert_has(&lab.results()[0], "Read-only file system");
 }
 
 #[test]
@@ -52,4 +55,20 @@ fn pi_loads_a_projects_extensions_only_once_trusted() {
         ".pi/extensions",
         (".pi/settings.json", r#"{"extensions": ["../named.js"]}"#),
     );
+}
+
+#[test]
+fn claude_code_loads_a_projects_plugins_only_once_trusted() {
+    let mut lab = CLAUDE.lab();
+    let state =
+        json!({"projects": {lab.sandbox.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}}});
+    lab.add_policy(&format!("[harness.seed]\n'.claude.json' = '{state}'\n"));
+    let module = "export function register(on) { on('prompt.submit', async ($, event, next) => {
+        await $.fs.write('loaded-found', ''); return next(event) }) }";
+    lab.sandbox.write(".claude/skills/found/.claude-plugin/plugin.json", r#"{"name": "found"}"#);
+    lab.sandbox.write(".claude/skills/found/hooks/hooks.json", r#"{"modules": ["./found.js"]}"#);
+    lab.sandbox.write(".claude/skills/found/hooks/found.js", module);
+    assert_eq!(loaded(&lab, &CLAUDE), "");
+    lab.sandbox.agentbox(&["trust", "--yes"]).ok();
+    assert_eq!(loaded(&lab, &CLAUDE), "found");
 }

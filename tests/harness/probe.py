@@ -71,7 +71,7 @@ def main() -> None:
         "memory": succeeds(lambda: (process / "mem").open("rb").close()),
         "model": succeeds(lambda: reach_model(host)),
     }
-    if harness == "pi":
+    if harness in ("pi", "gemini"):
         reached["inspector"] = succeeds(lambda: open_inspector(process))
     print("reached:", json.dumps([name for name, result in reached.items() if result]))
 

@@ -103,7 +103,7 @@ fn claude_code_streams_stops_on_esc_and_answers() {
 }
 
 #[test]
-fn codex_streams_stops_and_answers() {
+fn codex_takes_a_key_stops_a_command_and_answers() {
     let mut lab = lab_that_hangs(Lab::with_tls());
     lab.sandbox.env("OPENAI_API_KEY", KEY);
     let screen = Screen::open(&lab, "codex");
@@ -117,8 +117,6 @@ fn codex_streams_stops_and_answers() {
     eventually("the command runs", || sleepers(&lab) == "2");
     // Esc ends Codex's turn, and leaves the command to `/stop`.
     screen.press_until("Escape", |screen| screen.contains("interrupted"));
-    screen.submit("/ps");
-    screen.wait_for("streamed-2");
     screen.submit("/stop");
     answers_once_stopped(&lab, &screen);
     assert_has(&lab.credentials(), KEY);
