@@ -141,8 +141,10 @@ impl Watch {
     /// Called when the box is dead: sweeps, and logs the changes.
     pub fn finish(self) -> Result<Report> {
         let Self { run, sweep, watcher } = self;
-        let Seen { baseline, mut findings, config_refused } = watcher.finish()?;
+        let Seen { baseline, mut findings, deleted, config_refused } = watcher.finish()?;
         let Some((record, due)) = sweep else { return Ok(Report::default()) };
+        let mut record = Arc::unwrap_or_clone(record);
+        record.count_as_absent(&deleted);
         let access = Access::default();
         let mut sweep = Sweep::new(&record, &access, &run.dir);
         let found = sweep.run(&run.policy.dirs.state, baseline.held_index.as_ref());

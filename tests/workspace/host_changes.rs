@@ -119,6 +119,18 @@ fn what_the_user_writes_during_a_run_is_never_lost() {
 }
 
 #[test]
+fn what_the_box_puts_in_place_of_a_file_that_the_host_deleted_is_noticed() {
+    let sandbox = repository();
+    sandbox.write(".envrc", "old");
+    sandbox.write(".mcp.json", "old");
+    let run = start(&sandbox, "", "echo planted > .envrc; sleep 3; echo planted > .mcp.json");
+    sandbox.unboxed("rm .envrc .mcp.json").ok();
+    let stderr = resume(&sandbox, run);
+    assert!(stderr.contains(".envrc was replaced") || stderr.contains(".envrc is protected"), "{stderr}");
+    assert!(!sandbox.path(".mcp.json").exists(), "{stderr}");
+}
+
+#[test]
 fn a_policy_that_the_user_makes_during_a_run_stays() {
     let sandbox = repository();
     let run = start(&sandbox, "", "");

@@ -1,6 +1,7 @@
 //! `--review`, with `diff`, `apply` and `discard`.
 
 use std::fs;
+use std::process::Stdio;
 
 use crate::fixture::{
     IDENTITY, host_runs_payload, quarantined, repository, resume, says, start, tree, with_payloads,
@@ -152,7 +153,8 @@ fn an_interrupted_apply_can_be_repeated() {
     direct.unboxed(&format!("touch src README; {script}")).ok();
     sandbox.sh(script).ok();
     for progress in ["README/1000", "README/1200"] {
-        let _killed_when_dropped = Background(sandbox.command(binary()).arg("apply").spawn().unwrap());
+        let _killed_when_dropped =
+            Background(sandbox.command(binary()).arg("apply").stderr(Stdio::null()).spawn().unwrap());
         eventually("apply is under way", || (0..2000).any(|_| sandbox.path(progress).exists()));
     }
     sandbox.agentbox(&["apply"]).ok();

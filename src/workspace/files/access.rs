@@ -60,9 +60,19 @@ impl Access {
         }
     }
 
+    /// Opens a regular file for reading.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        match open_linkless(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
+            Ok(file) if Status::of(&file)?.kind == Kind::File => Ok(file.into()),
+            Ok(_) => Err(io::Error::other("it is not a regular file")),
+            Err(Errno::ACCESS) => self.place(path)?.open(),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// A regular file of at most this size.
     pub fn read(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-        read_at_most(&self.place(path)?.open()?, limit)
+        read_at_most(&self.open(path)?, limit)
     }
 
     pub fn names(&self, dir: &Path) -> Vec<OsString> {

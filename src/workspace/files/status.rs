@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp};
 use serde::{Deserialize, Serialize};
@@ -24,12 +24,23 @@ impl Time {
     /// which also sets the changes of the last tick apart.
     pub fn mark(scratch: &File) -> io::Result<Self> {
         Status::of(scratch)?;
-        let now = SystemTime::now();
-        scratch.set_modified(now)?;
+        scratch.set_modified(SystemTime::now())?;
         let stamp = Status::of(scratch)?.changed;
         // A file server's clock may be ahead of ours.
         let ours = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         Ok(stamp.min(Self(i64::try_from(ours).unwrap_or(i64::MAX))))
+    }
+
+    /// Like `mark`, but on older kernels it waits for the next tick, so that no earlier change counts.
+    pub fn exact_mark(scratch: &File) -> io::Result<Self> {
+        let first = Self::mark(scratch)?;
+        for _ in 0..20 {
+            if Self::mark(scratch)? > first {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Self::mark(scratch)
     }
 
     pub fn is_since(self, mark: Self) -> bool {

@@ -171,7 +171,7 @@ pub struct HeldIndex {
 
 impl HeldIndex {
     pub fn open(git_dir: &Path) -> Option<Self> {
-        let file = Access::default().place(&git_dir.join("index")).ok()?.open().ok()?;
+        let file = Access::default().open(&git_dir.join("index")).ok()?;
         Some(Self { status: Status::of(&file).ok()?, file })
     }
 

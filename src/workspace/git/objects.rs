@@ -31,7 +31,7 @@ fn loose(access: &Access, objects: &Path, name: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn packed(access: &Access, packs: &Path, name: &[u8]) -> Option<Vec<u8>> {
-    let open = |path: &Path| access.place(path).and_then(|place| place.open()).ok();
+    let open = |path: &Path| access.open(path).ok();
     let files = access.names(packs).into_iter().map(|file| packs.join(file));
     files.filter(|path| path.extension().is_some_and(|it| it == "idx")).take(MOST_PACKS).find_map(|path| {
         let pack =

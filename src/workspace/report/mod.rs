@@ -185,7 +185,7 @@ impl Inspector<'_> {
             return None;
         };
         self.budget = left;
-        let (file, mut text) = (self.access.place(path).ok()?.open().ok()?, Vec::with_capacity(8192));
+        let (file, mut text) = (self.access.open(path).ok()?, Vec::with_capacity(8192));
         (&file).take(size.min(8000)).read_to_end(&mut text).ok()?;
         if hidden_text::is_binary(&text) {
             return None;

@@ -26,7 +26,7 @@ pub fn prepare(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Recor
     let record = Record::take(policy, plan, &overlaid)?;
     let mut start = record.clone();
     let index = File::create(store(run_dir).join("index"))?;
-    start.since = Time::mark(&index)?;
+    start.since = Time::exact_mark(&index)?;
     if let Some(held) = plan.workspace.repository.as_ref().and_then(|it| HeldIndex::open(&it.git_dir)) {
         copy_content(&held.file, &index).context("cannot copy git's index")?;
     }

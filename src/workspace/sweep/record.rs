@@ -103,6 +103,12 @@ impl Record {
         Ok(record)
     }
 
+    /// For protected paths that the host deleted. Git's settings are still judged by their content.
+    pub fn count_as_absent(&mut self, deleted: &[PathBuf]) {
+        let gone = self.present.extract_if(.., |it| it.commands.is_none() && deleted.contains(&it.path.0));
+        self.absent.extend(gone.map(|present| present.path));
+    }
+
     pub fn is_overlaid(&self, path: &Path) -> bool {
         self.overlaid.iter().any(|dir| path.starts_with(&**dir))
     }

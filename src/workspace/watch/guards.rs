@@ -15,6 +15,8 @@ use crate::workspace::sweep::{Finding, Sweep};
 const STOPPED: u8 = 125;
 /// A protected path that appears may be git checking out a branch. Its writer gets this long to finish.
 const GRACE: Duration = Duration::from_millis(100);
+/// Editors and git replace a file faster than this. One that is gone for longer was deleted.
+const LONGEST_REPLACEMENT: Duration = Duration::from_millis(500);
 /// A guard can fail on a file that is being replaced again.
 const MOST_FAILURES: u32 = 20;
 
@@ -34,6 +36,8 @@ struct Watched<'a> {
     applied_to: Option<Status>,
     was_absent: bool,
     appeared: Option<Instant>,
+    vanished: Option<Instant>,
+    was_deleted: bool,
     failures: u32,
 }
 
@@ -94,6 +98,8 @@ impl<'a> Guards<'a> {
                 applied_to: None,
                 was_absent: was_absent(guard),
                 appeared: None,
+                vanished: None,
+                was_deleted: false,
                 failures: 0,
             };
             run.plan.guards.iter().map(watch).collect()
@@ -103,6 +109,13 @@ impl<'a> Guards<'a> {
             is_settled &= watched.check(run, &access);
         }
         is_settled
+    }
+
+    /// The guarded paths that were gone for a while.
+    pub fn deleted(&self) -> Vec<PathBuf> {
+        let is_gone = |it: &Watched| it.vanished.is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
+        let deleted = self.watched.iter().flatten().filter(|it| it.was_deleted || is_gone(it));
+        deleted.map(|it| it.guard.path.clone()).collect()
     }
 
     fn remove_redirections(&mut self, access: &Access) {
@@ -148,8 +161,10 @@ impl Watched<'_> {
         let Guard { path, kind, .. } = self.guard;
         let Some(now) = access.status(path) else {
             (self.applied_to, self.appeared) = (None, None);
+            self.vanished.get_or_insert_with(Instant::now);
             return true;
         };
+        self.was_deleted |= self.vanished.take().is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
         if self.applied_to.is_some_and(|before| before.is_same_file(&now)) {
             return true;
         }

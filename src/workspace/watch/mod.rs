@@ -4,7 +4,7 @@ mod changes;
 mod guards;
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -37,6 +37,8 @@ pub struct Watcher {
 pub struct Seen {
     pub baseline: Baseline,
     pub findings: Vec<Finding>,
+    /// Guarded paths that were gone for a while, so that the box could supply them.
+    pub deleted: Vec<PathBuf>,
     /// Whether a git gave up on writing the repository's config.
     pub config_refused: bool,
 }
@@ -83,7 +85,7 @@ fn keep_watch(
             is_due |= guards.note_change(path);
         });
         if is_over {
-            return Seen { baseline, findings: guards.findings, config_refused };
+            return Seen { baseline, deleted: guards.deleted(), findings: guards.findings, config_refused };
         }
         if is_due {
             // Watches first, so that nothing falls between a check and the next event.
