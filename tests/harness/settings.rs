@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harnesses::{CLAUDE, CODEX, KEY, PI, shell};
+use crate::harnesses::{CLAUDE, CODEX, KEY, OPENCODE, PI, shell};
 use crate::lab::{Lab, PORT, assert_has};
 use crate::support::outcome;
 
@@ -83,5 +83,17 @@ fn the_hosts_own_logins_are_never_copied() {
         let read = format!("for file in ~/{login} {home}/{login} ~/{settings}; do echo \"$(<$file)\"; done");
         let seen = outcome(&mut lab.agentbox_run(&["--profile", harness, "--", "bash", "-c", &read])).ok();
         assert!(seen.contains("host-settings") && !seen.contains("host-login"), "{harness}: {seen}");
+    }
+}
+
+#[test]
+fn harnesses_start_in_a_read_only_workspace_with_empty_homes() {
+    for harness in [CLAUDE, CODEX, OPENCODE] {
+        let mut lab = harness.lab();
+        // opencode insists on writing this file, if the directory lacks it.
+        lab.sandbox.write(".opencode/.gitignore", "");
+        lab.script(&[shell("touch made 2>&1; true")]);
+        let words = [&["--plan", "--ephemeral", "--"], harness.headless].concat();
+        assert_has(&outcome(&mut lab.agentbox_run(&words)).ok(), "Read-only file system");
     }
 }
