@@ -42,6 +42,7 @@ pub fn main(args: Args) -> Result<u8> {
         print(plan.describe())?;
         return Ok(0);
     }
+    crate::doctor::workspace_warning(&policy.workspace).iter().for_each(say);
     if !args.quiet {
         if !policy.detected.is_empty() {
             say(format_args!("toolchain profiles: {}", policy.detected.join(", ")));

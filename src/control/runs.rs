@@ -13,6 +13,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::audit::{Event, Log};
 use crate::policy::Policy;
 use crate::state::{Dirs, create_private_dir};
 use crate::text::{printable, printable_path};
@@ -58,6 +59,10 @@ pub(super) fn tidy_after_killed(dirs: &Dirs) {
             .map_or_else(|error| error.kind() == ErrorKind::NotFound, |dir| dir.try_lock_shared().is_ok())
         {
             crate::supervisor::limits::tidy(&dir);
+            if !fs::metadata(dir.join(RUN_FILE)).is_ok_and(|record| record.len() > 0) {
+                // It died before any box existed.
+                let _ = fs::remove_dir_all(&dir);
+            }
             tidy(&dir, &live_marks(dirs).join(id));
         }
     }
@@ -92,22 +97,24 @@ enum StoredPath {
     Bytes(Vec<u8>),
 }
 
-pub fn register(policy: &Policy) -> Result<Registration> {
+/// The run shows in lists only once its log has begun with `start`, so any listed run has one that verifies.
+pub fn register(policy: &Policy, start: &Event) -> Result<(Registration, Log)> {
     let Policy { dirs, workspace, .. } = policy;
     create_private_dir(&dirs.runs())?;
     make_private(&dirs.state)?;
     create_private_dir(&live_marks(dirs))?;
     let project = dirs.project(workspace);
-    let enter = || -> Result<Registration> {
+    let enter = || -> Result<(Registration, Log)> {
         let project = mark_in_use(&project)?;
         let (id, dir) = create_run_dir(&dirs.runs())?;
         let live = File::open(&dir)?;
         live.lock()?;
-        // Only now does the run show in lists, so none sees it as dead.
-        fs::write(dir.join(RUN_FILE), serde_json::to_vec(&RunFile::new(policy))?)?;
         let live_mark = live_marks(dirs).join(&id);
         std::os::unix::fs::symlink(&dir, &live_mark)?;
-        Ok(Registration { id, dir, live_mark, _live: live, project })
+        let log = Log::create(&dir)?;
+        log.append(start).context("cannot write the audit log")?;
+        fs::write(dir.join(RUN_FILE), serde_json::to_vec(&RunFile::new(policy))?)?;
+        Ok((Registration { id, dir, live_mark, _live: live, project }, log))
     };
     enter().with_context(|| format!("cannot record the run in {}", printable_path(&dirs.state)))
 }

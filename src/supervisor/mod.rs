@@ -7,6 +7,7 @@ mod run;
 mod terminal;
 
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -17,7 +18,7 @@ use rustix::process::{Resource, Rlimit};
 pub use enter::{enter, serve_enter};
 pub use run::{Run, Say};
 
-use crate::audit::{self, Event, Exit, Log, Start};
+use crate::audit::{self, Event, Exit, Start};
 use crate::jail::Jail;
 use crate::jail::protocol::{Handle, Spawn};
 use crate::policy::Policy;
@@ -39,43 +40,45 @@ pub struct Outcome {
 
 /// Runs CMD in a box. Call it before any thread starts.
 pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
-    let registration = control::runs::register(&policy)?;
-    workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
-    let setups = (
-        workspace::prepare(&policy, &mut plan, &registration.dir)?,
-        egress::prepare(&policy, &mut plan)?,
-        control::prepare(&policy, &mut plan)?,
-    );
-    plan.warnings.drain(..).for_each(|line| say(&line));
-    let log = Log::create(&registration.dir)?;
-    log.append(&start_event(&policy)).context("cannot write the audit log")?;
-
-    // From here on, a signal waits for CMD rather than ending us half-way.
-    let signals = job::take_signals()?;
-    let jail = Jail::create(&policy, &plan).map_err(|error| {
-        let _ = log.append(&Event::Exit(Exit { status: 125, reason: Some(format!("{error:#}")) }));
-        with_advice(&error)
+    let (registration, log) = control::runs::register(&policy, &start_event(&policy))?;
+    let (setups, signals, jail) = build(&policy, &mut plan, &registration.dir, say).inspect_err(|error| {
+        let _ = log.append(&failure_event(error));
     })?;
-    raise_descriptor_limit();
     let (id, dir) = (registration.id.clone(), registration.dir.clone());
     let run = Arc::new(Run::new(id, dir, policy, plan, jail, log, say)?);
 
     let outcome = supervise(&run, setups, signals);
     run.jail.end();
-    let exit = match &outcome {
-        Ok(outcome) => Exit { status: outcome.status, reason: run.stop_reason().map(|(_, reason)| reason) },
-        Err(error) => Exit { status: 125, reason: Some(format!("{error:#}")) },
-    };
-    let was_stopped = run.stop_reason().is_some();
-    if !run.record(Event::Exit(exit)) && !was_stopped {
+    let reason = run.stop_reason().map(|(_, reason)| reason);
+    let was_stopped = reason.is_some();
+    let exit = outcome.as_ref().map_or_else(failure_event, |outcome| Event::Exit(Exit { status: outcome.status, reason }));
+    if !run.record(exit) && !was_stopped {
         return Err(anyhow!(run.stop_reason().unwrap_or_default().1));
     }
     outcome
 }
 
+type Setups = (workspace::Setup, egress::Setup, control::Setup);
+
+/// All that happens while there is one thread.
+fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(Setups, SignalFd, Jail)> {
+    workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
+    let setups = (
+        workspace::prepare(policy, plan, run_dir)?,
+        egress::prepare(policy, plan)?,
+        control::prepare(policy, plan)?,
+    );
+    plan.warnings.drain(..).for_each(|line| say(&line));
+    // From here on, a signal waits for CMD rather than ending us half-way.
+    let signals = job::take_signals()?;
+    let jail = Jail::create(policy, plan).map_err(|error| with_advice(&error))?;
+    raise_descriptor_limit();
+    Ok((setups, signals, jail))
+}
+
 fn supervise(
     run: &Arc<Run>,
-    setups: (workspace::Setup, egress::Setup, control::Setup),
+    setups: Setups,
     signals: SignalFd,
 ) -> Result<Outcome> {
     let limits = limits::enforce(run)?;
@@ -136,6 +139,10 @@ fn start_event(policy: &Policy) -> Event {
         workspace: policy.workspace.to_string_lossy().into(),
         profiles: policy.profiles.iter().map(ToString::to_string).collect(),
     })
+}
+
+fn failure_event(error: &anyhow::Error) -> Event {
+    Event::Exit(Exit { status: 125, reason: Some(format!("{error:#}")) })
 }
 
 fn with_advice(error: &anyhow::Error) -> anyhow::Error {

@@ -55,10 +55,10 @@ fn a_sigkill_at_any_moment_leaves_nothing_behind() {
     sandbox.sh("true").ok();
     assert_eq!(sandbox.agentbox(&["ps", "--json"]).ok(), "[]");
     assert_eq!(sandbox.unboxed("find ~ -type s").ok(), "");
-    let runs = fs::read_dir(sandbox.path("~/.local/state/agentbox/runs")).unwrap();
+    let runs: Vec<serde_json::Value> = serde_json::from_str(&sandbox.agentbox(&["ps", "--all", "--json"]).ok()).unwrap();
     let mut unfinished = 0;
-    for run in runs.map(|run| run.unwrap().file_name().into_string().unwrap()) {
-        let verified = sandbox.agentbox(&["log", &run, "--verify"]);
+    for run in runs.iter().map(|run| run["id"].as_str().unwrap()) {
+        let verified = sandbox.agentbox(&["log", run, "--verify"]);
         unfinished += usize::from(format!("{}{}", verified.ok(), verified.stderr).contains("unfinished"));
     }
     assert!(unfinished > 0);
