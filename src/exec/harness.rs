@@ -9,11 +9,11 @@ use rustix::io::Result;
 
 use super::caller::{Caller, path_of};
 use super::execve::{Call, MAX_LIST_BYTES};
-use super::program::Program;
+use super::program::{ELF_MAGIC, Program};
 use super::shebang;
 use crate::jail::open_exact;
 use crate::policy::Tier;
-use crate::policy::plan::wildcard_matches;
+use crate::policy::network::wildcard_matches;
 use crate::supervisor::Run;
 
 /// A path counts only if no tool could have chosen where it leads: a tool's link to the harness
@@ -31,7 +31,23 @@ pub fn stays(caller: &Caller<'_>, call: &Call, path: &Path) -> Result<bool> {
     let Some(real) = real else { return Ok(false) };
     let is_own = is_harness_program(run, &real)
         || interprets_harness_program(run, [path, &real], &caller.strings(call.argv, MAX_LIST_BYTES)?.0);
-    Ok(is_own && !is_marked_as_tool(caller, call)?)
+    Ok(is_own && (is_launch(caller, &real)? || !is_marked_as_tool(caller, call)?))
+}
+
+/// Whether the harness is only getting started: CMD's process replaces itself, or a launcher script's
+/// interpreter starts the native program.
+fn is_launch(caller: &Caller<'_>, real: &Path) -> Result<bool> {
+    let run = caller.run;
+    if caller.pool.first_process.get() == Some(&caller.process_id()?) {
+        return Ok(true);
+    }
+    let is_interpreter = caller.proc_path("exe").read_link().is_ok_and(|own| !is_harness_program(run, &own));
+    Ok(is_interpreter && is_harness_program(run, real) && head_of(run, real).starts_with(ELF_MAGIC))
+}
+
+fn head_of(run: &Run, real: &Path) -> Vec<u8> {
+    let opened = open_exact(run.jail.root(Tier::Harness), real, OFlags::PATH);
+    opened.and_then(Program::new).and_then(|program| program.head()).unwrap_or_default()
 }
 
 fn is_harness_program(run: &Run, real: &Path) -> bool {
@@ -44,8 +60,7 @@ fn interprets_harness_program(run: &Run, interpreter: [&Path; 2], argv: &[OsStri
     let script = argv.iter().skip(1).find(|argument| !argument.as_bytes().starts_with(b"-"));
     let script = script.and_then(|script| run.plan.fixed_path(Path::new(script)));
     let Some(script) = script.filter(|script| is_harness_program(run, script)) else { return false };
-    let opened = open_exact(run.jail.root(Tier::Harness), &script, OFlags::PATH);
-    let head = opened.and_then(Program::new).and_then(|script| script.head()).unwrap_or_default();
+    let head = head_of(run, &script);
     // Without this, `cat` on one of the harness's files would count.
     let Some(shebang) = shebang::parse(&head) else { return false };
     shebang.interpreter_name().is_some_and(|name| {
@@ -57,8 +72,7 @@ fn interprets_harness_program(run: &Run, interpreter: [&Path; 2], argv: &[OsStri
 
 fn is_marked_as_tool(caller: &Caller<'_>, call: &Call) -> Result<bool> {
     let marks = caller.run.policy.harness.as_ref().map_or(&[][..], |harness| &harness.as_tool);
-    // CMD's own process only replaces itself, as a launcher script does.
-    if marks.is_empty() || caller.pool.first_process.get() == Some(&caller.process_id()?) {
+    if marks.is_empty() {
         return Ok(false);
     }
     let (argv, env) =

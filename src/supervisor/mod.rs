@@ -51,7 +51,9 @@ pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
     run.jail.end();
     let reason = run.stop_reason().map(|(_, reason)| reason);
     let was_stopped = reason.is_some();
-    let exit = outcome.as_ref().map_or_else(failure_event, |outcome| Event::Exit(Exit { status: outcome.status, reason }));
+    let exit = outcome
+        .as_ref()
+        .map_or_else(failure_event, |outcome| Event::Exit(Exit { status: outcome.status, reason }));
     if !run.record(exit) && !was_stopped {
         return Err(anyhow!(run.stop_reason().unwrap_or_default().1));
     }
@@ -76,11 +78,7 @@ fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(
     Ok((setups, signals, jail))
 }
 
-fn supervise(
-    run: &Arc<Run>,
-    setups: Setups,
-    signals: SignalFd,
-) -> Result<Outcome> {
+fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcome> {
     let limits = limits::enforce(run)?;
     let watch = workspace::start(run, setups.0)?;
     let egress = egress::start(run, setups.1)?;

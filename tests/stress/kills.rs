@@ -55,7 +55,8 @@ fn a_sigkill_at_any_moment_leaves_nothing_behind() {
     sandbox.sh("true").ok();
     assert_eq!(sandbox.agentbox(&["ps", "--json"]).ok(), "[]");
     assert_eq!(sandbox.unboxed("find ~ -type s").ok(), "");
-    let runs: Vec<serde_json::Value> = serde_json::from_str(&sandbox.agentbox(&["ps", "--all", "--json"]).ok()).unwrap();
+    let runs: Vec<serde_json::Value> =
+        serde_json::from_str(&sandbox.agentbox(&["ps", "--all", "--json"]).ok()).unwrap();
     let mut unfinished = 0;
     for run in runs.iter().map(|run| run["id"].as_str().unwrap()) {
         let verified = sandbox.agentbox(&["log", run, "--verify"]);

@@ -18,7 +18,7 @@ use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
 use super::{descriptor_path, identity, open_exact};
-use crate::policy::plan::{Access, GuardKind, Mount, MountKind, Plan, SOCKET_DIR};
+use crate::policy::plan::{Access, GuardKind, Mount, MountKind, Plan, SOCKET_DIR, names_a_file};
 use crate::text::printable_path;
 
 /// Holds what the mounts are made from. It is covered before anything else runs.
@@ -68,9 +68,13 @@ pub fn enter(plan: &Plan) -> Result<Root> {
         root.guards.apply(&guard.path, guard.kind).with_context(describe)?;
     }
     for blank in &plan.blanks {
-        points::make(root.fd.as_fd(), blank, Shape::Directory)
-            .and_then(|_| root.guards.apply(blank, GuardKind::Hide))
-            .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
+        points::make(
+            root.fd.as_fd(),
+            blank,
+            if names_a_file(blank) { Shape::File } else { Shape::Directory },
+        )
+        .and_then(|_| root.guards.apply(blank, GuardKind::Hide))
+        .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
     }
     // Whoever could move a mount's parent could put their own files at its path.
     for mount in &plan.mounts {

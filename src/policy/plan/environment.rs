@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::toolchains::Found;
 use super::{BIN_DIR, Environment, HARNESS_HOME, Plan};
+use crate::policy::network::wildcard_matches;
 use crate::policy::{List, Policy};
 
 pub fn build(plan: &mut Plan, policy: &Policy, found: Found) {
@@ -39,25 +40,4 @@ fn passed(policy: &Policy, patterns: &List<String>) -> Environment {
     let is_passed = |name: &str| patterns.iter().any(|pattern| wildcard_matches(&pattern.value, name));
     let passed = policy.host_env.iter().filter(|(name, _)| name.to_str().is_some_and(is_passed));
     passed.map(|(name, value)| (name.clone(), value.clone())).collect()
-}
-
-/// `*` matches any run of characters.
-pub fn wildcard_matches(pattern: &str, name: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix));
-    let find_in_order =
-        |text| middle.split('*').try_fold(text, |text: &str, part| Some(text.split_once(part)?.1));
-    between.and_then(find_in_order).is_some()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::wildcard_matches as matches;
-
-    #[test]
-    fn stars_match_any_run_of_characters() {
-        assert!(matches("LC_*", "LC_ALL") && matches("*", "X") && matches("A*B*C", "AxxBC"));
-        assert!(!matches("LC_*", "XLC_ALL") && !matches("A*A", "A") && !matches("A*B*C", "AxC"));
-    }
 }

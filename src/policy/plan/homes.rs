@@ -8,6 +8,11 @@ use crate::text::printable_path;
 
 const MAX_COPIED_FILES: usize = 10_000;
 
+/// For a path of `[harness]` that may not exist yet: one with an extension is a file.
+pub fn names_a_file(path: &Path) -> bool {
+    path.extension().is_some()
+}
+
 pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
     let project = policy.dirs.project(&policy.workspace);
     let kept = |source: PathBuf| match policy.mode.ephemeral {
@@ -35,7 +40,7 @@ pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
                 true if is_shared => MountKind::Scratch,
                 true => continue,
                 false => {
-                    let is_file = !is_shared && part.extension().is_some();
+                    let is_file = !is_shared && names_a_file(part);
                     MountKind::State { source: store.join(stored_name), is_file }
                 }
             };

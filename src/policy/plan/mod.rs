@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use super::protect::WorkspaceRules;
 use super::{List, Origin, Policy, Sourced, Tier};
 pub use denied::DeniedProgram;
-pub use environment::wildcard_matches;
+pub use homes::names_a_file;
 pub use promotable::Promotable;
 
 /// agentbox's own directory in the box, read-only.
@@ -158,7 +158,7 @@ pub struct Plan {
     /// Present or not, parents before their children.
     pub guards: Vec<Guard>,
     pub fills: Vec<Fill>,
-    /// Directories in the private home or /tmp that are kept empty.
+    /// Paths in the private home or /tmp that are kept empty.
     pub blanks: Vec<PathBuf>,
     /// What the tools' tier doesn't see.
     pub harness_only: Vec<PathBuf>,
@@ -282,7 +282,7 @@ impl Plan {
     }
 
     /// Replaces any mount with the same target.
-    fn add_mount(&mut self, mount: Mount) {
+    pub fn add_mount(&mut self, mount: Mount) {
         match self.position(&mount.target) {
             Ok(index) => self.mounts[index] = mount,
             Err(index) => self.mounts.insert(index, mount),
