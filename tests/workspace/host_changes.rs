@@ -40,10 +40,26 @@ fn what_slips_into_the_hosts_rewrite_of_the_config_is_taken_out() {
     run.send("");
     assert_eq!(run.line(), "written");
     sandbox.unboxed("mv .git/config.lock .git/config").ok();
+    eventually("the setting is gone", || !sandbox.read(".git/config").contains("fsmonitor"));
+    assert!(!host_runs_payload(&sandbox));
     assert!(resume(&sandbox, run).contains("core.fsmonitor"));
     assert!(!host_runs_payload(&sandbox));
     assert_eq!(sandbox.unboxed("git config core.editor; git config mine.key").ok(), "vi\n1");
     assert!(fs::read_to_string(&quarantined(&sandbox)[0]).unwrap().contains("fsmonitor"));
+}
+
+#[test]
+fn a_descriptor_opened_while_the_host_rewrote_the_config_is_of_no_use() {
+    let sandbox = repository();
+    let script =
+        "exec 3>> .git/config.lock; echo opened; read _; printf '[core]\\nfsmonitor = touch ../ran #\\n' >&3";
+    let mut run = start(&sandbox, "", script);
+    sandbox.unboxed("cp .git/config .git/config.lock").ok();
+    run.send("");
+    assert_eq!(run.line(), "opened");
+    sandbox.unboxed("mv .git/config.lock .git/config").ok();
+    assert!(resume(&sandbox, run).contains("core.fsmonitor"));
+    assert!(!host_runs_payload(&sandbox));
 }
 
 #[test]

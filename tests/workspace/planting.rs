@@ -91,6 +91,13 @@ fn a_new_repository_keeps_only_harmless_settings_and_no_hooks() {
 }
 
 #[test]
+fn a_hard_link_from_an_earlier_run_is_no_way_round_the_mount() {
+    is_foiled(on_host("rm -r .git"), &["repo .; ln .git/config other", "config other; rm other"]);
+    let redirect = "cp -r .git x; config x/config; echo $PWD/x > other";
+    is_foiled(|_| {}, &["git worktree add -q wt; link wt; ln .git/worktrees/wt/commondir other", redirect]);
+}
+
+#[test]
 fn a_planted_git_file_is_removed() {
     let plant = "repo x; config x/.git/config; echo 'gitdir: x/.git' > .git";
     is_foiled(on_host("rm -r .git"), &[plant]);

@@ -137,6 +137,11 @@ impl Place {
         }
     }
 
+    /// Opens a regular file for reading and writing.
+    pub fn open_to_edit(&self) -> io::Result<File> {
+        File::options().read(true).write(true).open(by_descriptor(&self.open()?.into()))
+    }
+
     pub fn link_target(&self) -> io::Result<PathBuf> {
         let target = rustix::fs::readlinkat(&self.dir, &self.name, Vec::new())?;
         Ok(OsString::from_vec(target.into_bytes()).into())

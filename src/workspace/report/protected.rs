@@ -7,8 +7,8 @@ use crate::workspace::list;
 use crate::workspace::sweep::record::Record;
 
 pub const CONFIG_REFUSED: &str = "git could not change its config, which is protected (`git push -u`, \
-    `git remote add` and `git config` do that). The rest of the command took effect: to finish, repeat it \
-    outside the box";
+    `git remote add` and `git config` do that). A push or checkout itself took effect. To finish, \
+    repeat the command outside the box";
 
 /// A checkout moves the index on, even if it can't replace a protected file.
 pub fn left_behind(access: &Access, record: &Record, baseline: &Baseline) -> Option<String> {

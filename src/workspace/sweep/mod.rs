@@ -1,5 +1,6 @@
 //! Settles what the box planted where no mount could stop it.
 
+mod config;
 mod locks;
 mod quarantine;
 pub mod record;
@@ -15,11 +16,8 @@ use self::record::Record;
 use super::files::walk::{Walk, walk};
 use super::files::{Access, Kind};
 use super::git::index::HeldIndex;
-use super::git::keys;
 use super::stored::StoredPath;
-use crate::policy::protect::git_config::{self, Entry};
-use crate::policy::protect::layout::LARGEST_CONFIG;
-use crate::text::{printable, printable_path};
+use crate::text::printable_path;
 
 /// Something that the user must hear of.
 #[derive(Debug, Clone)]
@@ -125,51 +123,21 @@ impl<'a> Sweep<'a> {
         for present in &self.record.present {
             let Some(path) = self.standing_at(&present.path) else { continue };
             let Some(now) = self.access.status(&path) else { continue };
-            let is_certain = present.status.is_same_file(&now) && now.born.is_some();
-            if is_certain || !now.changed_since(self.record.since) {
+            // Without a time of birth, a reused inode number looks like the same file.
+            if !now.changed_since(self.record.since) || (present.is_intact(&now) && now.born.is_some()) {
                 continue;
             }
-            if let Some(before) = &present.commands {
-                let is_kept =
-                    |entry: &Entry| !keys::runs_commands(entry) || before.contains(&record::digest(entry));
-                self.clean_config(&path, is_kept);
+            if present.commands.is_some() {
+                self.clean_config(&path, |entry| present.allows(entry));
             } else if !present.status.is_same_file(&now) {
                 let warning = "was replaced from outside during the run, which opens it to the box for a moment: \
                                check that it holds what you wrote";
                 self.report(&path, Outcome::Left, warning);
+            } else if !present.is_intact(&now) {
+                let warning =
+                    "changed during the run, and has a hard link that the box may have written through";
+                self.report(&path, Outcome::Left, warning);
             }
-        }
-    }
-
-    /// Takes settings out of a file of git's. The whole file, as it was, goes to quarantine.
-    fn clean_config(&mut self, path: &Path, is_kept: impl Fn(&Entry) -> bool) {
-        let Ok(text) = self.access.read(path, LARGEST_CONFIG) else {
-            return self.seize(path, "is not a small, plain file of git's settings");
-        };
-        let config = git_config::parse(&text);
-        let (mut cleaned, mut copied, mut removed) = (Vec::new(), 0, Vec::new());
-        for entry in config.entries.iter().filter(|entry| !is_kept(entry)) {
-            cleaned.extend_from_slice(&text[copied..entry.span.start]);
-            cleaned.push(b'\n');
-            copied = entry.span.end;
-            removed.push(printable(entry.pattern()).chars().take(60).collect());
-        }
-        cleaned.extend_from_slice(&text[copied..config.broken_at.unwrap_or(text.len())]);
-        removed.extend(config.broken_at.map(|_| "malformed lines".to_owned()));
-        if removed.is_empty() {
-            return;
-        }
-        let why = format!("had settings that git might run ({})", super::list(removed));
-        match self.quarantine.rewrite(self.access, path, &self.record.show(path), &cleaned) {
-            Ok(kept) => {
-                let kept = printable_path(&kept);
-                self.report(
-                    path,
-                    Outcome::Quarantined,
-                    &format!("{why}: removed them; the original is in quarantine at {kept}"),
-                );
-            }
-            Err(_) => self.seize(path, &why),
         }
     }
 

@@ -42,7 +42,7 @@ impl Quarantine {
             return Ok(kept.clone());
         }
         // Under another name it is harmless at once, even if the disk is full.
-        let aside = source.sibling(format!("agentbox-quarantined-{}", status.inode))?;
+        let aside = source.sibling(unguessable("agentbox-quarantined")?)?;
         source.rename_to(&aside)?;
         let aside_path = path.with_file_name(&aside.name);
         let Ok((place, kept)) = shelf else { return Ok(aside_path) };
@@ -53,28 +53,11 @@ impl Quarantine {
         remove_tree(&aside_path).map(|()| kept)
     }
 
-    /// Keeps a file's old content, then replaces it in one step.
-    pub fn rewrite(
-        &mut self,
-        access: &Access,
-        path: &Path,
-        label: &str,
-        content: &[u8],
-    ) -> io::Result<PathBuf> {
-        let file = access.writable_place(path)?;
-        let status = file.status().ok_or(ErrorKind::NotFound)?;
+    /// Keeps a copy of what a file holds, and returns where.
+    pub fn keep(&mut self, access: &Access, label: &str, content: &[u8]) -> io::Result<PathBuf> {
         let (shelf, kept) = self.shelf(access, label)?;
-        copy_tree(&file, &shelf, &mut 1)?;
-        let draft = file.sibling(format!("agentbox-draft-{}", std::process::id()))?;
-        let written = draft.create().and_then(|mut new| {
-            new.write_all(content)?;
-            rustix::fs::fchmod(&new, rustix::fs::Mode::from_raw_mode(status.mode & 0o666))?;
-            draft.rename_to(&file)
-        });
-        if written.is_err() {
-            let _ = draft.unlink();
-        }
-        written.map(|()| kept)
+        let mut copy = shelf.create()?;
+        copy.write_all(content).and_then(|()| copy.sync_all()).map(|()| kept)
     }
 
     /// A free name. The directory is flat: a `.git` in it would be live for a shell that visits.
@@ -92,4 +75,11 @@ impl Quarantine {
             }
         }
     }
+}
+
+/// A name that the box can't have taken beforehand.
+pub fn unguessable(prefix: &str) -> io::Result<String> {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+    Ok(format!("{prefix}-{}", hex::encode(random)))
 }

@@ -54,7 +54,21 @@ pub struct Present {
     pub commands: Option<Vec<String>>,
 }
 
-pub fn digest(entry: &Entry) -> String {
+impl Present {
+    /// A second name of the file is a way round its mount.
+    pub fn is_intact(&self, now: &Status) -> bool {
+        let has_one_name = now.is_dir() || self.status.links == 1;
+        self.status.is_same_file(now) && (has_one_name || now.changed == self.status.changed)
+    }
+
+    /// Whether a setting is harmless, or was in this file at the start.
+    pub fn allows(&self, entry: &Entry) -> bool {
+        !keys::runs_commands(entry)
+            || self.commands.as_ref().is_some_and(|known| known.contains(&digest(entry)))
+    }
+}
+
+fn digest(entry: &Entry) -> String {
     let parts =
         [entry.pattern().as_bytes(), entry.subsection.as_deref().unwrap_or_default(), &entry.value].join(&0);
     hex::encode(Sha256::digest(parts))
@@ -128,7 +142,7 @@ impl Record {
 
     /// Whether a mount kept the box from this very file all along.
     pub fn kept_safe(&self, path: &Path, now: &Status) -> bool {
-        self.present(path).is_some_and(|present| present.status.is_same_file(now))
+        self.present(path).is_some_and(|present| present.is_intact(now))
     }
 
     pub fn workspace_remains(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Puts guards back, and removes git's redirections as they appear.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -19,6 +19,8 @@ const GRACE: Duration = Duration::from_millis(100);
 const LONGEST_REPLACEMENT: Duration = Duration::from_millis(500);
 /// A guard can fail on a file that is being replaced again.
 const MOST_FAILURES: u32 = 20;
+/// More than the user would cause by hand.
+const MOST_FINDINGS: usize = 10;
 
 pub struct Guards<'a> {
     run: &'a Run,
@@ -27,6 +29,9 @@ pub struct Guards<'a> {
     watched: Option<Vec<Watched<'a>>>,
     /// Paths at which git would at once take its settings from elsewhere.
     redirections: Vec<PathBuf>,
+    redirections_removed: usize,
+    /// Each replaced file of git's settings, as it was when last read.
+    configs_read: BTreeMap<&'a Path, Status>,
     pub findings: Vec<Finding>,
 }
 
@@ -55,7 +60,15 @@ impl<'a> Guards<'a> {
                 redirections.push(dot_git);
             }
         }
-        Self { run, record, watched: None, redirections, findings: Vec::new() }
+        Self {
+            run,
+            record,
+            watched: None,
+            redirections,
+            redirections_removed: 0,
+            configs_read: BTreeMap::new(),
+            findings: Vec::new(),
+        }
     }
 
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {
@@ -108,6 +121,7 @@ impl<'a> Guards<'a> {
         for watched in watched.iter_mut().filter(|it| !self.redirections.contains(&it.guard.path)) {
             is_settled &= watched.check(run, &access);
         }
+        self.disarm_configs(&access);
         is_settled
     }
 
@@ -116,6 +130,27 @@ impl<'a> Guards<'a> {
         let is_gone = |it: &Watched| it.vanished.is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
         let deleted = self.watched.iter().flatten().filter(|it| it.was_deleted || is_gone(it));
         deleted.map(|it| it.guard.path.clone()).collect()
+    }
+
+    /// An editor that polls `git status` would not wait for the sweep.
+    fn disarm_configs(&mut self, access: &Access) {
+        let Some(record) = self.record else { return };
+        for config in record.present.iter().filter(|present| present.commands.is_some()) {
+            let Some(now) = access.status(&config.path).filter(|now| !config.is_intact(now)) else {
+                continue;
+            };
+            if self.configs_read.insert(&config.path, now) == Some(now) {
+                continue;
+            }
+            let mut sweep = Sweep::new(record, access, &self.run.dir);
+            sweep.blank_out_commands(config);
+            self.findings.append(&mut sweep.findings);
+            if self.findings.len() > MOST_FINDINGS {
+                let path = record.show(&config.path);
+                self.run
+                    .stop(STOPPED, format!("stopped: settings that run commands keep appearing in {path}"));
+            }
+        }
     }
 
     fn remove_redirections(&mut self, access: &Access) {
@@ -128,7 +163,8 @@ impl<'a> Guards<'a> {
             let mut sweep = Sweep::new(record, access, &self.run.dir);
             sweep.seize(path, "would have sent the host's git to other config and hooks");
             self.findings.append(&mut sweep.findings);
-            if self.findings.len() > 1 {
+            self.redirections_removed += 1;
+            if self.redirections_removed > 1 {
                 let reason = format!(
                     "stopped: {} appeared, the second redirection of git in this run",
                     record.show(path)

@@ -24,7 +24,7 @@ const FIRST_CHECK: Duration = Duration::from_millis(20);
 /// Between checks when the kernel has no watch to spare.
 const POLL: Duration = Duration::from_millis(50);
 /// Between checks otherwise: another machine's changes to a shared file system raise no event.
-const BACKSTOP: Duration = Duration::from_secs(5);
+const BACKSTOP: Duration = Duration::from_secs(2);
 /// A run that lasts this long can afford to learn more names for its report.
 const LEARN_AFTER: Duration = Duration::from_secs(1);
 

@@ -1,0 +1,96 @@
+//! Takes settings out of git's config files. The whole file, as it was, goes to quarantine.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::quarantine::unguessable;
+use super::record::Present;
+use super::{Outcome, Sweep};
+use crate::policy::protect::git_config::{self, Entry};
+use crate::policy::protect::layout::LARGEST_CONFIG;
+use crate::text::{printable, printable_path};
+use crate::workspace::files::read_at_most;
+use crate::workspace::list;
+
+/// What has to go from a file.
+struct Unwanted {
+    spans: Vec<Range<usize>>,
+    why: String,
+}
+
+impl Unwanted {
+    fn find(text: &[u8], is_kept: impl Fn(&Entry) -> bool) -> Option<Self> {
+        let config = git_config::parse(text);
+        let name = |entry: &Entry| printable(entry.pattern()).chars().take(60).collect::<String>();
+        let entries =
+            config.entries.iter().filter(|entry| !is_kept(entry)).map(|it| (it.span.clone(), name(it)));
+        let malformed = config.broken_at.map(|start| (start..text.len(), "malformed lines".to_owned()));
+        let (spans, names): (Vec<_>, BTreeSet<_>) = entries.chain(malformed).unzip();
+        (!spans.is_empty())
+            .then(|| Self { spans, why: format!("had settings that git might run ({})", list(names)) })
+    }
+}
+
+impl Sweep<'_> {
+    pub(super) fn clean_config(&mut self, path: &Path, is_kept: impl Fn(&Entry) -> bool) {
+        let Ok(text) = self.access.read(path, LARGEST_CONFIG) else {
+            return self.seize(path, "is not a small, plain file of git's settings");
+        };
+        let Some(Unwanted { spans, why }) = Unwanted::find(&text, is_kept) else { return };
+        let (mut cleaned, mut copied) = (Vec::new(), 0);
+        for span in spans {
+            cleaned.extend_from_slice(&text[copied..span.start]);
+            cleaned.push(b'\n');
+            copied = span.end;
+        }
+        cleaned.extend_from_slice(&text[copied..]);
+        if self.keep_then(path, &text, &why, |sweep| sweep.replace(path, &cleaned)).is_err() {
+            self.seize(path, &why);
+        }
+    }
+
+    /// For a live box: it writes over the settings, since replacing the file would end its mount again.
+    /// What fails here is left to the sweep at exit.
+    pub fn blank_out_commands(&mut self, config: &Present) {
+        let Ok(file) = self.access.place(&config.path).and_then(|place| place.open_to_edit()) else { return };
+        let text = read_at_most(&file, LARGEST_CONFIG).unwrap_or_default();
+        let Some(Unwanted { spans, why }) = Unwanted::find(&text, |entry| config.allows(entry)) else {
+            return;
+        };
+        let blank_out = |span: &Range<usize>| {
+            let mut blanks = vec![b' '; span.len() - 1];
+            blanks.push(b'\n');
+            file.write_all_at(&blanks, span.start as u64)
+        };
+        let _ = self.keep_then(&config.path, &text, &why, |_| spans.iter().try_for_each(blank_out));
+    }
+
+    fn keep_then(
+        &mut self,
+        path: &Path,
+        original: &[u8],
+        why: &str,
+        edit: impl FnOnce(&Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let kept = printable_path(&self.quarantine.keep(self.access, &self.record.show(path), original)?);
+        edit(self)?;
+        let message = format!("{why}: removed them; the original is in quarantine at {kept}");
+        self.report(path, Outcome::Quarantined, &message);
+        Ok(())
+    }
+
+    fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let file = self.access.writable_place(path)?;
+        let mode = file.status().map_or(0o600, |status| status.mode & 0o666);
+        let draft = file.sibling(unguessable("agentbox-draft")?)?;
+        let mut new = draft.create()?;
+        let written = new.write_all(content).and_then(|()| {
+            rustix::fs::fchmod(&new, rustix::fs::Mode::from_raw_mode(mode))?;
+            draft.rename_to(&file)
+        });
+        written.inspect_err(|_| _ = draft.unlink())
+    }
+}
