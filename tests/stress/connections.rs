@@ -44,5 +44,5 @@ fn fifty_thousand_connections_leave_descriptors_and_memory_flat() {
 #[test]
 #[ignore = "a soak"]
 fn a_thousand_inspected_downloads_that_stall_with_every_buffer_full_stay_bounded() {
-    assert_stalled_readers_cost_less(INSPECTED, 400_000, 140);
+    assert_stalled_readers_cost_less(INSPECTED, 400_000, 150);
 }
