@@ -4,8 +4,6 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use serde_json::Value;
-
 use crate::harnesses::{CLAUDE, CODEX, GEMINI, Harness, OPENCODE, PI, shell};
 use crate::lab::{Lab, assert_has};
 use crate::screens::Screen;
@@ -29,7 +27,7 @@ fn begin_login(lab: &Lab, argv: &[&str]) -> (Background, String) {
 
 /// How the runs of two projects follow a login.
 enum Runs {
-    /// For a harness whose lock on the login is shared along with it.
+    /// For a harness that copes with another run's refresh at the same moment.
     AtOnce,
     InTurn,
 }
@@ -41,7 +39,6 @@ fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness, runs: Run
     let run = |project: &PathBuf| {
         std::fs::create_dir(project).unwrap();
         assert_has(&lab.run_in(project, harness.headless).ok(), "MOCK_DONE");
-        assert_has(&lab.credentials(), ".access-2");
     };
     match runs {
         Runs::AtOnce => std::thread::scope(|scope| {
@@ -50,9 +47,8 @@ fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness, runs: Run
         }),
         Runs::InTurn => projects.iter().for_each(run),
     }
-    let is_refresh = |request: &Value| request["path"].as_str().unwrap().ends_with("/token");
-    let refreshes: Vec<_> = lab.requests().into_iter().filter(is_refresh).collect();
-    assert!(refreshes.iter().all(|request| request["status"] == 200), "{refreshes:#?}");
+    let mut calls = lab.requests().into_iter().filter(|request| request["results"].get(0).is_some());
+    assert!(calls.all(|call| call["headers"].to_string().contains(".access-2")), "{:#?}", lab.requests());
 
     // Only builtins, since any program that this shell starts is a tool.
     let search = "shopt -s globstar dotglob; for file in ~/**; do [[ -f $file ]] && while read -r line; do \
