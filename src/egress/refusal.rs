@@ -104,6 +104,7 @@ async fn deliver_in_tls(link: &Link, client: Wire, endpoint: &Endpoint, refusal:
         return tls_alert(client, refusal).await;
     };
     if let Ok(Ok(mut stream)) = timeout(HANDSHAKE_TIME, acceptor.accept(client)).await {
+        stream.get_ref().0.acknowledge_now();
         // Some clients drop a response that comes before their request.
         let _ = timeout(HANDSHAKE_TIME, stream.read_u8()).await;
         last_words(stream, &refusal.http_response(endpoint)).await;

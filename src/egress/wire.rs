@@ -114,6 +114,12 @@ impl Wire {
         self.read_ahead = bytes;
     }
 
+    /// We send nothing after a TLS handshake, and a client with Nagle's algorithm would hold its
+    /// request back for the 40 ms of a delayed ACK.
+    pub fn acknowledge_now(&self) {
+        let _ = rustix::net::sockopt::set_tcp_quickack(&self.stream, true);
+    }
+
     pub fn stream(&self) -> &TcpStream {
         &self.stream
     }

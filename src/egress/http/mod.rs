@@ -117,6 +117,7 @@ pub async fn serve_tls(admitted: Admitted, mut client: Wire) {
         }
         Err(_) => return,
     };
+    stream.get_ref().0.acknowledge_now();
     session.multiplexed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     session.serve(Socket::new(stream, buffers.piece), true);
 }
