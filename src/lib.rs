@@ -7,6 +7,7 @@ pub mod control;
 pub mod doctor;
 pub mod egress;
 pub mod exec;
+mod frames;
 pub mod inside;
 pub mod jail;
 pub mod launcher;
@@ -17,3 +18,10 @@ pub mod supervisor;
 pub mod sys;
 pub mod text;
 pub mod workspace;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No state here is left half changed by a panic, so one failed thread needn't fail the rest.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

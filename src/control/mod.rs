@@ -12,11 +12,12 @@ pub mod user_socket;
 pub mod wire;
 
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
+use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::supervisor::Run;
@@ -85,9 +86,4 @@ struct Peer {
 fn peer(socket: &UnixStream) -> Result<Peer> {
     let credentials = nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?;
     Ok(Peer { pid: credentials.pid().try_into()?, uid: credentials.uid() })
-}
-
-/// No state here is left half changed by a panic, so one failed connection needn't fail the rest.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,24 +1,16 @@
 //! The messages of both control sockets.
 //!
-//! A connection carries one request and one reply. Each is a little-endian `u32` length and that many
-//! bytes of JSON. A descriptor travels with the length.
+//! A connection carries one request and one reply, each a frame of JSON.
 
-use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, recvmsg, sendmsg,
-};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::frames::Transfer;
 use crate::policy::why::Query;
 use crate::text::printable;
 
@@ -90,100 +82,21 @@ pub fn call<T: DeserializeOwned>(
     let json = encode(request)?;
     ensure!(json.len() <= MAX_REQUEST, "the request is longer than {} KiB", MAX_REQUEST >> 10);
     let transfer = Transfer::new(socket, patience);
-    let reply = transfer.send(&json, file).and_then(|()| transfer.receive(MAX_REPLY));
+    let reply = transfer.send(&json, file.as_slice()).and_then(|()| transfer.receive(MAX_REPLY, 0));
     let (json, _) = reply.context("the run's supervisor did not answer")?;
     parse::<Result<T, String>>(&json)?.map_err(|message| anyhow!(message))
 }
 
 /// The JSON of a request and its descriptor. Nothing beyond the request is read.
 pub fn receive_request(socket: &UnixStream) -> Result<(Vec<u8>, Option<OwnedFd>)> {
-    Transfer::new(socket, Some(PATIENCE)).receive(MAX_REQUEST)
+    let (json, mut fds) = Transfer::new(socket, Some(PATIENCE)).receive(MAX_REQUEST, 1)?;
+    Ok((json, fds.pop()))
 }
 
 /// A client that has gone away is no error of ours.
 pub fn reply(socket: &UnixStream, result: Result<impl Serialize>) {
     if let Ok(json) = encode(result.map_err(|error| format!("{error:#}"))) {
-        let _ = Transfer::new(socket, Some(PATIENCE)).send(&json, None);
-    }
-}
-
-/// One deadline covers all of its calls, so a peer can't hold a connection by trickling bytes.
-struct Transfer<'a> {
-    socket: &'a UnixStream,
-    deadline: Option<Instant>,
-}
-
-impl<'a> Transfer<'a> {
-    fn new(socket: &'a UnixStream, patience: Option<Duration>) -> Self {
-        Self { socket, deadline: patience.map(|patience| Instant::now() + patience) }
-    }
-
-    /// Repeats a call that doesn't block until it has moved some bytes.
-    fn step(&self, ready: PollFlags, mut call: impl FnMut() -> Result<usize, Errno>) -> Result<usize> {
-        loop {
-            match retry_on_intr(&mut call) {
-                Ok(0) => bail!("the connection was closed"),
-                Err(Errno::AGAIN) => {}
-                moved => return Ok(moved?),
-            }
-            let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let left = left.map(Timespec::try_from).transpose()?;
-            let waits = &mut [PollFd::new(self.socket, ready)];
-            ensure!(poll(waits, left.as_ref()) != Ok(0), "timed out");
-        }
-    }
-
-    fn send(&self, json: &[u8], mut file: Option<BorrowedFd<'_>>) -> Result<()> {
-        let frame = [&u32::try_from(json.len())?.to_le_bytes(), json].concat();
-        let mut sent = 0;
-        while sent < frame.len() {
-            sent += self.step(PollFlags::OUT, || {
-                let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-                let mut ancillary = SendAncillaryBuffer::new(&mut space);
-                if file.is_some() {
-                    ancillary.push(SendAncillaryMessage::ScmRights(file.as_slice()));
-                }
-                let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-                sendmsg(self.socket, &[IoSlice::new(&frame[sent..])], &mut ancillary, flags)
-            })?;
-            file = None;
-        }
-        Ok(())
-    }
-
-    fn receive(&self, max: usize) -> Result<(Vec<u8>, Option<OwnedFd>)> {
-        let (mut length, mut file) = ([0; 4], None);
-        self.fill(&mut length, &mut file)?;
-        let length = u32::from_le_bytes(length) as usize;
-        ensure!(length <= max, "the message is too long");
-        let mut json = vec![0; length];
-        self.fill(&mut json, &mut file)?;
-        Ok((json, file))
-    }
-
-    /// Keeps the first descriptor that arrives, and closes any other.
-    fn fill(&self, buffer: &mut [u8], file: &mut Option<OwnedFd>) -> Result<()> {
-        let mut filled = 0;
-        while filled < buffer.len() {
-            filled += self.step(PollFlags::IN, || {
-                let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-                let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-                let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-                let message = recvmsg(
-                    self.socket,
-                    &mut [IoSliceMut::new(&mut buffer[filled..])],
-                    &mut ancillary,
-                    flags,
-                )?;
-                for message in ancillary.drain() {
-                    if let RecvAncillaryMessage::ScmRights(files) = message {
-                        files.for_each(|received| _ = file.get_or_insert(received));
-                    }
-                }
-                Ok(message.bytes)
-            })?;
-        }
-        Ok(())
+        let _ = Transfer::new(socket, Some(PATIENCE)).send(&json, &[]);
     }
 }
 

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
@@ -19,6 +19,7 @@ use super::execve::MAX_LIST_BYTES;
 use super::trampoline::{self, Script};
 use crate::jail::protocol::Handle;
 use crate::jail::{confine, landlock, open_exact};
+use crate::lock;
 use crate::policy::Tier;
 use crate::sys::arch;
 use crate::sys::seccomp::{Place, Reply};
@@ -52,7 +53,7 @@ pub struct Tickets(Mutex<HashMap<u32, (Stage, Instant)>>);
 
 impl Tickets {
     fn lock(&self) -> MutexGuard<'_, HashMap<u32, (Stage, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn issue(&self, process: u32, launch: Launch) {

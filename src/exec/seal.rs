@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 use rustix::fs::OFlags;
@@ -16,6 +16,7 @@ use super::store::{self, Draft, Lookup, MAX_FILE_SIZE, Sealed};
 use crate::audit::{Decision, Event, Promote};
 use crate::control::{self, Question};
 use crate::jail::Identity;
+use crate::lock;
 use crate::policy::plan::DeniedProgram;
 use crate::policy::{Origin, Permission, Tier, Verdict};
 use crate::supervisor::Run;
@@ -38,7 +39,7 @@ pub struct DeniedContent(Mutex<HashMap<Identity, Arc<str>>>);
 impl DeniedContent {
     fn hash(&self, file: &File) -> io::Result<Arc<str>> {
         let stat = rustix::fs::fstat(file)?;
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(&self.0);
         if let Some(hash) = known().get(&crate::jail::identity(&stat)) {
             return Ok(Arc::clone(hash));
         }

@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use super::trampoline;
 use crate::jail::root::{STORE_MIRROR, STORE_SEALED};
 use crate::jail::{descriptor_path, open_exact};
+use crate::lock;
 use crate::policy::plan::SEALED_DIR;
 
 pub const MAX_FILE_SIZE: u64 = 2 << 30;
@@ -108,7 +109,7 @@ impl Store {
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.index)
     }
 
     /// The copy of the file at `path`, if the file is unchanged. Waits while another thread copies it.

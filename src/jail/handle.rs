@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::CloneFlags;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::{Handle, Ready, Request, Response, Spawn};
 use super::{Identity, descriptor_path, identity, wire};
+use crate::lock;
 use crate::policy::plan::{GuardKind, Plan};
 use crate::policy::{Policy, Tier};
 use crate::sys::process::SingleThreaded;
@@ -155,13 +156,13 @@ impl Jail {
     pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         let [stdin, stdout, stderr] = streams;
-        let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = lock(&self.channel);
         wire::send(&channel, &Request::Spawn(spawn), &[theirs.as_fd(), stdin, stdout, stderr])?;
         Ok(ours)
     }
 
     fn request(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
-        let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = lock(&self.channel);
         wire::send(&channel, request, &[])?;
         let (response, fds) = wire::receive::<Response>(&channel)?;
         response.map(|()| fds).map_err(io::Error::from_raw_os_error)

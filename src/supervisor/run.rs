@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use rustix::event::EventfdFlags;
@@ -14,6 +14,7 @@ use crate::control::Approvals;
 use crate::exec::{self, Promoter};
 use crate::jail::protocol::{ChildEvent, Spawn};
 use crate::jail::{Jail, wire};
+use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::text::printable_path;
@@ -83,14 +84,14 @@ impl Run {
 
     /// Tells the user one printable line, after the run if a terminal is in use.
     pub fn notice(&self, line: String) {
-        match &mut *self.held_notices.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *lock(&self.held_notices) {
             Some(held) => held.extend((held.len() < MAX_HELD_NOTICES).then_some(line)),
             None => (self.say)(&line),
         }
     }
 
     pub(super) fn hold_notices(&self, hold: bool) {
-        let mut held = self.held_notices.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = lock(&self.held_notices);
         std::mem::replace(&mut *held, hold.then(Vec::new)).iter().flatten().for_each(|line| (self.say)(line));
     }
 

@@ -185,7 +185,7 @@ fn the_kernels_settings_and_roots_files_are_out_of_reach() {
             findmnt -no OPTIONS -T $path | tail -1 | grep -q ^ro, || echo "$path is writable"
         done
         for path in /proc/sys/vm/swappiness /proc/sysrq-trigger /sys/power/state; do
-            test -w $path && echo "$path can be written"
+            (: >> $path) 2>/dev/null && echo "$path can be written"
         done
         head -c1 /etc/shadow /proc/keys /proc/kpageflags /proc/vmallocinfo 2>/dev/null
         chmod --reference=/proc/meminfo /proc/meminfo 2>/dev/null && echo "modes can be changed"
@@ -193,7 +193,7 @@ fn the_kernels_settings_and_roots_files_are_out_of_reach() {
     let devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero";
     assert_eq!(sandbox.sh(script).ok().replace('\n', " "), devices);
     if rustix::process::getuid().is_root() {
-        sandbox.unboxed("test -w /proc/sys/vm/swappiness && head -c1 /etc/shadow").ok();
+        sandbox.unboxed(": >> /proc/sys/vm/swappiness && head -c1 /etc/shadow").ok();
     }
 }
 

@@ -117,3 +117,13 @@ fn a_mount_that_the_run_does_not_use_is_never_touched() {
     let trace = sandbox.read("../trace");
     assert!(trace.contains("open_tree") && !trace.contains("dead-mount"));
 }
+
+#[test]
+fn a_relative_path_entry_is_kept_and_grants_nothing() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write_executable("tools/inner", "#!/bin/sh\necho inner");
+    sandbox.write_executable("../outside/outer", "#!/bin/sh\necho outer");
+    sandbox.env("PATH", format!("tools:../outside:{SYSTEM_PATH}"));
+    assert_eq!(sandbox.sh("inner; outer").stdout, "inner\n");
+    assert_eq!(sandbox.unboxed("inner; outer").stdout, "inner\nouter\n");
+}

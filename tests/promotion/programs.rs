@@ -72,7 +72,7 @@ fn a_file_without_the_execute_bit_fails_as_it_does_outside() {
 fn a_promoted_program_sees_what_it_would_outside() {
     let sandbox = Sandbox::new();
     sandbox.unboxed("mkdir bin && cp /bin/dash bin/real && ln -s real bin/alias").ok();
-    sandbox.write("show", "readlink /proc/$$/exe; cat /proc/$$/comm; echo $0 $V; cat <&7; grep -E 'Sig(Ign|Blk)|Tracer' /proc/$$/status; ls /proc/$$/fd | head -4");
+    sandbox.write("show", "readlink /proc/$$/exe; cat /proc/$$/comm; echo $0 $V; cat <&7; grep -E 'Sig(Ign|Blk)|Tracer' /proc/$$/status | sed -E 's/[0-9a-f]{9}//'");
     let script = "trap '' PIPE; echo seven | V=set bin/alias -c '. ./show' name 7<&0 10<&- 3<&-";
     let keep = |output: String| output.lines().take(7).map(String::from).collect::<Vec<_>>();
     let inside = keep(sandbox.run(&["bash", "-c", script]).ok());

@@ -10,7 +10,8 @@ use crate::policy::{List, Policy};
 
 pub fn build(plan: &mut Plan, policy: &Policy, found: Found) {
     plan.env.extend(passed(policy, &policy.env.pass));
-    let path = std::env::join_paths(found.path.iter().map(PathBuf::as_path).chain([Path::new(BIN_DIR)]));
+    let path =
+        std::env::join_paths(found.path_variable.iter().map(PathBuf::as_path).chain([Path::new(BIN_DIR)]));
     let mut set = |name: &str, value: OsString| plan.env.insert(name.into(), value);
     set("PATH", path.unwrap_or_default());
     set("HOME", policy.dirs.home.clone().into());

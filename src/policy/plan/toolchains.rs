@@ -20,6 +20,8 @@ const TOOLCHAIN: &str = "a toolchain behind PATH";
 pub struct Found {
     /// The host's `PATH`, less what the box doesn't see.
     pub path: Vec<PathBuf>,
+    /// The same with its relative entries, which only the box resolves.
+    pub path_variable: Vec<PathBuf>,
     pub variables: Vec<(String, PathBuf)>,
 }
 
@@ -35,10 +37,10 @@ pub fn discover(plan: &mut Plan, policy: &Policy, grants: &mut Grants) -> Result
     let mut found = Found::default();
     let host_path =
         policy.host_env.get(OsStr::new("PATH")).map_or(OsStr::new(FALLBACK_PATH), OsString::as_os_str);
-    let entries = std::env::split_paths(host_path).filter(|entry| entry.is_absolute());
-    for entry in entries {
-        if !found.path.contains(&entry) && search.add_path_entry(&entry) {
-            found.path.push(entry);
+    for entry in std::env::split_paths(host_path) {
+        if !found.path_variable.contains(&entry) && (entry.is_relative() || search.add_path_entry(&entry)) {
+            found.path.extend(entry.is_absolute().then(|| entry.clone()));
+            found.path_variable.push(entry);
         }
     }
     for (program, root) in &policy.toolchains.roots {
