@@ -42,11 +42,11 @@ copy_source() {
 }
 
 # Copies the binary to $scratch/bin, the integration tests to $scratch/tests and the sources to
-# $scratch/source.
+# $scratch/source. Arguments go to cargo.
 stage_tests() {
     local name path
     mkdir "$scratch/bin" "$scratch/tests"
-    cargo test --locked --no-run --message-format=json-render-diagnostics >"$scratch/artifacts.json"
+    cargo test --locked --no-run "$@" --message-format=json-render-diagnostics >"$scratch/artifacts.json"
     while read -r name path; do
         install -m 755 "$path" "$scratch/$name"
     done < <(jq -r 'select(.executable)
