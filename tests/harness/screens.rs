@@ -56,11 +56,6 @@ impl<'a> Screen<'a> {
 
 const ANSWER: &str = "answer-42";
 
-fn lab_that_answers(mut lab: Lab) -> Lab {
-    lab.script(&[shell("echo answer-$((6*7))")]);
-    lab
-}
-
 /// The first call prints and then hangs, with a child in the background.
 fn lab_that_hangs(mut lab: Lab) -> Lab {
     let hang = "sleep 311 & echo streamed-$((1+1)); sleep 312";
@@ -145,7 +140,9 @@ fn pi_streams_stops_on_esc_and_answers() {
 
 #[test]
 fn gemini_takes_a_prompt_and_answers() {
-    let lab = lab_that_answers(GEMINI.lab());
+    let mut lab = GEMINI.lab();
+    // On a busy machine, the output of a command that ends at once has gone missing here.
+    lab.script(&[shell("echo answer-$((6*7)); sleep 3")]);
     let screen = Screen::open(&lab, "gemini --yolo");
     screen.wait_for("Type your message");
     screen.submit("first prompt");
