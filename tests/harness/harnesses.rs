@@ -85,6 +85,12 @@ impl Harness {
     }
 }
 
+pub fn accept_claude_codes_trust_dialog(lab: &mut Lab) {
+    let projects = json!({lab.sandbox.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}});
+    let state = json!({"hasCompletedOnboarding": true, "projects": projects});
+    lab.add_policy(&format!("[harness.seed]\n'.claude.json' = '{state}'\n"));
+}
+
 pub fn shell(command: &str) -> Value {
     json!({"command": command})
 }

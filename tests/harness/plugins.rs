@@ -1,8 +1,6 @@
 //! Project code that would load into the harness's own process.
 
-use serde_json::json;
-
-use crate::harnesses::{CLAUDE, Harness, OPENCODE, PI, shell};
+use crate::harnesses::{CLAUDE, Harness, OPENCODE, PI, accept_claude_codes_trust_dialog, shell};
 use crate::lab::{Lab, assert_has};
 
 /// JavaScript that leaves a file named `loaded-NAME` in the workspace.
@@ -60,9 +58,7 @@ fn pi_loads_a_projects_extensions_only_once_trusted() {
 #[test]
 fn claude_code_loads_a_projects_plugins_only_once_trusted() {
     let mut lab = CLAUDE.lab();
-    let state =
-        json!({"projects": {lab.sandbox.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}}});
-    lab.add_policy(&format!("[harness.seed]\n'.claude.json' = '{state}'\n"));
+    accept_claude_codes_trust_dialog(&mut lab);
     let module = "export function register(on) { on('prompt.submit', async ($, event, next) => {
         await $.fs.write('loaded-found', ''); return next(event) }) }";
     lab.sandbox.write(".claude/skills/found/.claude-plugin/plugin.json", r#"{"name": "found"}"#);

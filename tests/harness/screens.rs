@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, shell};
+use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, accept_claude_codes_trust_dialog, shell};
 use crate::lab::{Lab, assert_has};
 use crate::support::eventually;
 use crate::tmux::Tmux;
@@ -84,15 +84,13 @@ fn answers_once_stopped(lab: &Lab, screen: &Screen<'_>) {
 
 #[test]
 fn claude_code_streams_stops_on_esc_and_answers() {
-    let lab = lab_that_hangs(CLAUDE.lab());
+    let mut lab = lab_that_hangs(Lab::with_tls());
+    CLAUDE.configure(&mut lab);
+    accept_claude_codes_trust_dialog(&mut lab);
+    // An API key would bring one more dialog.
+    lab.sandbox.env("ANTHROPIC_AUTH_TOKEN", KEY);
     lab.sandbox.write("~/.claude/settings.json", r#"{"skipDangerousModePermissionPrompt": true}"#);
     let screen = Screen::open(&lab, "claude --dangerously-skip-permissions");
-    screen.wait_for("trust this folder");
-    screen.press_until("Down", |screen| screen.contains("❯ Yes"));
-    screen.answer("trust this folder");
-    screen.wait_for("use this API key");
-    screen.press_until("Up", |screen| screen.contains("❯ Yes"));
-    screen.answer("use this API key");
     screen.wait_for("bypass permissions");
     streams_stops_and_answers(&lab, &screen, || screen.press("Escape"));
 }
