@@ -16,6 +16,7 @@ pub mod state;
 pub mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
+mod teardown;
 pub mod text;
 pub mod workspace;
 

@@ -5,7 +5,6 @@
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -17,6 +16,7 @@ use crate::audit::{Event, Log};
 use crate::policy::Policy;
 use crate::state::{Dirs, create_private_dir};
 use crate::text::{printable, printable_path};
+use crate::workspace::StoredPath;
 
 const VERSION: u64 = 1;
 const RUN_FILE: &str = "run.json";
@@ -90,13 +90,6 @@ struct RunFile {
     pid: u32,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum StoredPath {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
 /// The run shows in lists only once its log has begun with `start`, so any listed run has one that verifies.
 pub fn register(policy: &Policy, start: &Event) -> Result<(Registration, Log)> {
     let Policy { dirs, workspace, .. } = policy;
@@ -122,10 +115,7 @@ pub fn register(policy: &Policy, start: &Event) -> Result<(Registration, Log)> {
 impl RunFile {
     fn new(policy: &Policy) -> Self {
         let shorten = |word: &OsString| word.to_string_lossy().chars().take(200).collect();
-        let workspace = match policy.workspace.to_str() {
-            Some(text) => StoredPath::Text(text.to_owned()),
-            None => StoredPath::Bytes(policy.workspace.as_os_str().as_bytes().to_vec()),
-        };
+        let workspace = StoredPath::from(&policy.workspace);
         let command = policy.command.iter().take(16).map(shorten).collect();
         Self { version: VERSION, workspace, command, started: SystemTime::now(), pid: std::process::id() }
     }
@@ -195,11 +185,7 @@ impl Entry {
         );
         let RunFile { workspace, command, started, pid, .. } =
             serde_json::from_value(stored).with_context(unreadable)?;
-        let workspace = match workspace {
-            StoredPath::Text(text) => text.into(),
-            StoredPath::Bytes(bytes) => OsString::from_vec(bytes).into(),
-        };
-        Ok(Self { id: id.to_owned(), dir, workspace, command, started, pid })
+        Ok(Self { id: id.to_owned(), dir, workspace: workspace.0, command, started, pid })
     }
 
     pub fn is_live(&self) -> bool {

@@ -35,7 +35,7 @@ fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
 
 impl Guards {
     /// Covers `backstage`, which must still be writable.
-    pub fn new(root: OwnedFd, backstage: OwnedFd) -> io::Result<Self> {
+    pub fn new(root: OwnedFd, backstage: OwnedFd, writable_backstage: OwnedFd) -> io::Result<Self> {
         // The denied file has an execute bit, for others only, so that a shell tries it and we can say why.
         for (kind, directory, file) in [(GuardKind::Deny, 0, 0o001), (GuardKind::Hide, 0o555, 0o444)] {
             rustix::fs::mkdirat(
@@ -46,8 +46,6 @@ impl Guards {
             let name = blank_name(kind, Shape::File);
             rustix::fs::mknodat(&backstage, name, FileType::RegularFile, Mode::from_raw_mode(file), 0)?;
         }
-        let none = MountAttrFlags::empty();
-        let writable_backstage = mounts::copy_with(&backstage, "", none, none, false)?;
         let own_device = rustix::fs::fstat(&root)?.st_dev;
         let guards = Self { root, backstage, writable_backstage, pinned: HashMap::new(), own_device };
         mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.backstage, "")?;

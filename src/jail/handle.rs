@@ -13,11 +13,13 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::{Handle, Ready, Request, Response, Spawn};
+use super::root::SOCKETS;
 use super::{Identity, descriptor_path, identity, wire};
 use crate::lock;
 use crate::policy::plan::{GuardKind, Plan};
 use crate::policy::{Policy, Tier};
 use crate::sys::process::SingleThreaded;
+use crate::teardown::LastClose;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum SocketKind {
@@ -32,6 +34,8 @@ pub struct Jail {
     channel: Mutex<UnixStream>,
     handles: HashMap<Handle, OwnedFd>,
     tiers: Vec<(Identity, Tier)>,
+    /// Last, so that it outlives `handles` here as well as when the process exits.
+    _last_close: LastClose,
 }
 
 struct Init {
@@ -92,7 +96,8 @@ impl Jail {
                 tiers.push((identity(&rustix::fs::fstat(fd)?), *tier));
             }
         }
-        Ok(Self { init, channel: Mutex::new(channel), handles, tiers })
+        let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
+        Ok(Self { init, channel: Mutex::new(channel), handles, tiers, _last_close })
     }
 
     /// Init's pid on the host. Every process of the box descends from it.
@@ -139,12 +144,17 @@ impl Jail {
 
     /// A listening Unix socket at `OWN_DIR/sockets/NAME`, which every tier can connect to.
     pub fn listen_unix(&self, name: &str) -> io::Result<UnixListener> {
-        UnixListener::bind(descriptor_path(self.standard(Handle::Sockets)).join(name))
+        UnixListener::bind(descriptor_path(self.standard(Handle::OwnDir)).join(SOCKETS).join(name))
     }
 
     /// Applies a guard in every tier, unless the path is absent or the guard is in place.
     pub fn guard(&self, path: &Path, kind: GuardKind) -> io::Result<()> {
-        self.request(&Request::Guard(path.into(), kind)).map(drop)
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match self.request(&Request::Guard(path.into(), kind)) {
+            // The box is gone, and nothing is left to guard against.
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => Ok(()),
+            result => result.map(drop),
+        }
     }
 
     /// See [`super::tiers::reopen_for_promoted`].

@@ -17,8 +17,8 @@ pub enum Handle {
     UserNamespace(Tier),
     MountNamespace(Tier),
     NetNamespace(Tier),
-    /// A writable view of the directory that the box sees as `SOCKET_DIR`.
-    Sockets,
+    /// A writable view of the directory that the box sees as `OWN_DIR`, without the mounts in it.
+    OwnDir,
     /// The whole sealed store, writable and not executable.
     Store,
     /// The store's mirror of the box's paths: executable, read-only, and attached nowhere.

@@ -21,6 +21,7 @@ pub use self::files::transfer::remove_tree;
 use self::files::walk::Walk;
 use self::report::{Baseline, Change, ChangeKind, Summary};
 use self::review::Review;
+pub use self::stored::StoredPath;
 use self::sweep::record::{Due, Record};
 use self::sweep::{Finding, Outcome, Quarantine, Sweep};
 use self::watch::{Seen, Watcher};

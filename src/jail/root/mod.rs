@@ -18,11 +18,13 @@ use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
 use super::{descriptor_path, identity, open_exact};
-use crate::policy::plan::{Access, GuardKind, Mount, MountKind, Plan, SOCKET_DIR, names_a_file};
+use crate::policy::plan::{Access, GuardKind, Mount, MountKind, OWN_DIR, Plan, SOCKET_DIR, names_a_file};
 use crate::text::printable_path;
 
-/// Holds what the mounts are made from. It is covered before anything else runs.
-const BACKSTAGE: &str = "/run/agentbox/.backstage";
+/// In `OWN_DIR`, and holds what the mounts are made from. It is covered before anything else runs.
+const BACKSTAGE: &str = ".backstage";
+/// `SOCKET_DIR`'s name in `OWN_DIR`.
+pub const SOCKETS: &str = "sockets";
 
 /// The store's two directories.
 pub const STORE_MIRROR: &str = "mirror";
@@ -93,7 +95,7 @@ impl<'a> Builder<'a> {
         // On top of /, where it hides nothing: look-ups still start beneath it.
         let root = mounts::tmpfs("755")?;
         mounts::attach(&root, CWD, "/")?;
-        let backstage = points::make(root.as_fd(), Path::new(BACKSTAGE), Shape::Directory)?;
+        let backstage = points::make(root.as_fd(), &Path::new(OWN_DIR).join(BACKSTAGE), Shape::Directory)?;
 
         let options = [("mode", "755"), ("size", "25%")];
         let store = mounts::new("tmpfs", &options, flags_for(Access::Write))?;
@@ -190,14 +192,23 @@ impl<'a> Builder<'a> {
 
     fn finish(self, mounted: Vec<Option<OwnedFd>>, sysctls: OwnedFd) -> io::Result<Root> {
         let mirror = self.executable_view(STORE_MIRROR)?;
-        let sockets = points::make(self.root.as_fd(), Path::new(SOCKET_DIR), Shape::Directory)?;
+        points::make(self.root.as_fd(), Path::new(SOCKET_DIR), Shape::Directory)?;
+        let none = MountAttrFlags::empty();
+        let own_dir = mounts::copy_with(
+            open_exact(&self.root, Path::new(OWN_DIR), OFlags::PATH)?,
+            "",
+            none,
+            none,
+            false,
+        )?;
+        let writable_backstage = open_exact(&own_dir, Path::new(BACKSTAGE), OFlags::PATH)?;
         let mut handles = vec![
             (Handle::Mirror, mirror.try_clone()?),
-            (Handle::Store, mounts::copy(&self.store, "", MountAttrFlags::empty())?),
-            (Handle::Sockets, mounts::copy(&sockets, "", MountAttrFlags::empty())?),
+            (Handle::Store, mounts::copy(&self.store, "", none)?),
+            (Handle::OwnDir, own_dir),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
-        let guards = Guards::new(self.root.try_clone()?, self.backstage)?;
+        let guards = Guards::new(self.root.try_clone()?, self.backstage, writable_backstage)?;
         mounts::make_read_only(&self.store)?;
         mounts::make_read_only(&self.root)?;
 

@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
@@ -29,6 +32,24 @@ pub enum Node {
 }
 
 pub fn on_host(path: &Path) -> Trace {
+    without_links(path).unwrap_or_else(|| step_by_step(path))
+}
+
+/// One look settles the common case: a plain path with no link on it, present or not.
+fn without_links(path: &Path) -> Option<Trace> {
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        return None;
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let file_type = match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(found) => Some(fs::File::from(found).metadata().ok()?.file_type()),
+        Err(Errno::NOENT) => None,
+        Err(_) => return None,
+    };
+    Some(Trace { real: path.components().collect(), links: Vec::new(), file_type })
+}
+
+fn step_by_step(path: &Path) -> Trace {
     follow(path, |step| match fs::symlink_metadata(step).ok()?.file_type() {
         kind if kind.is_symlink() => step.read_link().ok().map(Node::Link),
         kind => Some(Node::Other(kind)),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Setting, setting_file, store, upper};
 use crate::policy::Policy;
-use crate::policy::plan::{Access, GuardKind, MountKind, Plan};
+use crate::policy::plan::{Access, GuardKind, Mount, MountKind, Plan};
 use crate::state::create_private_dir;
 use crate::text::printable_path;
 use crate::workspace::files::Time;
@@ -76,13 +76,9 @@ fn overlay_mounts(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Ve
 /// Gives a mount of its own to each directory that is only part of a wider write grant.
 fn add_mounts_for(dirs: &[PathBuf], plan: &mut Plan) {
     for dir in dirs {
-        let Some(at) = plan.mounts.iter().rposition(|mount| dir.starts_with(&mount.target)) else { continue };
-        if plan.mounts[at].target != *dir && plan.mounts[at].kind == MountKind::Host(Access::Write) {
-            let mut mount = plan.mounts[at].clone();
-            mount.target.clone_from(dir);
-            // After the mounts around it, and before those inside it.
-            let inner = plan.mounts.iter().position(|inner| inner.target.starts_with(dir));
-            plan.mounts.insert(inner.unwrap_or(at + 1), mount);
+        if let Some(outer) = plan.mount_over(dir).filter(|outer| outer.kind == MountKind::Host(Access::Write))
+        {
+            plan.add_mount(Mount { target: dir.clone(), ..outer.clone() });
         }
     }
 }

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use crate::teardown::LastClose;
 
 /// So that a flood of events can't keep the guards from being checked.
 const MOST_EVENTS_AT_ONCE: usize = 16384;
@@ -73,17 +72,9 @@ impl Changes {
 }
 
 impl Drop for Changes {
-    /// The last close of an inotify descriptor waits out a kernel grace period, which can take longer
-    /// than a whole short run. In a socket that only its own queue refers to, the descriptor is left
-    /// for the kernel's garbage collector to close.
     fn drop(&mut self) {
         let Some(inotify) = self.inotify.take() else { return };
-        let Ok((sender, receiver)) = UnixStream::pair() else { return };
-        let descriptors = [inotify.as_fd(), receiver.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(&descriptors));
-        let _ = rustix::net::sendmsg(&sender, &[IoSlice::new(b"x")], &mut rights, SendFlags::DONTWAIT);
-        drop(inotify);
+        let last_close = LastClose::of([inotify.as_fd()]);
+        drop((inotify, last_close));
     }
 }
