@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -142,9 +141,6 @@ fn serve(
     stopped: oneshot::Receiver<()>,
     report: mpsc::Sender<()>,
 ) -> std::io::Result<()> {
-    // Each connection takes two descriptors. The box has its own limit by now.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
         let (harness, tools) = (Link::new(gateway, Tier::Harness), Link::new(gateway, Tier::Tools));

@@ -22,10 +22,11 @@ mod ssh;
 mod trust;
 mod wire;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 
+use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::supervisor::Run;
@@ -69,11 +70,6 @@ impl Egress {
         self.worker.drain();
         self.ledger.close()
     }
-}
-
-/// A panic in one connection must not take the others with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One of the host's variables, unless it is empty.

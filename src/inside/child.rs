@@ -18,12 +18,21 @@ use crate::jail::{confine, wire};
 use crate::policy::Tier;
 use crate::text::{printable, printable_path};
 
-pub fn main(init: &Init<'_>, spawn: &Spawn, socket: &UnixStream, streams: &[OwnedFd; 3]) -> u8 {
+pub fn main(
+    init: &Init<'_>,
+    spawn: &Spawn,
+    socket: &UnixStream,
+    streams: &[OwnedFd; 3],
+    held: &OwnedFd,
+) -> u8 {
     if let Err(error) = prepare(init, spawn, socket, streams) {
         let _ = wire::send(socket, &ChildEvent::Failed(format!("{error:#}")), &[]);
         return 125;
     }
     let (name, mut command) = command(init, spawn);
+    if rustix::io::read(held, &mut [0]) != Ok(1) || SigSet::empty().thread_set_mask().is_err() {
+        return 125;
+    }
     let error = command.exec();
     let name = printable(name.as_bytes());
     let (status, message) = match error.kind() {
@@ -65,8 +74,7 @@ fn prepare(init: &Init<'_>, spawn: &Spawn, socket: &UnixStream, streams: &[Owned
         format!("cannot enter {directory} in the box, where even root has only what a file's mode allows")
     })?;
     let fds: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
-    wire::send(socket, &ChildEvent::Confined, &fds)?;
-    Ok(SigSet::empty().thread_set_mask()?)
+    Ok(wire::send(socket, &ChildEvent::Confined, &fds)?)
 }
 
 fn take_terminal(spawn: &Spawn, streams: &[OwnedFd; 3]) -> io::Result<()> {

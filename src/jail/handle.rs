@@ -38,6 +38,20 @@ pub struct Jail {
     _last_close: LastClose,
 }
 
+/// A process that hasn't started its command, and never will if this is dropped.
+pub struct Child {
+    /// Init reports on it here.
+    pub socket: UnixStream,
+    hold: io::PipeWriter,
+}
+
+impl Child {
+    pub fn release(self) -> io::Result<UnixStream> {
+        rustix::io::write(&self.hold, &[0])?;
+        Ok(self.socket)
+    }
+}
+
 struct Init {
     pid: Pid,
     pidfd: OwnedFd,
@@ -69,10 +83,10 @@ impl Jail {
         let abi = super::landlock::required_abi()?;
         let (channel, init_side) = UnixStream::pair()?;
         let ids = super::tiers::Ids::current();
+        // Init makes the network namespace itself.
         let namespaces = CloneFlags::CLONE_NEWUSER
             | CloneFlags::CLONE_NEWNS
             | CloneFlags::CLONE_NEWPID
-            | CloneFlags::CLONE_NEWNET
             | CloneFlags::CLONE_NEWIPC
             | CloneFlags::CLONE_NEWUTS
             | CloneFlags::CLONE_NEWCGROUP;
@@ -162,13 +176,14 @@ impl Jail {
         self.request(&Request::ReopenForPromoted(path.into())).map(drop)
     }
 
-    /// Starts a process, and returns the socket on which init reports on it.
-    pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<UnixStream> {
-        let (ours, theirs) = UnixStream::pair()?;
+    /// Starts a process, which confines itself and then waits for [`Child::release`].
+    pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<Child> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let (held, hold) = io::pipe()?;
         let [stdin, stdout, stderr] = streams;
-        let channel = lock(&self.channel);
-        wire::send(&channel, &Request::Spawn(spawn), &[theirs.as_fd(), stdin, stdout, stderr])?;
-        Ok(ours)
+        let fds = [theirs.as_fd(), stdin, stdout, stderr, held.as_fd()];
+        wire::send(&lock(&self.channel), &Request::Spawn(spawn), &fds)?;
+        Ok(Child { socket, hold })
     }
 
     fn request(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {

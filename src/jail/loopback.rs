@@ -1,16 +1,30 @@
 //! The only interface that a box has.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
+use nix::sched::CloneFlags;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 const INDEX: u32 = 1;
 /// The resolver hands out addresses from this network, and all of it is local.
 const EGRESS_NETWORK: ([u8; 4], u8) = ([198, 18, 0, 1], 15);
 
-/// Sets up the calling process's network namespace. `sysctls` is a writable /proc/sys.
-pub fn set_up(sysctls: impl AsFd) -> io::Result<()> {
+/// Moves the calling thread to a new network namespace that is ready for use, and returns it.
+pub fn new_network() -> io::Result<File> {
+    nix::sched::unshare(CloneFlags::CLONE_NEWNET)?;
+    set_up()?;
+    File::open("/proc/thread-self/ns/net")
+}
+
+/// Nobody in the box has a capability, so this is the only way to serve on port 80. `sysctls` is a
+/// writable /proc/sys.
+pub fn open_low_ports(sysctls: impl AsFd) -> io::Result<()> {
+    super::tiers::write_file(sysctls, "net/ipv4/ip_unprivileged_port_start", "0")
+}
+
+fn set_up() -> io::Result<()> {
     let netlink =
         rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let up = libc::IFF_UP.to_ne_bytes();
@@ -22,10 +36,7 @@ pub fn set_up(sysctls: impl AsFd) -> io::Result<()> {
     let header = [libc::AF_INET as u8, prefix, 0, libc::RT_SCOPE_UNIVERSE];
     let attribute = [8u16.to_ne_bytes(), libc::IFA_LOCAL.to_ne_bytes()].concat();
     let body = [&header[..], &INDEX.to_ne_bytes(), &attribute, &address].concat();
-    request(&netlink, libc::RTM_NEWADDR, libc::NLM_F_CREATE, &body)?;
-
-    // Nobody in the box has a capability, so this is the only way to serve on port 80.
-    super::tiers::write_file(sysctls, "net/ipv4/ip_unprivileged_port_start", "0")
+    request(&netlink, libc::RTM_NEWADDR, libc::NLM_F_CREATE, &body)
 }
 
 fn request(netlink: impl AsFd, kind: u16, flags: libc::c_int, body: &[u8]) -> io::Result<()> {

@@ -13,7 +13,7 @@ pub mod root;
 pub mod tiers;
 pub mod wire;
 
-pub use handle::{Jail, SocketKind};
+pub use handle::{Child, Jail, SocketKind};
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};

@@ -32,7 +32,8 @@ pub enum Request {
     Socket(Tier, SocketKind),
     Guard(OsString, GuardKind),
     ReopenForPromoted(OsString),
-    /// Comes with the child's socket and its standard streams, and has no response.
+    /// Comes with the child's socket, its standard streams, and a pipe on which it is released. It
+    /// has no response.
     Spawn(Spawn),
 }
 

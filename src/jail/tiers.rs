@@ -46,7 +46,7 @@ pub fn write_file(directory: impl AsFd, path: &str, content: &str) -> io::Result
 
 pub type Handles = Vec<(Handle, OwnedFd)>;
 
-/// Sets up the top tier's network, makes the tiers below it, and then forbids any more.
+/// Makes the tiers below the top one, and then forbids any more.
 pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
     let has_lower_tiers = policy.has_harness_tier() || policy.has_promoted_tier();
     if has_lower_tiers {
@@ -54,7 +54,7 @@ pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -
         rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
     }
     let maker = has_lower_tiers.then(|| start_maker(policy, plan, ids, sysctls)).transpose()?;
-    loopback::set_up(sysctls).context("cannot set up the box's loopback")?;
+    loopback::open_low_ports(sysctls).context("cannot set up the box's network")?;
     let mut handles = own_handles(policy.top_tier(), true, true)?;
     if let Some((pid, socket)) = maker {
         let (ready, fds) = wire::receive::<Ready>(&socket)?;
@@ -101,11 +101,11 @@ fn descend(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> R
     let mut enter = |tier: Tier, own_mounts: bool, own_network: bool| -> Result<()> {
         let mut flags = CloneFlags::CLONE_NEWUSER;
         flags.set(CloneFlags::CLONE_NEWNS, own_mounts);
-        flags.set(CloneFlags::CLONE_NEWNET, own_network);
         nix::sched::unshare(flags)?;
         ids.map()?;
         if own_network {
-            loopback::set_up(sysctls)?;
+            loopback::new_network()?;
+            loopback::open_low_ports(sysctls)?;
         }
         match tier {
             Tier::Tools => hide_harness(plan)?,

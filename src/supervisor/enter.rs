@@ -26,8 +26,8 @@ pub fn serve_enter(run: &Arc<Run>, connection: UnixStream) -> Result<()> {
     let ((command, terminal), streams) = wire::receive::<Command>(&connection)?;
     let streams = <[OwnedFd; 3]>::try_from(streams).map_err(|_| anyhow!("three streams were expected"))?;
     let spawn = Spawn { command: Some(command), terminal: terminal.filter(|terminal| terminal.stream < 3) };
-    match run.spawn(spawn, streams.each_ref().map(AsFd::as_fd)) {
-        Ok((socket, _)) => wire::send(&connection, &Started::Ok(()), &[socket.as_fd()])?,
+    match run.spawn(spawn, streams.each_ref().map(AsFd::as_fd)).and_then(|child| run.release(child)) {
+        Ok(socket) => wire::send(&connection, &Started::Ok(()), &[socket.as_fd()])?,
         Err(error) => wire::send(&connection, &Started::Err(format!("{error:#}")), &[])?,
     }
     Ok(())

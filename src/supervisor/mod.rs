@@ -19,16 +19,13 @@ pub use enter::{enter, serve_enter};
 pub use run::{Run, Say};
 
 use crate::audit::{self, Event, Exit, Start};
-use crate::jail::Jail;
 use crate::jail::protocol::{Handle, Spawn};
+use crate::jail::{Child, Jail};
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::{control, egress, workspace};
 use job::Job;
 use terminal::Terminal;
-
-const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
-    nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
 
 /// How a run ended.
 pub struct Outcome {
@@ -40,6 +37,7 @@ pub struct Outcome {
 
 /// Runs CMD in a box. Call it before any thread starts.
 pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
+    crate::sys::process::use_one_heap();
     let (registration, log) = control::runs::register(&policy, &start_event(&policy))?;
     let (setups, signals, jail) = build(&policy, &mut plan, &registration.dir, say).inspect_err(|error| {
         let _ = log.append(&failure_event(error));
@@ -80,11 +78,13 @@ fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(
 
 fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcome> {
     let limits = limits::enforce(run)?;
-    let watch = workspace::start(run, setups.0)?;
     let egress = egress::start(run, setups.1)?;
+    // It confines itself while the other services start.
+    let command = prepare_command(run)?;
+    let watch = workspace::start(run, setups.0)?;
     let control = control::start(run, setups.2)?;
 
-    let status = run_command(run, signals);
+    let status = run_command(run, command, signals);
     run.jail.end();
     run.hold_notices(false);
     // Either may still find the reason that the box died.
@@ -100,28 +100,32 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcom
     Ok(Outcome { status, warnings, summary: [denied_hosts, report.summary].concat() })
 }
 
-fn run_command(run: &Arc<Run>, signals: SignalFd) -> Result<u8> {
+fn prepare_command(run: &Run) -> Result<(Child, Option<Terminal>)> {
     let root = run.jail.root(run.policy.top_tier());
     let terminal =
         Terminal::open(|| terminal::open_in_box(root)).context("cannot give the box a terminal")?;
     run.hold_notices(terminal.is_some());
 
     let mut streams = terminal::standard_streams();
-    let original_stdin = streams[0].try_clone_to_owned()?;
-    let file_stdin = run.jail.handle(Handle::Stdin);
-    streams[0] = file_stdin.unwrap_or(streams[0]);
+    streams[0] = run.jail.handle(Handle::Stdin).unwrap_or(streams[0]);
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
     let spawn = Spawn { command: None, terminal: terminal.as_ref().map(Terminal::attachment) };
-    let (socket, has_listener) = run.spawn(spawn, streams).map_err(|error| with_advice(&error))?;
-    if !has_listener {
-        run.notice(NO_LISTENER.into());
-    }
+    Ok((run.spawn(spawn, streams)?, terminal))
+}
+
+fn run_command(
+    run: &Arc<Run>,
+    (child, terminal): (Child, Option<Terminal>),
+    signals: SignalFd,
+) -> Result<u8> {
+    let socket = run.release(child).map_err(|error| with_advice(&error))?;
+    let original_stdin = rustix::stdio::stdin().try_clone_to_owned()?;
+    let position_to_return = run.jail.handle(Handle::Stdin).zip(Some(original_stdin));
 
     // The ends of CMD's pipes are CMD's alone, so that closing them means what it does outside.
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
-    let position_to_return = file_stdin.map(|file| (file, original_stdin));
 
     let status = Job { socket, signals, terminal, bell: Some(run.bell()) }.wait()?;
     if let Some((file, original)) = position_to_return {

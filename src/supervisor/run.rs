@@ -13,13 +13,15 @@ use crate::audit::{Event, Log};
 use crate::control::Approvals;
 use crate::exec::{self, Promoter};
 use crate::jail::protocol::{ChildEvent, Spawn};
-use crate::jail::{Jail, wire};
+use crate::jail::{Child, Jail, wire};
 use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::text::printable_path;
 
 const MAX_HELD_NOTICES: usize = 100;
+const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
+    nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
 
 /// Prints one of our own lines.
 pub type Say = fn(&str);
@@ -104,13 +106,7 @@ impl Run {
         self.bell.as_fd()
     }
 
-    /// Starts a confined process and serves its listener. Returns the socket on which init reports
-    /// on it, and whether it has a listener.
-    pub(super) fn spawn(
-        self: &Arc<Self>,
-        spawn: Spawn,
-        streams: [BorrowedFd<'_>; 3],
-    ) -> Result<(UnixStream, bool)> {
+    pub(super) fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> Result<Child> {
         let is_directory = |stream: &BorrowedFd<'_>| {
             rustix::fs::fstat(stream)
                 .is_ok_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir())
@@ -120,11 +116,19 @@ impl Run {
                 "a standard stream is a directory, which would be a way out of the box. Redirect a file instead"
             );
         }
-        let socket = self.jail.spawn(spawn, streams).context("the box's init is gone")?;
-        match wire::receive(&socket).context("the box's init is gone")? {
+        self.jail.spawn(spawn, streams).context("the box's init is gone")
+    }
+
+    /// Serves a child's listener, and lets it start its command. Returns the socket on which init
+    /// reports on it.
+    pub(super) fn release(self: &Arc<Self>, child: Child) -> Result<UnixStream> {
+        match wire::receive(&child.socket).context("the box's init is gone")? {
             (ChildEvent::Confined, mut fds) => {
-                let served = fds.pop().map(|listener| exec::serve(self, listener)).transpose()?;
-                Ok((socket, served.is_some()))
+                match fds.pop() {
+                    Some(listener) => exec::serve(self, listener)?,
+                    None => self.notice(NO_LISTENER.into()),
+                }
+                Ok(child.release()?)
             }
             (ChildEvent::Failed(cause), _) => bail!(cause),
             (event, _) => bail!("the process ended before it was confined: {event:?}"),

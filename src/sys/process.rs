@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal};
@@ -16,8 +17,14 @@ pub struct SingleThreaded(std::marker::PhantomData<*const ()>);
 impl SingleThreaded {
     pub fn check() -> io::Result<Self> {
         // The directory has one link for each thread, beside its own two.
-        if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
-            return Err(io::Error::other("a thread was started before the fork"));
+        let is_alone = || rustix::fs::stat("/proc/self/task").map(|tasks| tasks.st_nlink == 3);
+        // A thread that was just joined can stay listed for a moment.
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while !is_alone()? {
+            if Instant::now() > deadline {
+                return Err(io::Error::other("a thread was started before the fork"));
+            }
+            std::thread::sleep(Duration::from_micros(50));
         }
         Ok(Self(std::marker::PhantomData))
     }
@@ -63,4 +70,13 @@ pub fn reset_signal(signal: Signal) -> io::Result<()> {
     // SAFETY: installs no handler, and the old one is never called.
     unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
     Ok(())
+}
+
+/// Keeps glibc from mapping a heap for each thread, which costs start-up time and idle memory.
+pub fn use_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: sets one number under the allocator's own lock, and touches no allocation.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }

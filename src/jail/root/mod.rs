@@ -10,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nix::sched::CloneFlags;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
@@ -17,7 +18,7 @@ use super::guards::Guards;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
-use super::{descriptor_path, identity, open_exact};
+use super::{descriptor_path, identity, loopback, open_exact};
 use crate::policy::plan::{Access, GuardKind, Mount, MountKind, OWN_DIR, Plan, SOCKET_DIR, names_a_file};
 use crate::text::printable_path;
 
@@ -50,18 +51,27 @@ struct Builder<'a> {
     store: OwnedFd,
 }
 
-/// Needs CAP_SYS_ADMIN in a fresh mount namespace.
+/// Also moves into a new network namespace. Needs CAP_SYS_ADMIN in a fresh mount namespace.
 pub fn enter(plan: &Plan) -> Result<Root> {
+    // That takes half as long as all the mounts, and only /sys depends on it.
+    let network = std::thread::Builder::new().spawn(loopback::new_network)?;
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
     let builder = Builder::new(plan).context("cannot make the box's root")?;
 
-    let mut mounted = Vec::new();
-    for (index, mount) in plan.mounts.iter().enumerate() {
-        let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.key);
-        mounted.push(builder.mount(index, mount).with_context(describe)?);
-    }
+    let mut mounted: Vec<Option<OwnedFd>> = plan.mounts.iter().map(|_| None).collect();
+    let mut mount_all = |is_due: fn(&MountKind) -> bool| -> Result<()> {
+        for (index, mount) in plan.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
+            let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.key);
+            mounted[index] = builder.mount(index, mount).with_context(describe)?;
+        }
+        Ok(())
+    };
+    mount_all(|kind| *kind != MountKind::Sys)?;
     let sysctls = kernel::restrict_proc(builder.root.as_fd()).context("cannot make /proc read-only")?;
+    let network = network.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    nix::sched::setns(network.context("cannot create the box's network")?, CloneFlags::CLONE_NEWNET)?;
+    mount_all(|kind| *kind == MountKind::Sys)?;
     fills::write(builder.host.as_fd(), builder.root.as_fd(), &plan.fills)?;
     let mut root = builder.finish(mounted, sysctls).context("cannot move into the box's root")?;
 
