@@ -136,6 +136,8 @@ fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<Owned
 pub fn listen_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
     let socket = socket_in_box(run, tier, address)?;
     rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    // Loopback has no congestion, so the pacing timers of a default such as BBR are only a cost.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
     rustix::net::bind(&socket, &address)?;
     rustix::net::listen(&socket, BACKLOG)?;
     Ok(socket)
