@@ -1,6 +1,7 @@
 //! `cargo bench --bench speed [-- ROW…]` prints the table of docs/performance.md.
 
 mod network;
+mod scale;
 mod sides;
 mod start;
 #[path = "../support/mod.rs"]
@@ -32,6 +33,8 @@ const ROWS: &[Row] = &[
         1.01,
     ),
     Row::new("grep", "`grep -r` on 20,000 files", 31, work::grep).goal(Measure::Ratio, 1.05, 1.01),
+    Row::new("grep-floor", "the same, against bare Landlock and seccomp", 31, work::grep_against_the_floor)
+        .bar(Measure::Ratio, 1.05),
     Row::new("promoted", "second run of a promoted 100 MB program", 9, work::promoted).goal(
         Measure::Added,
         2.0,
@@ -58,6 +61,15 @@ const ROWS: &[Row] = &[
         8.0,
         3.5,
     ),
+    Row::new("rules", "5,000 rules and 5,000 denied paths, against 500", 5, || scale::RULES.time())
+        .bar(Measure::Ratio, 10.0),
+    Row::new("rules-memory", "its peak memory", 1, || scale::RULES.memory()).bar(Measure::Growth, 10.0),
+    Row::new("log", "`log --verify` of 20,000 events, against 2,000", 5, || scale::LOG.time())
+        .bar(Measure::Ratio, 10.0),
+    Row::new("log-memory", "its peak memory", 1, || scale::LOG.memory()).bar(Measure::Growth, 10.0),
+    Row::new("changes", "a run that changes 20,000 files, against 2,000", 5, || scale::CHANGES.time())
+        .bar(Measure::Ratio, 10.0),
+    Row::new("changes-memory", "its peak memory", 1, || scale::CHANGES.memory()).bar(Measure::Growth, 10.0),
 ];
 
 fn main() -> ExitCode {

@@ -19,12 +19,14 @@ pub enum Measure {
     Throughput,
     /// Megabytes, with no baseline.
     Memory,
+    /// Megabytes, divided by the baseline's.
+    Growth,
 }
 
 impl Measure {
     fn compare(self, sample: f64, baseline: f64) -> f64 {
         match self {
-            Self::Ratio | Self::Throughput => sample / baseline,
+            Self::Ratio | Self::Throughput | Self::Growth => sample / baseline,
             Self::Added => sample - baseline,
             Self::Memory => sample,
         }
@@ -35,14 +37,14 @@ impl Measure {
             Self::Ratio | Self::Added if sample < 100.0 => format!("{sample:.2} ms"),
             Self::Ratio | Self::Added => format!("{sample:.0} ms"),
             Self::Throughput => format!("{sample:.0} MB/s"),
-            Self::Memory => format!("{sample:.1} MB"),
+            Self::Memory | Self::Growth => format!("{sample:.1} MB"),
         }
     }
 
     fn show_result(self, result: f64) -> String {
         let result = (result * 100.0).round() / 100.0;
         match self {
-            Self::Ratio | Self::Throughput => format!("{result}×"),
+            Self::Ratio | Self::Throughput | Self::Growth => format!("{result}×"),
             Self::Added => format!("{result:+} ms"),
             Self::Memory => format!("{result:.1} MB"),
         }

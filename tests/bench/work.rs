@@ -11,9 +11,36 @@ pub fn git_status() -> Samplers {
     timed(committed_repository(), &ALL, "bash", &script("git status", "git status", 5))
 }
 
+const SEARCH: &str = "grep -r value_19999 src";
+
 pub fn grep() -> Samplers {
-    let search = "grep -r value_19999 src";
-    timed(repository(20_000), &ALL, "bash", &script(search, search, 2))
+    timed(repository(20_000), &ALL, "bash", &script(SEARCH, SEARCH, 2))
+}
+
+/// The least that any sandbox with Landlock and seccomp costs: one rule each for / and the project,
+/// and a filter that allows everything.
+pub fn grep_against_the_floor() -> Samplers {
+    let floor = format!(
+        r#"my $rights = pack("Q", 0x7fff); my $ruleset = syscall({create}, $rights, 8, 0);
+        for my $path ("/", ".") {{
+            open(my $dir, "<", $path); my $rule = pack("Ql", 0x7fff, fileno($dir));
+            syscall({add}, $ruleset, 1, $rule, 0) == 0 or die "rule: $!";
+        }}
+        my $allow = pack("SCCL", 6, 0, 0, 0x7fff0000); my $filter = pack("Sx6P", 1, $allow);
+        syscall({prctl}, 38, 1, 0, 0, 0) | syscall({restrict}, $ruleset, 0) | syscall({seccomp}, 1, 0, $filter) and die $!;
+        exec @ARGV"#,
+        create = libc::SYS_landlock_create_ruleset,
+        add = libc::SYS_landlock_add_rule,
+        restrict = libc::SYS_landlock_restrict_self,
+        prctl = libc::SYS_prctl,
+        seccomp = libc::SYS_seccomp,
+    );
+    let script = script(SEARCH, SEARCH, 2);
+    samplers(repository(20_000), &[Side::Baseline, Side::Agentbox], move |sandbox, side| {
+        let argv = ["perl", "-e", &floor, "bash", "-c", &script];
+        let microseconds = side.output(sandbox, &argv[if side == Side::Baseline { 0 } else { 3 }..]);
+        microseconds.parse::<f64>().unwrap() / 1e3
+    })
 }
 
 pub fn promoted() -> Samplers {

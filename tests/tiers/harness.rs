@@ -84,7 +84,7 @@ fn without_a_listener_only_one_tier_can_run() {
 
 #[test]
 fn a_plugin_is_hidden_until_trusted_and_then_protected() {
-    let agent = Agent::new("plugins = ['.agent/plugins']");
+    let agent = Agent::new("plugins = ['.agent/plugins', 'later']");
     let policy = agent.sandbox.path("../policy.toml");
     let list = "shopt -s nullglob; echo .agent/plugins/*";
     agent.tool("mkdir -p .agent/plugins && echo planted > .agent/plugins/p").ok();
@@ -94,6 +94,7 @@ fn a_plugin_is_hidden_until_trusted_and_then_protected() {
     agent.sandbox.agentbox(&["trust", "--policy", policy.to_str().unwrap()]).ok();
     assert_eq!(agent.harness(list).ok(), ".agent/plugins/p");
     agent.tool("echo more > .agent/plugins/q").fails_with("Read-only file system");
+    agent.tool("echo planted > later; while grep -q planted later && ((SECONDS < 60)); do sleep 0.02; done; test ! -s later").ok();
 }
 
 #[test]

@@ -30,9 +30,15 @@ pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<
         add(&hidden.value, GuardKind::Hide, "filesystem.hide", &hidden.origin);
     }
     if let Some(harness) = &policy.harness {
-        let kind = if harness.plugins_trusted { GuardKind::Protect } else { GuardKind::Hide };
         for Sourced { value, origin } in &harness.plugins {
-            add(value, kind, "harness.plugins", origin);
+            // What appears later is not what was trusted.
+            let is_trusted = harness.plugins_trusted && value.exists();
+            add(
+                value,
+                if is_trusted { GuardKind::Protect } else { GuardKind::Hide },
+                "harness.plugins",
+                origin,
+            );
         }
     }
     for source in policy.sources.iter().chain([&policy.workspace.join("agentbox.toml"), &policy.dirs.config])
