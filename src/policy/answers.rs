@@ -11,6 +11,7 @@ use super::edit::{self, quoted};
 use super::layer::{self, Layer};
 use super::network::HostPattern;
 use super::{Policy, Tier, values};
+use crate::policy::protect::layout::tidy;
 use crate::state::{Dirs, create_private_dir, project_key};
 use crate::text::{printable, printable_path};
 
@@ -90,7 +91,7 @@ fn exact_host(host: &str, port: u16) -> Result<String> {
 
 fn exact_glob(policy: &Policy, path: &Path) -> Result<String> {
     ensure!(path.is_absolute(), "{} is not an absolute path", printable_path(path));
-    let path = values::clean(path);
+    let path = tidy(path);
     let (prefix, rest) = match (path.strip_prefix(&policy.workspace), path.strip_prefix(&policy.dirs.home)) {
         (Ok(rest), _) => ("", rest),
         (_, Ok(rest)) => ("~/", rest),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 
 use super::Identity;
+use crate::policy::protect::layout::tidy;
 use crate::text::is_invisible;
 
 /// Where relative paths and `~` start.
@@ -19,7 +20,7 @@ pub(super) struct Anchors<'a> {
 
 impl Anchors<'_> {
     pub fn absolute(&self, path: &Path) -> PathBuf {
-        clean(&path.strip_prefix("~").map_or_else(|_| self.base.join(path), |rest| self.home.join(rest)))
+        tidy(&path.strip_prefix("~").map_or_else(|_| self.base.join(path), |rest| self.home.join(rest)))
     }
 
     /// A spelling that promises an expansion is refused unless a file really has that name, since a
@@ -108,19 +109,6 @@ fn misspelling(text: &str) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-/// Removes `.`, `..` and extra slashes from an absolute path, without looking at the disk.
-pub(super) fn clean(path: &Path) -> PathBuf {
-    let mut cleaned = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(cleaned.pop()),
-            Component::CurDir => {}
-            other => cleaned.push(other),
-        }
-    }
-    cleaned
 }
 
 /// A glob that matches only this text.

@@ -53,6 +53,8 @@ impl Job<'_> {
             let ready: Vec<PollFlags> = polled.iter().map(PollFd::revents).collect();
 
             if self.terminal.as_mut().is_some_and(|terminal| !terminal.relay(&ready[own_count..])) {
+                // Closing ours hangs it up too, so a program that outlives the signal reads its end.
+                self.terminal = None;
                 self.signal(libc::SIGHUP, true);
             }
             if let Some(bell) = self.bell.filter(|_| !ready[2].is_empty()) {

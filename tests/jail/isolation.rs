@@ -64,7 +64,7 @@ fn the_hosts_processes_are_out_of_reach() {
     let probe = format!("kill -0 {}", sleeper.0.id());
     sandbox.sh(&probe).fails_with("No such process");
     sandbox.unboxed(&probe).ok();
-    assert_eq!(sandbox.sh("echo /proc/[0-9]*").ok(), "/proc/1 /proc/2");
+    assert_eq!(sandbox.sh("exec cat /proc/[0-9]*/comm").ok(), "agentbox\ncat");
 }
 
 #[test]

@@ -176,3 +176,13 @@ fn closing_the_terminal_ends_the_box() {
     drop(tmux);
     eventually("it is gone", || processes_named(&marker).is_empty());
 }
+
+#[test]
+fn a_program_that_ignores_the_hangup_reads_the_end_of_its_terminal() {
+    let sandbox = Sandbox::new();
+    let tmux = Tmux::start(&sandbox);
+    tmux.type_line("$AB run -- sh -c 'trap \"\" HUP; echo rea\"\"dy; cat; touch ended'");
+    tmux.wait_for("ready");
+    drop(tmux);
+    eventually("it reads the end", || sandbox.path("ended").exists());
+}

@@ -136,6 +136,16 @@ impl Sandbox {
     }
 }
 
+impl Drop for Sandbox {
+    /// A harness may outlive its terminal, and must not outlive its test.
+    fn drop(&mut self) {
+        for run in fs::read_dir(self.home.join(".local/state/agentbox/live")).into_iter().flatten().flatten()
+        {
+            let _ = self.command(binary()).arg("stop").arg(run.file_name()).current_dir("/").output();
+        }
+    }
+}
+
 /// A child that is killed when the test ends.
 pub struct Background(pub Child);
 

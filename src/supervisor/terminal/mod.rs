@@ -178,16 +178,13 @@ impl Terminal {
     }
 
     /// Moves what is ready, given the results for [`Self::interests`]. Returns false when the
-    /// user's terminal has just hung up.
+    /// user's terminal has hung up.
     pub fn relay(&mut self, ready: &[PollFlags]) -> bool {
         let outer_events = ready.get(1).copied().unwrap_or(PollFlags::empty());
         if ready[0].contains(PollFlags::IN) {
             self.read_box();
         }
-        let Some(outer) = &self.outer else {
-            self.shown.clear();
-            return true;
-        };
+        let Some(outer) = &self.outer else { return false };
         if outer_events.intersects(PollFlags::HUP | PollFlags::ERR) {
             self.outer = None;
             return false;
