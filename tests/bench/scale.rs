@@ -60,8 +60,9 @@ impl Work {
 
     /// Milliseconds, and the peak resident size in megabytes.
     fn sample(self, sandbox: &Sandbox) -> (f64, f64) {
-        let mut command = sandbox.command("busybox");
-        command.args(["time", "-f", "%M", "-o", "../peak"]).arg(binary()).args(self.arguments);
+        // GNU's: the one in BusyBox 1.35 reports four times the size.
+        let mut command = sandbox.command("/usr/bin/time");
+        command.args(["-f", "%M", "-o", "../peak"]).arg(binary()).args(self.arguments);
         let start = Instant::now();
         outcome(&mut command).ok();
         (
