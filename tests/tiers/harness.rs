@@ -87,7 +87,8 @@ fn a_plugin_is_hidden_until_trusted_and_then_protected() {
     let agent = Agent::new("plugins = ['.agent/plugins', 'later']");
     let policy = agent.sandbox.path("../policy.toml");
     let list = "shopt -s nullglob; echo .agent/plugins/*";
-    agent.tool("mkdir -p .agent/plugins && echo planted > .agent/plugins/p").ok();
+    // Moved in whole, since the directory is masked as soon as it appears.
+    agent.tool("mkdir -p .agent new && echo planted > new/p && mv new .agent/plugins").ok();
     agent.sandbox.write(".agent/plugins/p", "planted");
     assert_eq!(agent.harness(list).ok(), "");
 
