@@ -10,6 +10,7 @@ use super::caller::{Caller, errno_of, path_of};
 use super::program::{ELF_MAGIC, Program};
 use super::seal::{self, Reason};
 use crate::jail::{identity, open_exact};
+use crate::lock;
 use crate::policy::Tier;
 use crate::policy::plan::HARNESS_HOME;
 use crate::sys::seccomp::{Place, Reply};
@@ -34,7 +35,8 @@ pub fn map(caller: &Caller<'_>, flags: u64, number: u64) -> Reply {
 
 fn check_executable(caller: &Caller<'_>, program: &Program) -> std::result::Result<(), Reason> {
     let promoter = &caller.run.promoter;
-    if program.is_regular() && promoter.host_streams.contains(&identity(&program.stat)) {
+    let is_stream = lock(&promoter.host_streams).contains(&identity(&program.stat));
+    if is_stream && !is_also_installed(caller, program) {
         return Err("a standard stream is never executable".into());
     }
     let is_from_tools = || !path_of(&program.fd).is_ok_and(|path| path.starts_with(HARNESS_HOME));
@@ -42,6 +44,11 @@ fn check_executable(caller: &Caller<'_>, program: &Program) -> std::result::Resu
         return Err("the harness tier loads no code that its tools can write".into());
     }
     seal::check_installed(caller.run, program)
+}
+
+/// As after `run -- sha256sum < /usr/lib/libc.so.6`.
+fn is_also_installed(caller: &Caller<'_>, program: &Program) -> bool {
+    program.in_view(caller.run, Tier::Tools).is_some_and(|(_, found)| found.on_executable_mount)
 }
 
 fn is_readable_library(program: &Program) -> bool {

@@ -17,12 +17,16 @@ mod store;
 mod trampoline;
 
 use std::io;
+use std::sync::Mutex;
+
+use rustix::fs::Stat;
 
 pub use pool::serve;
 pub use seal::promote_on_request;
 
 use crate::jail::protocol::Handle;
 use crate::jail::{Identity, Jail, identity};
+use crate::lock;
 
 /// What all of a run's listeners share.
 pub struct Promoter {
@@ -30,15 +34,21 @@ pub struct Promoter {
     tickets: launch::Tickets,
     denied: seal::DeniedContent,
     /// Regular files that the box got as standard streams. They lie on the host's mounts.
-    host_streams: Vec<Identity>,
+    host_streams: Mutex<Vec<Identity>>,
 }
 
 impl Promoter {
     pub fn new(jail: &Jail) -> io::Result<Self> {
         let store = store::Store::new(jail.standard(Handle::Store), jail.standard(Handle::Mirror))?;
-        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        let host_streams = streams.iter().filter_map(|stream| rustix::fs::fstat(stream).ok());
-        let host_streams = host_streams.map(|stat| identity(&stat)).collect();
-        Ok(Self { store, tickets: Default::default(), denied: Default::default(), host_streams })
+        let (tickets, denied, host_streams) = Default::default();
+        Ok(Self { store, tickets, denied, host_streams })
+    }
+
+    /// Call it before the box gets the file.
+    pub fn note_host_stream(&self, stream: &Stat) {
+        let mut known = lock(&self.host_streams);
+        if !known.contains(&identity(stream)) {
+            known.push(identity(stream));
+        }
     }
 }

@@ -43,12 +43,12 @@ impl Program {
         rustix::fs::access(descriptor_path(&self.fd), access)
     }
 
-    /// Its real path, if that is how this tier reaches it. It isn't for a deleted file, a memfd,
-    /// or a file of the host's that came in as a standard stream.
-    pub fn real_path(&self, run: &Run, view: Tier) -> Option<PathBuf> {
+    /// Its real path and the same file opened by it, if that is how this tier reaches it. It isn't
+    /// for a deleted file, a memfd, or a file of the host's that only came in as a standard stream.
+    pub fn in_view(&self, run: &Run, view: Tier) -> Option<(PathBuf, Self)> {
         let path = path_of(&self.fd).ok()?;
-        let found = open_exact(run.jail.root(view), &path, OFlags::PATH).ok()?;
-        (identity(&rustix::fs::fstat(found).ok()?) == identity(&self.stat)).then_some(path)
+        let found = open_exact(run.jail.root(view), &path, OFlags::PATH).and_then(Self::new).ok()?;
+        (identity(&found.stat) == identity(&self.stat)).then_some((path, found))
     }
 
     /// Only a regular file with content: nothing of /proc, and nothing whose opening could wait.

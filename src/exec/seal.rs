@@ -78,7 +78,7 @@ pub fn check_installed(run: &Run, program: &Program) -> Result<(), Reason> {
 
 /// The real path of a file that this tier may promote unasked.
 pub fn promotable_path(run: &Run, tier: Tier, program: &Program) -> Result<PathBuf, Reason> {
-    let path = program.real_path(run, tier).ok_or("code runs only from a file with a path in the box")?;
+    let (path, _) = program.in_view(run, tier).ok_or("code runs only from a file with a path in the box")?;
     let verdict = run.plan.promotion_verdict(&run.policy, tier, &path);
     if verdict.permission == Permission::Allow { Ok(path) } else { Err(reason_of(&verdict)) }
 }

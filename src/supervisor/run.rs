@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use rustix::event::EventfdFlags;
+use rustix::fs::FileType;
 
 use crate::audit::{Event, Log};
 use crate::control::Approvals;
@@ -107,14 +108,15 @@ impl Run {
     }
 
     pub(super) fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> Result<Child> {
-        let is_directory = |stream: &BorrowedFd<'_>| {
-            rustix::fs::fstat(stream)
-                .is_ok_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir())
-        };
-        if streams.iter().any(is_directory) {
-            bail!(
-                "a standard stream is a directory, which would be a way out of the box. Redirect a file instead"
-            );
+        for stream in streams {
+            let stat = rustix::fs::fstat(stream)?;
+            match FileType::from_raw_mode(stat.st_mode) {
+                FileType::Directory => bail!(
+                    "a standard stream is a directory, which would be a way out of the box. Redirect a file instead"
+                ),
+                FileType::RegularFile => self.promoter.note_host_stream(&stat),
+                _ => {}
+            }
         }
         self.jail.spawn(spawn, streams).context("the box's init is gone")
     }

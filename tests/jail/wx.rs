@@ -75,6 +75,18 @@ fn a_file_on_stdout_is_no_way_to_run_code() {
     let script = format!("sh -c 'cat /bin/true; exec 3>&1; {} /proc/self/fd/3' > program", loader());
     sandbox.unboxed(&format!("$AB run -- {script}")).fails_with("failed to map segment");
     sandbox.unboxed(&script).ok();
+
+    let mut live = sandbox.start("echo up; cat");
+    assert_eq!(live.line(), "up");
+    sandbox.unboxed(&format!("$AB enter -- {script}2")).fails_with("failed to map segment");
+}
+
+#[test]
+fn an_installed_library_on_stdin_still_loads() {
+    let mut sandbox = Sandbox::new();
+    let libc = sandbox.unboxed("ldd /bin/true | grep -o '/[^ ]*libc.so[^ ]*'").ok();
+    let boxed = sandbox.env("AB", binary()).unboxed(&format!("$AB run -- sha256sum < {libc}")).ok();
+    assert_eq!(boxed, sandbox.unboxed(&format!("sha256sum < {libc}")).ok());
 }
 
 #[test]
