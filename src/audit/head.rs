@@ -1,33 +1,42 @@
 //! The file that names the log's last line, so that a cut tail shows.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
-use super::{VERSION, first_prev};
+use super::VERSION;
 
 pub const HEAD_FILE: &str = "audit.head";
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Head {
     pub seq: u64,
-    pub sha256: String,
+    /// In hex.
+    pub sha256: [u8; 64],
 }
 
 impl Head {
     pub fn of_empty_log() -> Self {
-        Self { seq: 0, sha256: first_prev() }
+        Self { seq: 0, sha256: [b'0'; 64] }
     }
 
-    /// The text has a fixed length, so one write replaces all of it.
+    /// Moves on to the next line, given without its newline.
+    pub fn advance(&mut self, line: &[u8]) {
+        self.seq += 1;
+        hex::encode_to_slice(Sha256::digest(line), &mut self.sha256).expect("32 bytes are 64 hex digits");
+    }
+
+    /// The text never gets shorter, so one write replaces all of it.
     pub fn store(&self, file: &File) -> io::Result<()> {
-        let Self { seq, sha256 } = self;
-        let text = format!("{{\"version\":{VERSION},\"sha256\":\"{sha256}\",\"seq\":{seq:<20}}}\n");
-        file.write_all_at(text.as_bytes(), 0)
+        let mut text = Vec::with_capacity(128);
+        write!(text, r#"{{"version":{VERSION},"seq":{},"sha256":""#, self.seq)?;
+        text.extend_from_slice(&self.sha256);
+        text.extend_from_slice(b"\"}\n");
+        file.write_all_at(&text, 0)
     }
 
     pub fn load(run_dir: &Path) -> Result<Self> {
@@ -37,7 +46,9 @@ impl Head {
         let damaged = || format!("{name} is damaged");
         let head: serde_json::Value = serde_json::from_slice(&text).with_context(damaged)?;
         check_version(head["version"].as_u64().with_context(damaged)?)?;
-        serde_json::from_value(head).with_context(damaged)
+        let sha256 = head["sha256"].as_str().and_then(|hash| hash.as_bytes().try_into().ok());
+        let (seq, sha256) = head["seq"].as_u64().zip(sha256).with_context(damaged)?;
+        Ok(Self { seq, sha256 })
     }
 }
 

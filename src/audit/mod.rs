@@ -10,8 +10,7 @@ mod write;
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use serde::Deserialize;
 
 pub use event::*;
 pub use read::{Reader, records};
@@ -28,32 +27,28 @@ pub const LOG_FILE: &str = "audit.jsonl";
 const MAX_LINE: usize = 256 << 10;
 
 /// One line of the log.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Record<E = Event> {
+#[derive(Debug, Clone, Deserialize)]
+pub struct Record {
     /// From 1.
     pub seq: u64,
     /// RFC 3339, in UTC.
     pub time: String,
     #[serde(flatten)]
-    pub event: E,
+    pub event: Event,
     /// Whether strings or lists were cut to fit the line.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub clipped: bool,
     /// The SHA-256 of the line before, without its newline; zeros on the first.
     pub prev: String,
 }
 
-fn hash(line: &[u8]) -> String {
-    hex::encode(Sha256::digest(line))
-}
-
-fn first_prev() -> String {
-    "0".repeat(64)
+fn is_plain(json: &[u8]) -> bool {
+    json.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
 /// The same compact JSON, with `\u` escapes for whatever a terminal would obey or hide.
 pub fn inert_json(json: &str) -> Cow<'_, str> {
-    if json.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+    if is_plain(json.as_bytes()) {
         return Cow::Borrowed(json);
     }
     let mut inert = String::with_capacity(json.len());

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::head::Head;
-use super::{Event, Reader, hash};
+use super::{Event, Reader};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -37,8 +37,8 @@ pub fn verify(run_dir: &Path) -> Result<Verified> {
             "line {number} holds event {}: lines were removed, added or reordered",
             record.seq
         );
-        ensure!(record.prev == last.sha256, "line {before} or line {number} was edited");
-        last = Head { seq: number, sha256: hash(reader.line()) };
+        ensure!(record.prev.as_bytes() == last.sha256, "line {before} or line {number} was edited");
+        last.advance(reader.line());
         ensure!(number != earlier.seq || last == earlier, "line {number} was edited");
         if let Event::Exit(exit) = record.event {
             ending = Ending::Exited(exit.status);
@@ -53,5 +53,5 @@ pub fn verify(run_dir: &Path) -> Result<Verified> {
     if events > later.seq {
         ending = Ending::Unfinished;
     }
-    Ok(Verified { events, sha256: last.sha256, ending })
+    Ok(Verified { events, sha256: String::from_utf8_lossy(&last.sha256).into(), ending })
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::head::{HEAD_FILE, Head};
-use super::{Event, LOG_FILE, MAX_LINE, Record, hash, inert_json};
+use super::{Event, LOG_FILE, MAX_LINE, inert_json, is_plain};
 
 /// Appends to one run's log, from any thread.
 pub struct Log(Mutex<Chain>);
@@ -21,6 +21,7 @@ struct Chain {
     lines: File,
     head_file: File,
     head: Head,
+    line: Vec<u8>,
     /// Why nothing more can be written.
     closed: Option<String>,
 }
@@ -32,7 +33,7 @@ impl Log {
             // The head comes first: a log without one counts as tampered with.
             let (head_file, head) = (create(HEAD_FILE)?, Head::of_empty_log());
             head.store(&head_file)?;
-            Ok(Chain { lines: create(LOG_FILE)?, head_file, head, closed: None })
+            Ok(Chain { lines: create(LOG_FILE)?, head_file, head, line: Vec::new(), closed: None })
         };
         let chain = open().with_context(|| format!("cannot start the audit log in {}", run_dir.display()))?;
         Ok(Self(Mutex::new(chain)))
@@ -56,25 +57,38 @@ impl Log {
 
 impl Chain {
     fn append(&mut self, event: &Event) -> io::Result<()> {
-        let mut line = self.next_line(event, false)?;
+        self.compose(event, false)?;
         let mut limit = MAX_LINE / 2;
-        while line.len() > MAX_LINE {
+        while self.line.len() > MAX_LINE {
             let mut shorter = serde_json::to_value(event)?;
             clip(&mut shorter, limit);
-            line = self.next_line(shorter, true)?;
+            self.compose(&shorter, true)?;
             limit /= 2;
         }
-        self.head = Head { seq: self.head.seq + 1, sha256: hash(line.as_bytes()) };
-        line.push('\n');
-        self.lines.write_all(line.as_bytes())?;
+        self.head.advance(&self.line);
+        self.line.push(b'\n');
+        self.lines.write_all(&self.line)?;
         self.head.store(&self.head_file)
     }
 
-    fn next_line(&self, event: impl Serialize, clipped: bool) -> io::Result<String> {
+    /// Spells a [`super::Record`]. Every exec waits for this, so only the event goes through serde.
+    fn compose(&mut self, event: &impl Serialize, clipped: bool) -> io::Result<()> {
+        let Self { line, head, .. } = self;
         let time = humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH));
-        let (seq, prev) = (self.head.seq + 1, self.head.sha256.clone());
-        let json = serde_json::to_string(&Record { seq, time: time.to_string(), event, clipped, prev })?;
-        Ok(inert_json(&json).into_owned())
+        line.clear();
+        write!(line, r#"{{"seq":{},"time":"{time}""#, head.seq + 1)?;
+        let event_start = line.len();
+        serde_json::to_writer(&mut *line, event)?;
+        // Without its braces, the event's fields are the line's.
+        line[event_start] = b',';
+        line.pop();
+        if !is_plain(&line[event_start..]) {
+            *line = inert_json(&String::from_utf8_lossy(line)).as_bytes().into();
+        }
+        line.extend_from_slice(if clipped { br#","clipped":true,"prev":""# } else { br#","prev":""# });
+        line.extend_from_slice(&head.sha256);
+        line.extend_from_slice(br#""}"#);
+        Ok(())
     }
 }
 
