@@ -1,48 +1,58 @@
 //! The process whose call is being answered: its memory, descriptors and view of paths.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::ffi::OsString;
-use std::io::IoSliceMut;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::SendFlags;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use super::installed::Installed;
+use super::memory::Memory;
 use super::pool::Pool;
 use crate::jail::{descriptor_path, open_in_root};
 use crate::policy::Tier;
 use crate::supervisor::Run;
 use crate::sys::seccomp::Notification;
 
-const PAGE: usize = 4096;
-/// The kernel's own limit on one argument or variable.
-const MAX_STRING: usize = 128 * 1024;
 const MAX_LINKS: usize = 8;
 
 pub fn errno_of(error: &std::io::Error) -> Errno {
     Errno::from_io_error(error).unwrap_or(Errno::IO)
 }
 
+/// What one thread keeps from call to call.
+pub struct Desk {
+    memory: RefCell<Memory>,
+    installed: RefCell<Installed>,
+    /// A process maps its libraries one after another.
+    last_process: RefCell<Option<(u32, OwnedFd)>>,
+}
+
+impl Desk {
+    pub fn new() -> Self {
+        Self { memory: Memory::new().into(), installed: RefCell::default(), last_process: None.into() }
+    }
+}
+
 pub struct Caller<'a> {
     pub pool: &'a Arc<Pool>,
     pub run: &'a Run,
     pub call: Notification,
-    /// The page read last: the strings of one call tend to lie together.
-    page: RefCell<(u64, Vec<u8>)>,
+    desk: &'a Desk,
     tier: OnceCell<Result<Tier>>,
     process: OnceCell<Result<u32>>,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(pool: &'a Arc<Pool>, call: Notification) -> Self {
-        let (page, tier, process) = Default::default();
-        Self { pool, run: &pool.run, call, page, tier, process }
+    pub fn new(pool: &'a Arc<Pool>, desk: &'a Desk, call: Notification) -> Self {
+        desk.memory.borrow_mut().turn_to(call.tid);
+        Self { pool, run: &pool.run, call, desk, tier: OnceCell::new(), process: OnceCell::new() }
     }
 
     pub fn tier(&self) -> Result<Tier> {
@@ -79,71 +89,27 @@ impl<'a> Caller<'a> {
         if self.pool.listener.is_waiting(&self.call) { Ok(()) } else { Err(Errno::SRCH) }
     }
 
-    /// Calls `read` with the bytes from `address` to the end of its page.
-    fn with_memory<T>(&self, address: u64, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let offset = address as usize % PAGE;
-        let (start, bytes) = &mut *self.page.borrow_mut();
-        let wanted = address - offset as u64;
-        if bytes.is_empty() || *start != wanted {
-            *start = wanted;
-            bytes.resize(PAGE, 0);
-            let pid = nix::unistd::Pid::from_raw(self.call.tid.cast_signed());
-            let remote = [RemoteIoVec { base: wanted as usize, len: PAGE }];
-            if process_vm_readv(pid, &mut [IoSliceMut::new(bytes)], &remote) != Ok(PAGE) {
-                bytes.clear();
-                return Err(Errno::FAULT);
-            }
-        }
-        Ok(read(&bytes[offset..]))
+    pub fn memory(&self) -> RefMut<'_, Memory> {
+        self.desk.memory.borrow_mut()
     }
 
-    pub fn word(&self, address: u64) -> Result<u64> {
-        let mut word = [0; 8];
-        for (index, byte) in (0..).zip(&mut word) {
-            *byte = self.with_memory(address.wrapping_add(index), |bytes| bytes[0])?;
-        }
-        Ok(u64::from_ne_bytes(word))
-    }
-
-    pub fn string(&self, address: u64) -> Result<OsString> {
-        let mut text = Vec::new();
-        while text.len() <= MAX_STRING {
-            let is_complete = self.with_memory(address.wrapping_add(text.len() as u64), |bytes| {
-                let end = memchr::memchr(0, bytes);
-                text.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
-                end.is_some()
-            })?;
-            if is_complete {
-                return Ok(OsString::from_vec(text));
-            }
-        }
-        Err(Errno::TOOBIG)
-    }
-
-    /// The first `limit` entries of a list of pointers that ends with a null.
-    pub fn pointers(&self, address: u64, limit: usize) -> Result<Vec<u64>> {
-        let places =
-            (0..limit as u64).map(|index| address.wrapping_add(8 * index)).take_while(|_| address != 0);
-        places.map(|place| self.word(place)).take_while(|word| *word != Ok(0)).collect()
-    }
-
-    /// A list such as `argv`, and whether it was cut to fit `budget` bytes.
-    pub fn strings(&self, address: u64, budget: usize) -> Result<(Vec<OsString>, bool)> {
-        let (mut strings, mut used) = (Vec::new(), 0);
-        for pointer in self.pointers(address, budget / 8 + 1)? {
-            let string = self.string(pointer)?;
-            used += string.len() + 8;
-            strings.push(string);
-            if used > budget {
-                return Ok((strings, true));
-            }
-        }
-        Ok((strings, false))
+    pub fn installed(&self) -> RefMut<'_, Installed> {
+        self.desk.installed.borrow_mut()
     }
 
     pub fn descriptor(&self, number: RawFd) -> Result<OwnedFd> {
-        let pidfd = open_pidfd(self.call.tid).or_else(|_| open_pidfd(self.process_id()?))?;
-        rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty())
+        let take = |pidfd: &OwnedFd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
+        let last = &mut *self.desk.last_process.borrow_mut();
+        // It fails once that process is gone, so it can't stand for a heir to its id.
+        if let Some(Ok(fd)) =
+            last.as_ref().filter(|(id, _)| *id == self.call.tid).map(|(_, pidfd)| take(pidfd))
+        {
+            return Ok(fd);
+        }
+        match open_pidfd(self.call.tid) {
+            Ok(pidfd) => take(&last.insert((self.call.tid, pidfd)).1),
+            Err(_) => take(&open_pidfd(self.process_id()?)?),
+        }
     }
 
     pub fn directory(&self) -> Result<PathBuf> {

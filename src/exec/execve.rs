@@ -65,8 +65,8 @@ impl From<Reason> for Stop {
 struct Start<'a> {
     caller: &'a Caller<'a>,
     path: PathBuf,
-    argv: Vec<OsString>,
-    is_argv_cut: bool,
+    /// Its address.
+    argv: u64,
     from: Tier,
     to: Tier,
     sha256: Option<Arc<str>>,
@@ -74,20 +74,23 @@ struct Start<'a> {
 
 /// `None` if the call has had its reply.
 pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
-    let path = PathBuf::from(caller.string(call.path)?);
+    caller.memory().read_ahead([call.path, call.argv]);
+    let path = PathBuf::from(caller.memory().string(call.path)?);
     if trampoline::is_its_exec(&path) && caller.run.promoter.tickets.admit_exec(caller.process_id()?, &path) {
         return Ok(Some(Reply::Continue));
     }
     let from = caller.tier()?;
     let to = if from == Tier::Harness && !harness::stays(caller, &call, &path)? { Tier::Tools } else { from };
-    let open = |view: Tier| caller.open(view, call.directory, &path, call.flags);
+    let mut start = Start { caller, path, argv: call.argv, from, to, sha256: None };
+    if to == from && call.flags == 0 && caller.installed().has(&caller.run.plan, to, &start.path) {
+        return start.record(None).map(|()| Some(Reply::Continue));
+    }
+    let open = |view: Tier| caller.open(view, call.directory, &start.path, call.flags);
     let program = match open(to) {
         Err(Errno::NOENT) if to != from && open(from).is_ok() => None,
         // Most searches of PATH end here, before anything else is read.
         program => Some(Program::new(program?)?),
     };
-    let (argv, is_argv_cut) = caller.strings(call.argv, LOGGED_ARGV_BYTES)?;
-    let mut start = Start { caller, path, argv, is_argv_cut, from, to, sha256: None };
     let Some(program) = program else {
         return start.refuse("only the harness tier sees it, and it isn't one of harness.programs".into());
     };
@@ -106,9 +109,14 @@ impl Start<'_> {
         if program.on_executable_mount && self.to == self.from && !narrows {
             self.check_installed(&program)?;
             self.record(None)?;
+            if !is_sealed && call.flags == 0 {
+                self.caller.installed().note(self.to, &self.path);
+            }
             return Ok(Some(Reply::Continue));
         }
 
+        // A bad list must fail as it would outside, and from here on failures are EACCES.
+        self.caller.memory().strings(self.argv, LOGGED_ARGV_BYTES)?;
         self.caller.pool.expect_to_block();
         let real = path_of(&program.fd)?;
         let name = self.path.file_name().or(real.file_name()).unwrap_or("program".as_ref()).to_owned();
@@ -211,7 +219,7 @@ impl Start<'_> {
         if run.policy.gate.commands.value == Permission::Allow {
             return Ok(());
         }
-        let argv = self.caller.strings(call.argv, MAX_LIST_BYTES)?.0;
+        let argv = self.caller.memory().strings(call.argv, MAX_LIST_BYTES)?.0;
         let argv = argv.iter().map(|argument| argument.to_string_lossy().into()).collect();
         match control::ask_for_process(run, self.caller.process_id()?, Question::Command { path, argv }) {
             true => Ok(()),
@@ -240,17 +248,18 @@ impl Start<'_> {
     }
 
     fn record(&self, refusal: Option<Reason>) -> Result<()> {
-        self.caller.confirm()?;
-        let argv = self.argv.iter().map(|argument| argument.to_string_lossy().into_owned());
+        let (argv, is_cut) = self.caller.memory().strings(self.argv, LOGGED_ARGV_BYTES)?;
+        let text = |word: OsString| word.into_string().unwrap_or_else(|word| word.to_string_lossy().into());
         let event = Exec {
             decision: if refusal.is_some() { Decision::Deny } else { Decision::Allow },
             tier: self.to,
             pid: self.caller.call.tid,
-            path: self.absolute_path().to_string_lossy().into(),
-            argv: argv.chain(self.is_argv_cut.then(|| "…".into())).collect(),
+            path: text(self.absolute_path().into()),
+            argv: argv.into_iter().map(text).chain(is_cut.then(|| "…".into())).collect(),
             sha256: self.sha256.as_deref().filter(|hash| !hash.is_empty()).map(String::from),
             reason: refusal,
         };
+        self.caller.confirm()?;
         if self.caller.run.record(Event::Exec(event)) { Ok(()) } else { Err(Errno::ACCESS) }
     }
 

@@ -78,7 +78,7 @@ fn swap_for_sealed(caller: &Caller<'_>, program: &Program, number: RawFd) -> std
 pub fn access(caller: &Caller<'_>, directory: u64, path: u64, mode: u64, flags: u64) -> Reply {
     let would_run = || -> Result<bool> {
         let (run, tier) = (caller.run, caller.tier()?);
-        let path = caller.string(path)?;
+        let path = caller.memory().string(path)?;
         let program =
             Program::new(caller.open(tier, directory as RawFd, Path::new(&path), flags as libc::c_int)?)?;
         if program.on_executable_mount {

@@ -30,7 +30,11 @@ pub fn stays(caller: &Caller<'_>, call: &Call, path: &Path) -> Result<bool> {
     };
     let Some(real) = real else { return Ok(false) };
     let is_own = is_harness_program(run, &real)
-        || interprets_harness_program(run, [path, &real], &caller.strings(call.argv, MAX_LIST_BYTES)?.0);
+        || interprets_harness_program(
+            run,
+            [path, &real],
+            &caller.memory().strings(call.argv, MAX_LIST_BYTES)?.0,
+        );
     Ok(is_own && (is_launch(caller, &real)? || !is_marked_as_tool(caller, call)?))
 }
 
@@ -75,8 +79,9 @@ fn is_marked_as_tool(caller: &Caller<'_>, call: &Call) -> Result<bool> {
     if marks.is_empty() {
         return Ok(false);
     }
+    let mut memory = caller.memory();
     let (argv, env) =
-        (caller.strings(call.argv, MAX_LIST_BYTES)?.0, caller.strings(call.envp, MAX_LIST_BYTES)?.0);
+        (memory.strings(call.argv, MAX_LIST_BYTES)?.0, memory.strings(call.envp, MAX_LIST_BYTES)?.0);
     let is_marked =
         |word: &OsString| marks.iter().any(|mark| wildcard_matches(&mark.value, &word.to_string_lossy()));
     Ok(argv.iter().chain(&env).any(is_marked))

@@ -124,10 +124,10 @@ fn write_script(caller: &Caller<'_>, launch: &Launch, stack: u64) -> io::Result<
     }
 
     let mut argv = stack.wrapping_add(8);
-    let mut envp = argv.wrapping_add(caller.word(stack)?.wrapping_add(1).wrapping_mul(8));
+    let mut envp = argv.wrapping_add(caller.memory().word(stack)?.wrapping_add(1).wrapping_mul(8));
     if !launch.interpreters.is_empty() {
         let mut pointers: Vec<u64> = launch.interpreters.iter().map(|word| script.string(word)).collect();
-        pointers.extend(caller.pointers(argv, MAX_LIST_BYTES / 8)?.iter().skip(1));
+        pointers.extend(caller.memory().pointers(argv, MAX_LIST_BYTES / 8)?.iter().skip(1));
         argv = script.list(&pointers);
     }
     if launch.from == Tier::Harness && launch.to != Tier::Harness {
@@ -198,9 +198,9 @@ fn tools_environment(caller: &Caller<'_>, script: &mut Script, envp: u64) -> io:
     });
     let own_values: Vec<&[u8]> = own_values.map(|(_, value)| value.as_bytes()).collect();
 
-    let mut pointers = Vec::new();
-    for pointer in caller.pointers(envp, MAX_LIST_BYTES / 8)? {
-        let entry = caller.string(pointer)?;
+    let (mut memory, mut pointers) = (caller.memory(), Vec::new());
+    for pointer in memory.pointers(envp, MAX_LIST_BYTES / 8)? {
+        let entry = memory.string(pointer)?;
         let name = OsStr::from_bytes(entry.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default());
         let holds = |value: &&[u8]| memchr::memmem::find(entry.as_bytes(), value).is_some();
         if !plan.harness_env.contains_key(name) && !own_values.iter().any(holds) {

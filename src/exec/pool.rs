@@ -6,12 +6,13 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use super::caller::Caller;
+use super::caller::{Caller, Desk};
 use super::{execve, files, launch};
 use crate::supervisor::Run;
 use crate::sys::arch;
@@ -29,40 +30,46 @@ pub struct Pool {
     pub first_process: OnceLock<u32>,
 }
 
-/// Answers the listener until its last process is gone.
-pub fn serve(run: &Arc<Run>, listener: OwnedFd) -> io::Result<()> {
-    let listener = Listener::new(listener);
-    let (threads, idle, first_process) = Default::default();
-    Arc::new(Pool { run: Arc::clone(run), listener, threads, idle, first_process }).add_thread()
+/// Starts a thread, which answers the listener that it is sent until that one's last process is gone.
+pub fn serve(run: &Arc<Run>) -> io::Result<SyncSender<OwnedFd>> {
+    let (run, (sender, receiver)) = (Arc::clone(run), sync_channel(1));
+    thread().spawn(move || {
+        let Ok(listener) = receiver.recv().map(Listener::new) else { return };
+        let (threads, idle) = (AtomicUsize::new(1), AtomicUsize::new(1));
+        Arc::new(Pool { run, listener, threads, idle, first_process: OnceLock::new() }).attend();
+    })?;
+    Ok(sender)
+}
+
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().name("listener".into())
 }
 
 impl Pool {
     pub fn expect_to_block(self: &Arc<Self>) {
-        if self.idle.load(Ordering::SeqCst) == 0 && self.threads.load(Ordering::SeqCst) < MAX_THREADS {
-            // Without another thread, other calls only wait longer.
-            let _ = self.add_thread();
+        if self.idle.load(Ordering::SeqCst) > 0 || self.threads.load(Ordering::SeqCst) >= MAX_THREADS {
+            return;
         }
-    }
-
-    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
         let pool = Arc::clone(self);
         self.threads.fetch_add(1, Ordering::SeqCst);
         self.idle.fetch_add(1, Ordering::SeqCst);
-        let started = std::thread::Builder::new().name("listener".into()).spawn(move || {
-            // Root's capabilities would let these threads open files that the box can't.
-            let worked = crate::jail::confine::drop_thread_capabilities().and_then(|()| pool.work());
-            if let Err(error) = worked {
-                pool.run.stop(125, format!("the seccomp listener failed: {error}"));
-            }
-            pool.threads.fetch_sub(1, Ordering::SeqCst);
-        });
-        started.map(drop).inspect_err(|_| {
+        // Without another thread, other calls only wait longer.
+        if thread().spawn(move || pool.attend()).is_err() {
             self.threads.fetch_sub(1, Ordering::SeqCst);
             self.idle.fetch_sub(1, Ordering::SeqCst);
-        })
+        }
+    }
+
+    fn attend(self: &Arc<Self>) {
+        // Root's capabilities would let these threads open files that the box can't.
+        if let Err(error) = crate::jail::confine::drop_thread_capabilities().and_then(|()| self.work()) {
+            self.run.stop(125, format!("the seccomp listener failed: {error}"));
+        }
+        self.threads.fetch_sub(1, Ordering::SeqCst);
     }
 
     fn work(self: &Arc<Self>) -> io::Result<()> {
+        let desk = Desk::new();
         loop {
             let call = match self.listener.receive() {
                 Ok(call) => call,
@@ -74,7 +81,7 @@ impl Pool {
                 Err(_) => continue,
             };
             self.idle.fetch_sub(1, Ordering::SeqCst);
-            if let Some(reply) = self.answer(call) {
+            if let Some(reply) = self.answer(&desk, call) {
                 let _ = self.listener.reply(&call, reply);
             }
             let rejoin = |idle: usize| (idle < MAX_IDLE_THREADS).then_some(idle + 1);
@@ -85,8 +92,8 @@ impl Pool {
     }
 
     /// `None` if the call has had its reply.
-    fn answer(self: &Arc<Self>, call: Notification) -> Option<Reply> {
-        let caller = Caller::new(self, call);
+    fn answer(self: &Arc<Self>, desk: &Desk, call: Notification) -> Option<Reply> {
+        let caller = Caller::new(self, desk, call);
         let [a, b, c, d, e, _] = call.args;
         let here = libc::AT_FDCWD as u64;
         let answer = match call.number {

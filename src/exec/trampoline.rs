@@ -3,6 +3,7 @@
 //! It has no loader and no runtime, so the caller's `LD_PRELOAD`, signals and descriptors reach the
 //! real program untouched, and it starts in a fraction of the time that this binary would.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -25,7 +26,10 @@ pub fn path() -> PathBuf {
 
 /// Whether a path starts the trampoline, or is one that it starts a program by.
 pub fn is_its_exec(path: &Path) -> bool {
-    path.strip_prefix(SEALED_DIR).is_ok_and(|rest| rest == Path::new(NAME) || rest.starts_with(ALIASES))
+    let rest = path.as_os_str().as_bytes().strip_prefix(SEALED_DIR.as_bytes());
+    rest.and_then(|rest| rest.strip_prefix(b"/")).is_some_and(|rest| {
+        rest == NAME.as_bytes() || Path::new(OsStr::from_bytes(rest)).starts_with(ALIASES)
+    })
 }
 
 /// A static ELF executable with a code segment and the script's memory.
@@ -80,7 +84,7 @@ impl Script {
         SCRIPT + start as u64
     }
 
-    pub fn string(&mut self, text: impl AsRef<std::ffi::OsStr>) -> u64 {
+    pub fn string(&mut self, text: impl AsRef<OsStr>) -> u64 {
         self.data(text.as_ref().as_bytes().iter().copied().chain([0]))
     }
 

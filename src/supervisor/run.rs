@@ -124,10 +124,12 @@ impl Run {
     /// Serves a child's listener, and lets it start its command. Returns the socket on which init
     /// reports on it.
     pub(super) fn release(self: &Arc<Self>, child: Child) -> Result<UnixStream> {
+        // Now, while the child is still confining itself.
+        let server = exec::serve(self).context("cannot start a thread")?;
         match wire::receive(&child.socket).context("the box's init is gone")? {
             (ChildEvent::Confined, mut fds) => {
                 match fds.pop() {
-                    Some(listener) => exec::serve(self, listener)?,
+                    Some(listener) => server.send(listener).context("the listener's thread is gone")?,
                     None => self.notice(NO_LISTENER.into()),
                 }
                 Ok(child.release()?)

@@ -58,6 +58,31 @@ fn a_link_does_not_bring_a_file_under_promote() {
 }
 
 #[test]
+fn every_run_of_an_installed_program_is_logged() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("for n in $(seq 50); do /bin/true $n; done").ok();
+    let runs = sandbox.events("exec").into_iter().filter(|event| event["path"] == "/bin/true");
+    let arguments: Vec<_> = runs.map(|event| event["argv"][1].as_str().unwrap().to_owned()).collect();
+    assert_eq!(arguments, (1..=50).map(|number| number.to_string()).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_link_that_led_to_an_installed_program_is_judged_afresh() {
+    let sandbox = Sandbox::new();
+    sandbox.unboxed("mkdir bin && cp /bin/echo bin/built && cp /bin/echo tool").ok();
+    let relink = r#"my $link = shift; $| = 1;
+        for my $target (@ARGV) { unlink $link; symlink $target, $link; system $link, "ran" }"#;
+    let (built, tool) = (sandbox.path("bin/built"), sandbox.path("tool"));
+    let targets = ["/bin/true", "/bin/true", "/bin/true", built.to_str().unwrap(), tool.to_str().unwrap()];
+    for link in ["/tmp/link", "./link", sandbox.path("link").to_str().unwrap()] {
+        let outcome = sandbox.run(&[&["perl", "-e", relink, link], &targets[..]].concat());
+        assert_eq!(outcome.ok(), "ran");
+        assert!(outcome.stderr.contains("exec.promote"), "{outcome:?}");
+        assert_eq!(sandbox.events("exec").pop().unwrap()["decision"], "deny");
+    }
+}
+
+#[test]
 fn a_file_without_the_execute_bit_fails_as_it_does_outside() {
     let sandbox = Sandbox::new();
     let script = "mkdir -p bin; cat /bin/true > bin/tool; bin/tool; echo $?; bin/none; echo $?; bin; echo $?";
