@@ -58,4 +58,14 @@ mod tests {
             assert_eq!(document.markers, profile.markers, "{}", profile.name);
         }
     }
+
+    #[test]
+    fn every_built_in_glob_parses() {
+        let layers: Vec<_> = ALL.iter().map(|profile| Layer::built_in(profile).unwrap()).collect();
+        let globs: Vec<_> = layers.iter().flat_map(|layer| &layer.document.exec.promote).collect();
+        assert!(!globs.is_empty());
+        for glob in globs {
+            crate::policy::values::parse_glob(&glob.value).unwrap();
+        }
+    }
 }

@@ -84,9 +84,12 @@ impl Anchors<'_> {
         if glob.is_empty() || glob.ends_with('/') {
             glob.push_str("**");
         }
-        globset::GlobBuilder::new(&glob).literal_separator(true).build()?;
         Ok(glob)
     }
+}
+
+pub(super) fn parse_glob(glob: &str) -> Result<globset::Glob> {
+    Ok(globset::GlobBuilder::new(glob).literal_separator(true).build()?)
 }
 
 const VARIABLE: &str =

@@ -57,7 +57,12 @@ impl Draft<'_> {
     fn merge_exec(&mut self, layer: &Layer) -> Result<()> {
         let (into, from, anchors) = (&mut self.policy.exec, &layer.document.exec, self.anchors);
         layer.add("exec.deny", &mut into.deny, &from.deny, |text| anchors.program(text))?;
-        layer.add("exec.promote", &mut into.promote, &from.promote, |text| anchors.promote_glob(text))?;
+        layer.add("exec.promote", &mut into.promote, &from.promote, |text| {
+            let glob = anchors.promote_glob(text)?;
+            // A test parses the built-in ones, so that no start has to.
+            layer.path().map(|_| values::parse_glob(&glob)).transpose()?;
+            Ok(glob)
+        })?;
         layer.set(&mut into.request, &from.request);
         layer.set(&mut into.scripts, &from.scripts);
 

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobMatcher;
 
 use super::HARNESS_HOME;
+use crate::policy::values::parse_glob;
 use crate::policy::{Policy, Sourced};
 
 #[derive(Debug, Clone, Default)]
@@ -57,8 +58,7 @@ impl Rule {
         if !self.glob.contains(['*', '?', '[', '{', '\\']) {
             return relative.starts_with(&self.glob);
         }
-        let compile =
-            || Some(GlobBuilder::new(&self.glob).literal_separator(true).build().ok()?.compile_matcher());
+        let compile = || Some(parse_glob(&self.glob).ok()?.compile_matcher());
         self.matcher.get_or_init(compile).as_ref().is_some_and(|matcher| matcher.is_match(relative))
     }
 }
