@@ -25,11 +25,10 @@ pub fn install(policy: &Policy, plan: &mut Plan, system_pem: &[u8], added: &[Cer
     let stores: BTreeSet<_> =
         candidates.filter(|path| path.exists()).filter_map(|path| replaceable(policy, plan, &path)).collect();
     for path in stores {
-        let present = std::fs::read(&path).unwrap_or_default();
-        // Newer JDKs ship PKCS #12; the system's roots stand in for those.
-        let store = match jks_entries(&present) {
-            Some((count, entries)) => jks(count, entries, added),
-            None => jks(0, &[], &[&certificates_in(system_pem), added].concat()),
+        let store = match std::fs::read(&path).ok().and_then(Store::open) {
+            Some(store) => store.finish(added),
+            // Newer JDKs ship PKCS #12; the system's roots stand in for those.
+            None => Store::empty().finish(&[&certificates_in(system_pem), added].concat()),
         };
         plan.provide(path, store);
     }
@@ -43,27 +42,40 @@ fn java_homes(policy: &Policy) -> impl Iterator<Item = PathBuf> {
     home.into_iter().chain(host_variable(policy, "JAVA_HOME").map(PathBuf::from))
 }
 
-fn jks_entries(store: &[u8]) -> Option<(u32, &[u8])> {
-    let (count, rest) = store.strip_prefix(&JKS)?.split_first_chunk()?;
-    Some((u32::from_be_bytes(*count), rest.split_last_chunk::<SHA1_OUTPUT_LEN>()?.0))
+/// A JKS file without its checksum.
+struct Store {
+    bytes: Vec<u8>,
+    entries: u32,
 }
 
-fn jks(count: u32, entries: &[u8], added: &[CertificateDer<'_>]) -> Vec<u8> {
-    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-    let mut store = [&JKS[..], &count.saturating_add(added.len() as u32).to_be_bytes(), entries].concat();
-    for (number, certificate) in added.iter().enumerate() {
-        store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
-        store.extend(text(&format!("agentbox-{number}")));
-        store.extend(0_u64.to_be_bytes());
-        store.extend(text("X.509"));
-        store.extend((certificate.len() as u32).to_be_bytes());
-        store.extend_from_slice(certificate);
+impl Store {
+    fn empty() -> Self {
+        Self { bytes: [&JKS[..], &[0; 4]].concat(), entries: 0 }
     }
-    // The format's checksum: the customary password, a fixed phrase, then the content.
-    let mut checksum = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-    "changeit".encode_utf16().for_each(|unit| checksum.update(&unit.to_be_bytes()));
-    checksum.update(b"Mighty Aphrodite");
-    checksum.update(&store);
-    store.extend(checksum.finish().as_ref());
-    store
+
+    fn open(mut bytes: Vec<u8>) -> Option<Self> {
+        bytes.truncate(bytes.len().checked_sub(SHA1_OUTPUT_LEN)?);
+        Some(Self { entries: u32::from_be_bytes(*bytes.strip_prefix(&JKS)?.first_chunk()?), bytes })
+    }
+
+    fn finish(self, added: &[CertificateDer<'_>]) -> Vec<u8> {
+        let Self { bytes: mut store, entries } = self;
+        let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+        store[JKS.len()..][..4].copy_from_slice(&entries.saturating_add(added.len() as u32).to_be_bytes());
+        for (number, certificate) in added.iter().enumerate() {
+            store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
+            store.extend(text(&format!("agentbox-{number}")));
+            store.extend(0_u64.to_be_bytes());
+            store.extend(text("X.509"));
+            store.extend((certificate.len() as u32).to_be_bytes());
+            store.extend_from_slice(certificate);
+        }
+        // The format's checksum: the customary password, a fixed phrase, then the content.
+        let mut checksum = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+        "changeit".encode_utf16().for_each(|unit| checksum.update(&unit.to_be_bytes()));
+        checksum.update(b"Mighty Aphrodite");
+        checksum.update(&store);
+        store.extend(checksum.finish().as_ref());
+        store
+    }
 }

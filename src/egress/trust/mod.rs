@@ -113,9 +113,10 @@ fn system_bundle() -> Option<(PathBuf, Vec<u8>)> {
 /// Makes every kind of client in the box trust the added roots.
 fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'_>]) {
     let added_pem: String = added.iter().map(pem).collect();
-    let (system_path, system_pem) = system_bundle().unwrap_or_default();
-    java::install(policy, plan, &system_pem, added);
-    let bundle = [&system_pem, &b"\n"[..], added_pem.as_bytes()].concat();
+    let (system_path, mut bundle) = system_bundle().unwrap_or_default();
+    java::install(policy, plan, &bundle, added);
+    bundle.push(b'\n');
+    bundle.extend_from_slice(added_pem.as_bytes());
     // In the system's own place it also reaches clients that were started with no environment.
     let bundle_path = match replaceable(policy, plan, &system_path) {
         Some(real) => real,
