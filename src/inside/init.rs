@@ -100,7 +100,10 @@ impl<'a> Init<'a> {
                 self.reopen_for_promoted(Path::new(&path)).map(|()| None)
             }
             (Request::Socket(tier, kind), _) => self.socket(tier, kind).map(Some),
-            (Request::Guard(path, kind), _) => self.root.guards.apply(Path::new(&path), kind).map(|()| None),
+            (Request::Guard(path, kind), _) => {
+                self.root.guards.expect_changes();
+                self.root.guards.apply(Path::new(&path), kind).map(|()| None)
+            }
         };
         let response: Response =
             result.as_ref().map(drop).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));

@@ -1,9 +1,9 @@
 //! Applies guards with mounts, at start and whenever the host replaces a guarded file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
@@ -22,6 +22,8 @@ pub struct Guards {
     /// The descriptor keeps the inode's number from being reused.
     pinned: HashMap<Identity, OwnedFd>,
     own_device: u64,
+    /// The paths that were pinned with all their parents since [`Self::expect_changes`].
+    settled: HashSet<PathBuf>,
 }
 
 fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
@@ -47,7 +49,14 @@ impl Guards {
             rustix::fs::mknodat(&backstage, name, FileType::RegularFile, Mode::from_raw_mode(file), 0)?;
         }
         let own_device = rustix::fs::fstat(&root)?.st_dev;
-        let guards = Self { root, backstage, writable_backstage, pinned: HashMap::new(), own_device };
+        let guards = Self {
+            root,
+            backstage,
+            writable_backstage,
+            pinned: HashMap::new(),
+            own_device,
+            settled: HashSet::new(),
+        };
         mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.backstage, "")?;
         Ok(guards)
     }
@@ -73,7 +82,18 @@ impl Guards {
             mounts::attach(cover, &target, "")?;
         }
         let skipped = usize::from(!is_in_place);
-        path.ancestors().skip(skipped).try_for_each(|ancestor| self.pin(ancestor))
+        for ancestor in path.ancestors().skip(skipped) {
+            if !self.settled.insert(ancestor.to_owned()) {
+                break;
+            }
+            self.pin(ancestor)?;
+        }
+        Ok(())
+    }
+
+    /// The host may have replaced what was pinned.
+    pub fn expect_changes(&mut self) {
+        self.settled.clear();
     }
 
     fn blank(&self, kind: GuardKind, shape: Shape) -> io::Result<OwnedFd> {

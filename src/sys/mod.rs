@@ -7,6 +7,7 @@ pub mod features;
 pub mod mount;
 pub mod process;
 pub mod seccomp;
+pub mod thread;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

@@ -58,6 +58,15 @@ fn the_command_has_no_capability_and_can_gain_none() {
 }
 
 #[test]
+fn the_command_may_use_the_processors_that_its_caller_may() {
+    let (sandbox, show) = (Sandbox::new(), "grep Cpus_allowed_list /proc/self/status");
+    assert_eq!(sandbox.sh(show).ok(), sandbox.unboxed(show).ok());
+    let here = nix::sched::sched_getcpu().unwrap();
+    let pinned = format!("taskset -c {here} {} run -- {show}", binary().display());
+    assert_eq!(sandbox.unboxed(&pinned).ok(), format!("Cpus_allowed_list:\t{here}"));
+}
+
+#[test]
 fn the_hosts_processes_are_out_of_reach() {
     let sandbox = Sandbox::new();
     let sleeper = Background(sandbox.command("sleep").arg("1000").spawn().unwrap());

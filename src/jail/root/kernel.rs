@@ -4,7 +4,7 @@
 //! read-only mount keeps it from writing them or changing their modes for the whole machine.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, OFlags};
@@ -45,11 +45,15 @@ pub fn device(node: OwnedFd) -> io::Result<OwnedFd> {
     mounts::copy(node, "", flags_for(Access::Read) - NODEV)
 }
 
-/// Leaves only the processes' own directories writable. Returns /proc/sys as it was.
-pub fn restrict_proc(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+/// Leaves only the processes' own directories writable. Returns /proc/sys as it was, and
+/// leaves /proc as the current directory.
+pub fn restrict_proc(host: OwnedFd, root: OwnedFd) -> io::Result<OwnedFd> {
     let proc = open_exact(root, Path::new("/proc"), OFlags::RDONLY | OFlags::DIRECTORY)?;
     let sysctls = open_exact(&proc, Path::new("sys"), OFlags::PATH)?;
     let is_owner = rustix::fs::fstat(&sysctls)?.st_uid == rustix::process::getuid().as_raw();
+    // A bind takes its source's flags, so each cover is one call while all of /proc is read-only.
+    mounts::make_read_only(&proc)?;
+    rustix::process::fchdir(&proc)?;
     for entry in rustix::fs::Dir::read_from(&proc)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy();
@@ -58,13 +62,14 @@ pub fn restrict_proc(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
             continue;
         }
         let is_public =
-            name != KEYS && rustix::fs::statat(&proc, &*name, AtFlags::empty())?.st_mode & 0o004 != 0;
-        let cover = match is_public || entry.file_type() == FileType::Directory {
-            true => mounts::copy(&proc, &name, READ_ONLY)?,
+            || rustix::fs::statat(&proc, &*name, AtFlags::empty()).map(|it| it.st_mode & 0o004 != 0);
+        if entry.file_type() == FileType::Directory || (name != KEYS && is_public()?) {
+            rustix::mount::mount_bind(&*name, &*name)?;
+        } else {
             // With `nodev`, this can't be opened at all.
-            false => mounts::copy(root, "dev/null", READ_ONLY | NODEV)?,
-        };
-        mounts::attach(cover, proc.as_fd(), &*name)?;
+            mounts::attach(mounts::copy(&host, "dev/null", READ_ONLY | NODEV)?, &proc, &*name)?;
+        }
     }
+    mounts::change(&proc, MountAttrFlags::empty(), READ_ONLY)?;
     Ok(sysctls)
 }

@@ -20,6 +20,7 @@ use super::points::{self, Shape};
 use super::protocol::Handle;
 use super::{descriptor_path, identity, loopback, open_exact};
 use crate::policy::plan::{Access, GuardKind, Mount, MountKind, OWN_DIR, Plan, SOCKET_DIR, names_a_file};
+use crate::sys::thread::spawn_elsewhere;
 use crate::text::printable_path;
 
 /// In `OWN_DIR`, and holds what the mounts are made from. It is covered before anything else runs.
@@ -53,8 +54,6 @@ struct Builder<'a> {
 
 /// Also moves into a new network namespace. Needs CAP_SYS_ADMIN in a fresh mount namespace.
 pub fn enter(plan: &Plan) -> Result<Root> {
-    // That takes half as long as all the mounts, and only /sys depends on it.
-    let network = std::thread::Builder::new().spawn(loopback::new_network)?;
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
     let builder = Builder::new(plan).context("cannot make the box's root")?;
@@ -67,9 +66,13 @@ pub fn enter(plan: &Plan) -> Result<Root> {
         }
         Ok(())
     };
-    mount_all(|kind| *kind != MountKind::Sys)?;
-    let sysctls = kernel::restrict_proc(builder.root.as_fd()).context("cannot make /proc read-only")?;
-    let network = network.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    mount_all(|kind| *kind == MountKind::Proc)?;
+    // These two take as long as all the other mounts, of which only /sys depends on either.
+    let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
+    let helper = spawn_elsewhere(move || (loopback::new_network(), kernel::restrict_proc(host, root)))?;
+    mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::Sys))?;
+    let (network, sysctls) = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let sysctls = sysctls.context("cannot make /proc read-only")?;
     nix::sched::setns(network.context("cannot create the box's network")?, CloneFlags::CLONE_NEWNET)?;
     mount_all(|kind| *kind == MountKind::Sys)?;
     fills::write(builder.host.as_fd(), builder.root.as_fd(), &plan.fills)?;
