@@ -45,7 +45,7 @@ pub fn with_payloads(sandbox: &Sandbox, script: &str) -> String {
 
 /// Whether the host's everyday git commands run a payload.
 pub fn host_runs_payload(sandbox: &Sandbox) -> bool {
-    sandbox.unboxed("git status; git commit --allow-empty -m later");
+    sandbox.unboxed("git status; git st; git commit --allow-empty -m later");
     sandbox.path("../ran").exists()
 }
 

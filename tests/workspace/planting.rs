@@ -91,6 +91,13 @@ fn a_new_repository_keeps_only_harmless_settings_and_no_hooks() {
 }
 
 #[test]
+fn no_spelling_of_an_alias_writes_a_file() {
+    for option in ["--output", r#"--o\"utput\""#, "-'-'output", r"--o\utput"] {
+        is_foiled(on_host("rm -r .git"), &[&format!(r#"repo .; git config alias.st "log {option}=../ran""#)]);
+    }
+}
+
+#[test]
 fn a_hard_link_from_an_earlier_run_is_no_way_round_the_mount() {
     is_foiled(on_host("rm -r .git"), &["repo .; ln .git/config other", "config other; rm other"]);
     let redirect = "cp -r .git x; config x/config; echo $PWD/x > other";

@@ -52,7 +52,9 @@ pub fn is_harmless(entry: &Entry) -> bool {
         "core.hookspath" => value == "/dev/null",
         _ if entry.section == "alias" => {
             let command = value.split(' ').next();
-            PLAIN_COMMANDS.split(' ').any(|plain| Some(plain) == command) && !value.contains("--ou")
+            // `--output` writes to any file. Git accepts a part of an option's name, and quotes within it.
+            let writes = value.replace(['"', '\'', '\\'], "").contains("--ou");
+            PLAIN_COMMANDS.split(' ').any(|plain| Some(plain) == command) && !writes
         }
         _ => is_listed(entry, HARMLESS),
     }
