@@ -26,6 +26,13 @@ const ROWS: &[Row] = &[
     Row::new("exit-report", "the same with the exit and its report", 30, start::large_with_report)
         .bar(Measure::Added, 300.0),
     Row::new("spawns", "1,000 spawns of `/bin/true`", 21, work::spawns).goal(Measure::Ratio, 1.2, 1.05),
+    Row::new(
+        "spawns-floor",
+        "the same, against a listener that does nothing",
+        21,
+        work::spawns_against_the_floor,
+    )
+    .bar(Measure::Ratio, 1.2),
     Row::new("cargo-test", "clean `cargo test`", 9, work::cargo_test).goal(Measure::Ratio, 1.05, 1.01),
     Row::new("git-status", "`git status` on 20,000 files", 31, work::git_status).goal(
         Measure::Ratio,

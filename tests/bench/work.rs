@@ -3,8 +3,14 @@
 use crate::sides::{ALL, Samplers, Side, install_harness, repository, samplers};
 use crate::support::{SYSTEM_PATH, Sandbox, tool};
 
+const SPAWNS: &str = "for ((n = 0; n < 1000; n++)); do /bin/true; done";
+
 pub fn spawns() -> Samplers {
-    timed(repository(0), &ALL, "bash", &script(":", "for ((n = 0; n < 1000; n++)); do /bin/true; done", 1))
+    timed(repository(0), &ALL, "bash", &script(":", SPAWNS, 1))
+}
+
+pub fn spawns_against_the_floor() -> Samplers {
+    against_floor(repository(0), "listener", &script(":", SPAWNS, 1))
 }
 
 pub fn git_status() -> Samplers {
@@ -17,30 +23,8 @@ pub fn grep() -> Samplers {
     timed(repository(20_000), &ALL, "bash", &script(SEARCH, SEARCH, 2))
 }
 
-/// The least that any sandbox with Landlock and seccomp costs: one rule each for / and the project,
-/// and a filter that allows everything.
 pub fn grep_against_the_floor() -> Samplers {
-    let floor = format!(
-        r#"my $rights = pack("Q", 0x7fff); my $ruleset = syscall({create}, $rights, 8, 0);
-        for my $path ("/", ".") {{
-            open(my $dir, "<", $path); my $rule = pack("Ql", 0x7fff, fileno($dir));
-            syscall({add}, $ruleset, 1, $rule, 0) == 0 or die "rule: $!";
-        }}
-        my $allow = pack("SCCL", 6, 0, 0, 0x7fff0000); my $filter = pack("Sx6P", 1, $allow);
-        syscall({prctl}, 38, 1, 0, 0, 0) | syscall({restrict}, $ruleset, 0) | syscall({seccomp}, 1, 0, $filter) and die $!;
-        exec @ARGV"#,
-        create = libc::SYS_landlock_create_ruleset,
-        add = libc::SYS_landlock_add_rule,
-        restrict = libc::SYS_landlock_restrict_self,
-        prctl = libc::SYS_prctl,
-        seccomp = libc::SYS_seccomp,
-    );
-    let script = script(SEARCH, SEARCH, 2);
-    samplers(repository(20_000), &[Side::Baseline, Side::Agentbox], move |sandbox, side| {
-        let argv = ["perl", "-e", &floor, "bash", "-c", &script];
-        let microseconds = side.output(sandbox, &argv[if side == Side::Baseline { 0 } else { 3 }..]);
-        microseconds.parse::<f64>().unwrap() / 1e3
-    })
+    against_floor(repository(20_000), "landlock", &script(SEARCH, SEARCH, 2))
 }
 
 pub fn promoted() -> Samplers {
@@ -112,5 +96,16 @@ fn timed(sandbox: Sandbox, sides: &[Side], shell: &'static str, script: &str) ->
     sandbox.write("work.sh", script);
     samplers(sandbox, sides, move |sandbox, side| {
         side.output(sandbox, &[shell, "work.sh"]).parse::<f64>().unwrap() / 1e3
+    })
+}
+
+/// The baseline runs under `floor.c`, with only this mechanism of the kernel's.
+fn against_floor(sandbox: Sandbox, mechanism: &'static str, script: &str) -> Samplers {
+    sandbox.write("work.sh", script);
+    sandbox.write("../floor.c", include_str!("floor.c"));
+    sandbox.unboxed("cc -O2 -Wall -Wextra -Werror -pthread -o ../floor ../floor.c").ok();
+    samplers(sandbox, &[Side::Baseline, Side::Agentbox], move |sandbox, side| {
+        let floor: &[&str] = if side == Side::Baseline { &["../floor", mechanism] } else { &[] };
+        side.output(sandbox, &[floor, &["bash", "work.sh"]].concat()).parse::<f64>().unwrap() / 1e3
     })
 }
