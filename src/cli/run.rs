@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use tracing::debug;
 
 use super::flags::PolicyFlags;
 use super::{print, say};
@@ -36,7 +37,9 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<u8> {
     let policy = policy::load(&args.flags.into_request(args.command))?;
+    debug!(workspace = ?policy.workspace, profiles = ?policy.profiles, files = ?policy.sources, "loaded the policy");
     let plan = Plan::compile(&policy)?;
+    debug!(mounts = plan.mounts.len(), guards = plan.guards.len(), program = ?plan.program, "compiled the plan");
     if args.dry_run {
         plan.warnings.iter().for_each(say);
         print(plan.describe())?;

@@ -11,6 +11,7 @@ mod server;
 pub mod user_socket;
 pub mod wire;
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -20,9 +21,9 @@ use anyhow::{Context, Result};
 use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::supervisor::Run;
+use crate::supervisor::{Run, Service};
 use host_commands::HostCommands;
-use server::Service;
+use server::Endpoint;
 
 pub use approvals::{Answer, Approvals, Pending, Question, ask, ask_for_process};
 pub use program::{Call, End, HostProgram, NotFound, Output};
@@ -49,22 +50,34 @@ pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
 /// Dropped when the box is dead.
 pub struct Control {
     run: Arc<Run>,
+    /// Until the server takes them.
+    endpoints: Vec<Endpoint>,
     cleaning: Option<JoinHandle<()>>,
 }
 
-/// Called when init exists and CMD doesn't yet.
-pub fn start(run: &Arc<Run>, Setup { commands, reviewer }: Setup) -> Result<Control> {
+/// Called when init exists and CMD hasn't started.
+pub fn open(run: &Arc<Run>, Setup { commands, reviewer }: Setup) -> Result<Control> {
     if let Some(reviewer) = reviewer {
         run.approvals.set_reviewer(reviewer);
     }
     let inside = run.jail.listen_unix(BOX_SOCKET).context("cannot make the box's control socket")?;
     let (for_box, for_user) = (Arc::clone(run), Arc::clone(run));
-    server::spawn(vec![
-        Service::new(inside, move |socket| box_socket::serve(&for_box, &commands, &socket))?,
-        Service::new(user_socket::listen(&run.dir)?, move |socket| user_socket::serve(&for_user, socket))?,
-    ])?;
+    let endpoints = vec![
+        Endpoint::new(inside, move |socket| box_socket::serve(&for_box, &commands, &socket))?,
+        Endpoint::new(user_socket::listen(&run.dir)?, move |socket| user_socket::serve(&for_user, socket))?,
+    ];
     runs::tidy_after_killed(&run.policy.dirs);
-    Ok(Control { run: Arc::clone(run), cleaning: retention::start_if_due(&run.policy.dirs) })
+    Ok(Control { run: Arc::clone(run), endpoints, cleaning: retention::start_if_due(&run.policy.dirs) })
+}
+
+impl Service for Control {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        self.endpoints.iter().map(|endpoint| endpoint.listener.as_fd()).collect()
+    }
+
+    fn start(&mut self) -> Result<()> {
+        server::spawn(std::mem::take(&mut self.endpoints))
+    }
 }
 
 impl Drop for Control {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -94,28 +94,23 @@ pub struct Worker {
 
 impl Worker {
     /// The thread sleeps, with no runtime, until the box first uses the network.
-    pub fn spawn(
-        run: &Arc<Run>,
-        ledger: &Arc<Ledger>,
-        setup: Setup,
-        listeners: Vec<Listener>,
-    ) -> Result<Self> {
-        let awake = Arc::new(AtomicBool::new(false));
+    pub fn spawn(run: &Arc<Run>, ledger: &Arc<Ledger>, setup: Setup) -> Result<Self> {
+        let Setup { secrets, trust, identity, listeners } = setup;
+        // The box may have sent its last words already, and end before the thread first runs.
+        let awake = Arc::new(AtomicBool::new(is_used(&listeners, Some(&Timespec::default()))));
         let (stop, stopped) = oneshot::channel();
         let (report, drained) = mpsc::channel();
         let (run, ledger, woken) = (run.clone(), ledger.clone(), awake.clone());
         let work = move || {
-            let mut polled: Vec<_> =
-                listeners.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)).collect();
-            while poll(&mut polled, None) == Err(rustix::io::Errno::INTR) {}
+            is_used(&listeners, None);
             woken.store(true, Ordering::SeqCst);
             let gateway = Arc::new(Gateway {
                 proxies: ParentProxies::from_host(&run.policy),
                 run: run.clone(),
                 ledger,
-                secrets: setup.secrets,
-                trust: setup.trust,
-                identity: setup.identity,
+                secrets,
+                trust,
+                identity,
                 pipes: Pipes::default(),
                 uploading: Arc::default(),
             });
@@ -133,6 +128,11 @@ impl Worker {
             let _ = self.drained.recv_timeout(DRAIN_TIME * 4);
         }
     }
+}
+
+fn is_used(listeners: &[Listener], patience: Option<&Timespec>) -> bool {
+    let mut polled: Vec<_> = listeners.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)).collect();
+    rustix::io::retry_on_intr(|| poll(&mut polled, patience)) != Ok(0)
 }
 
 fn serve(

@@ -15,8 +15,8 @@ use super::gateway::{Link, Seat};
 use super::wire::Wire;
 use super::{connection, dns, proxy, relay, ssh};
 use crate::jail::SocketKind;
-use crate::policy::Tier;
 use crate::policy::network::{Endpoint, forwarded_ports, listed};
+use crate::policy::{Policy, Tier};
 use crate::supervisor::Run;
 
 pub const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -43,7 +43,7 @@ pub enum Purpose {
     Publish(u16),
 }
 
-pub fn bind(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
+pub fn bind_in_box(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
     for tier in BTreeSet::from([run.policy.top_tier(), Tier::Tools]) {
         let socket = run.jail.socket(tier, SocketKind::Udp4).context("cannot make a socket in the box")?;
@@ -53,7 +53,6 @@ pub fn bind(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
         bind_forwards(run, tier, &mut listeners)?;
         bind_addresses(run, tier, &mut listeners)?;
     }
-    bind_published(run, &mut listeners)?;
     if ssh_agent {
         let socket = run.jail.listen_unix(ssh::SOCKET_NAME).context("cannot start the ssh agent")?;
         listeners.push(Listener { socket: socket.into(), tier: Tier::Tools, role: Role::SshAgent });
@@ -99,8 +98,9 @@ fn bind_addresses(run: &Run, tier: Tier, listeners: &mut Vec<Listener>) -> Resul
     Ok(())
 }
 
-fn bind_published(run: &Run, listeners: &mut Vec<Listener>) -> Result<()> {
-    let policy = &run.policy;
+/// On the host.
+pub fn bind_published(policy: &Policy, warnings: &mut Vec<String>) -> Result<Vec<Listener>> {
+    let mut listeners = Vec::new();
     let asked = policy.network.publish.iter().map(|port| (port, true));
     let for_login = policy.harness.iter().flat_map(|harness| &harness.publish).map(|port| (port, false));
     // Publishing a forwarded port would make a loop.
@@ -115,7 +115,7 @@ fn bind_published(run: &Run, listeners: &mut Vec<Listener>) -> Result<()> {
                 )
             }
             Err(_) => {
-                run.notice(format!(
+                warnings.push(format!(
                     "port {port} is taken on the host, so a login that calls back to it won't finish"
                 ));
                 continue;
@@ -126,7 +126,7 @@ fn bind_published(run: &Run, listeners: &mut Vec<Listener>) -> Result<()> {
             listeners.push(Listener { socket: socket.into(), tier, role: Role::Tcp(Purpose::Publish(port)) });
         }
     }
-    Ok(())
+    Ok(listeners)
 }
 
 fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {

@@ -22,6 +22,7 @@ mod ssh;
 mod trust;
 mod wire;
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -29,12 +30,13 @@ use anyhow::Result;
 use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::supervisor::Run;
+use crate::supervisor::{Run, Service};
 
 pub struct Setup {
     secrets: secrets::Secrets,
     trust: trust::Trust,
     identity: Option<ssh::Identity>,
+    listeners: Vec<listeners::Listener>,
 }
 
 /// Adds egress's files and variables to the plan. Runs before init is forked, so it leaves no
@@ -47,27 +49,44 @@ pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
     Ok(Setup {
         trust: trust::Trust::prepare(policy, plan, intercepts)?,
         identity: ssh::prepare(policy, plan)?,
+        listeners: listeners::bind_published(policy, &mut plan.warnings)?,
         secrets,
     })
 }
 
 pub struct Egress {
+    run: Arc<Run>,
     ledger: Arc<ledger::Ledger>,
-    worker: gateway::Worker,
+    /// Until the worker takes it.
+    setup: Option<Setup>,
+    worker: Option<gateway::Worker>,
 }
 
-/// Called when init exists and CMD doesn't yet.
-pub fn start(run: &Arc<Run>, setup: Setup) -> Result<Egress> {
-    let listeners = listeners::bind(run, setup.identity.is_some())?;
+/// Called when init exists and CMD hasn't started.
+pub fn open(run: &Arc<Run>, mut setup: Setup) -> Result<Egress> {
+    setup.listeners.extend(listeners::bind_in_box(run, setup.identity.is_some())?);
     let ledger = Arc::new(ledger::Ledger::new(run));
-    let worker = gateway::Worker::spawn(run, &ledger, setup, listeners)?;
-    Ok(Egress { ledger, worker })
+    Ok(Egress { run: run.clone(), ledger, setup: Some(setup), worker: None })
+}
+
+impl Service for Egress {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        self.setup.iter().flat_map(|setup| &setup.listeners).map(|listener| listener.socket.as_fd()).collect()
+    }
+
+    fn start(&mut self) -> Result<()> {
+        let Some(setup) = self.setup.take() else { return Ok(()) };
+        self.worker = Some(gateway::Worker::spawn(&self.run, &self.ledger, setup)?);
+        Ok(())
+    }
 }
 
 impl Egress {
     /// Called when the box is dead. Logs what is still open, and returns the summary's lines.
     pub fn finish(self) -> Vec<String> {
-        self.worker.drain();
+        if let Some(worker) = self.worker {
+            worker.drain();
+        }
         self.ledger.close()
     }
 }

@@ -44,11 +44,9 @@ impl Job<'_> {
     pub fn wait(mut self) -> io::Result<u8> {
         let mut was_asked_to_stop = false;
         loop {
-            let own =
-                [Some(self.socket.as_fd()), Some(self.signals.as_fd()), self.bell].into_iter().flatten();
-            let mut polled: Vec<_> = own.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let own_count = polled.len();
-            polled.extend(self.terminal.iter().flat_map(Terminal::interests));
+            let mut polled = vec![PollFd::new(&self.socket, PollFlags::IN)];
+            polled.extend(self.interests());
+            let own_count = 2 + usize::from(self.bell.is_some());
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
             let ready: Vec<PollFlags> = polled.iter().map(PollFd::revents).collect();
 
@@ -77,6 +75,13 @@ impl Job<'_> {
                 }
             }
         }
+    }
+
+    /// What calls for action, beside init's reports: signals, the bell, then the terminal.
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let own = [self.signals.as_fd()].into_iter().chain(self.bell);
+        let own = own.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        own.chain(self.terminal.iter().flat_map(Terminal::interests))
     }
 
     fn pass_on(&mut self, received: &siginfo) -> io::Result<()> {

@@ -4,6 +4,7 @@ mod enter;
 mod job;
 pub mod limits;
 mod run;
+mod standby;
 mod terminal;
 
 use std::os::fd::AsFd;
@@ -14,9 +15,11 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::signalfd::SignalFd;
 use rustix::fs::SeekFrom;
 use rustix::process::{Resource, Rlimit};
+use tracing::debug;
 
 pub use enter::{enter, serve_enter};
 pub use run::{Run, Say};
+pub use standby::Service;
 
 use crate::audit::{self, Event, Exit, Start};
 use crate::jail::protocol::{Handle, Spawn};
@@ -39,6 +42,7 @@ pub struct Outcome {
 pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
     crate::sys::process::use_one_heap();
     let (registration, log) = control::runs::register(&policy, &start_event(&policy))?;
+    debug!(id = registration.id, dir = ?registration.dir, "registered the run");
     let (setups, signals, jail) = build(&policy, &mut plan, &registration.dir, say).inspect_err(|error| {
         let _ = log.append(&failure_event(error));
     })?;
@@ -55,6 +59,8 @@ pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
     if !run.record(exit) && !was_stopped {
         return Err(anyhow!(run.stop_reason().unwrap_or_default().1));
     }
+    // The process is about to end, which frees it all at once.
+    std::mem::forget(run);
     outcome
 }
 
@@ -72,25 +78,29 @@ fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
     let jail = Jail::create(policy, plan).map_err(|error| with_advice(&error))?;
+    debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     raise_descriptor_limit();
     Ok((setups, signals, jail))
 }
 
 fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcome> {
     let limits = limits::enforce(run)?;
-    let egress = egress::start(run, setups.1)?;
-    // It confines itself while the other services start.
+    // It confines itself while the services open.
     let command = prepare_command(run)?;
-    let watch = workspace::start(run, setups.0)?;
-    let control = control::start(run, setups.2)?;
+    let mut control = control::open(run, setups.2)?;
+    let mut egress = egress::open(run, setups.1)?;
+    // Last, since from here on a sweep is due.
+    let mut watch = workspace::open(run, setups.0)?;
 
-    let status = run_command(run, command, signals);
+    let status = run_command(run, command, signals, &mut [&mut egress, &mut control, &mut watch]);
     run.jail.end();
+    debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
     // Either may still find the reason that the box died.
     drop((control, limits));
     let denied_hosts = egress.finish();
     let report = watch.finish()?;
+    debug!("swept the workspace");
 
     let (status, reason) = match run.stop_reason() {
         Some((status, reason)) => (status, Some(reason)),
@@ -117,8 +127,10 @@ fn run_command(
     run: &Arc<Run>,
     (child, terminal): (Child, Option<Terminal>),
     signals: SignalFd,
+    services: &mut [&mut dyn Service],
 ) -> Result<u8> {
     let socket = run.release(child).map_err(|error| with_advice(&error))?;
+    debug!(terminal = terminal.is_some(), "confined the command");
     let original_stdin = rustix::stdio::stdin().try_clone_to_owned()?;
     let position_to_return = run.jail.handle(Handle::Stdin).zip(Some(original_stdin));
 
@@ -127,7 +139,9 @@ fn run_command(
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
 
-    let status = Job { socket, signals, terminal, bell: Some(run.bell()) }.wait()?;
+    let job = Job { socket, signals, terminal, bell: Some(run.bell()) };
+    standby::start_when_needed(&job, services)?;
+    let status = job.wait()?;
     if let Some((file, original)) = position_to_return {
         rustix::fs::seek(original.as_fd(), SeekFrom::Start(rustix::fs::tell(file)?))?;
     }

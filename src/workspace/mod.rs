@@ -9,6 +9,7 @@ mod sweep;
 mod watch;
 
 use std::collections::{BTreeSet, HashSet};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ use crate::audit::{self, Decision, Event};
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::state::Dirs;
-use crate::supervisor::Run;
+use crate::supervisor::{Run, Service};
 use crate::text::printable_path;
 
 /// Finishes the sweeps that killed runs left undone in this workspace, and says what it did.
@@ -117,8 +118,8 @@ pub struct Watch {
     watcher: Watcher,
 }
 
-/// Called when init exists and CMD doesn't yet. Keeps `plan.guards` in force as the host changes files.
-pub fn start(run: &Arc<Run>, Setup(record): Setup) -> Result<Watch> {
+/// Called when init exists and CMD hasn't started. Keeps `plan.guards` in force as the host changes files.
+pub fn open(run: &Arc<Run>, Setup(record): Setup) -> Result<Watch> {
     let (mut sweep, mut baseline) = (None, Baseline::default());
     if let Some(mut record) = record {
         record.init_pid = Some(run.jail.init_pid());
@@ -126,8 +127,18 @@ pub fn start(run: &Arc<Run>, Setup(record): Setup) -> Result<Watch> {
         baseline = Baseline::glance(&record.workspace, run.plan.workspace.repository.as_ref(), record.since);
         sweep = Some((Arc::new(record), due));
     }
-    let watcher = Watcher::start(run, sweep.as_ref().map(|(record, _)| record.clone()), baseline)?;
+    let watcher = Watcher::new(run, sweep.as_ref().map(|(record, _)| record.clone()), baseline)?;
     Ok(Watch { run: run.clone(), sweep, watcher })
+}
+
+impl Service for Watch {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.watcher.start()
+    }
 }
 
 /// What the user hears at exit.

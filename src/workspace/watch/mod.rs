@@ -19,8 +19,6 @@ use super::sweep::Finding;
 use super::sweep::record::Record;
 use crate::supervisor::Run;
 
-/// A run that ends sooner pays for one watch at most.
-const FIRST_CHECK: Duration = Duration::from_millis(20);
 /// Between checks when the kernel has no watch to spare.
 const POLL: Duration = Duration::from_millis(50);
 /// Between checks otherwise: another machine's changes to a shared file system raise no event.
@@ -30,10 +28,13 @@ const LEARN_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Watcher {
     stop: Arc<OwnedFd>,
-    thread: JoinHandle<Seen>,
+    /// Until the thread takes it.
+    work: Option<Box<dyn FnOnce() -> Seen + Send>>,
+    thread: Option<JoinHandle<Seen>>,
 }
 
 /// What the watcher learnt during the run.
+#[derive(Default)]
 pub struct Seen {
     pub baseline: Baseline,
     pub findings: Vec<Finding>,
@@ -44,7 +45,7 @@ pub struct Seen {
 }
 
 impl Watcher {
-    pub fn start(run: &Arc<Run>, record: Option<Arc<Record>>, baseline: Baseline) -> Result<Self> {
+    pub fn new(run: &Arc<Run>, record: Option<Arc<Record>>, baseline: Baseline) -> Result<Self> {
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
         let mut changes = Changes::default();
         let repository = run.plan.workspace.repository.as_ref().filter(|_| record.is_some());
@@ -57,13 +58,22 @@ impl Watcher {
             let guards = Guards::new(&run, record.as_deref());
             keep_watch(guards, changes, &stopped, config_lock.as_deref(), baseline)
         };
-        let thread = std::thread::Builder::new().name("workspace".into()).spawn(work);
-        Ok(Self { stop, thread: thread.context("cannot start a thread to watch the workspace")? })
+        Ok(Self { stop, work: Some(Box::new(work)), thread: None })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        let spawn = |work| std::thread::Builder::new().name("workspace".into()).spawn(work);
+        let thread = self.work.take().map(spawn).transpose();
+        self.thread = thread.context("cannot start a thread to watch the workspace")?;
+        Ok(())
     }
 
     pub fn finish(self) -> Result<Seen> {
         rustix::io::write(&self.stop, &1_u64.to_ne_bytes())?;
-        self.thread.join().map_err(|_| anyhow!("the workspace's watcher failed"))
+        match self.thread {
+            Some(thread) => thread.join().map_err(|_| anyhow!("the workspace's watcher failed")),
+            None => Ok(self.work.map(|work| work()).unwrap_or_default()),
+        }
     }
 }
 
@@ -75,7 +85,7 @@ fn keep_watch(
     mut baseline: Baseline,
 ) -> Seen {
     let started = Instant::now();
-    let (mut next_check, mut config_refused) = (started + FIRST_CHECK, false);
+    let (mut next_check, mut config_refused) = (started, false);
     loop {
         let learn_at = baseline.has_more().then_some(started + LEARN_AFTER);
         let is_over = wait(stop, &changes, learn_at.map_or(next_check, |at| at.min(next_check)));

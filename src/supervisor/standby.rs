@@ -1,0 +1,33 @@
+//! Keeps the start of the services' threads from holding up the command's.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::job::Job;
+
+const PATIENCE: Duration = Duration::from_millis(20);
+
+/// Its sockets exist before CMD does, and its thread doesn't.
+pub trait Service {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>>;
+    fn start(&mut self) -> Result<()>;
+}
+
+/// Starts the services as soon as anything happens, and in any case after a moment. A command that
+/// just ends before that never pays for them.
+pub fn start_when_needed(job: &Job<'_>, services: &mut [&mut dyn Service]) -> Result<()> {
+    // First, so that the look at the others misses nothing that the command did. Init hangs up after
+    // its last report.
+    let mut polled = vec![PollFd::new(&job.socket, PollFlags::empty())];
+    polled.extend(job.interests());
+    let sockets = services.iter().flat_map(|service| service.sockets());
+    polled.extend(sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)));
+    let ready = poll(&mut polled, Timespec::try_from(PATIENCE).ok().as_ref());
+    if ready == Ok(1) && polled[0].revents().contains(PollFlags::HUP) {
+        return Ok(());
+    }
+    services.iter_mut().try_for_each(|service| service.start())
+}
