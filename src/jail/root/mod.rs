@@ -19,7 +19,9 @@ use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
 use super::{descriptor_path, identity, loopback, open_exact};
-use crate::policy::plan::{Access, GuardKind, Mount, MountKind, OWN_DIR, Plan, SOCKET_DIR, names_a_file};
+use crate::policy::plan::{
+    Access, Guard, GuardKind, Mount, MountKind, OWN_DIR, Plan, SOCKET_DIR, names_a_file,
+};
 use crate::sys::thread::spawn_elsewhere;
 use crate::text::printable_path;
 
@@ -50,56 +52,51 @@ struct Builder<'a> {
     root: OwnedFd,
     backstage: OwnedFd,
     store: OwnedFd,
+    mirror: OwnedFd,
+    mounted: Vec<Option<OwnedFd>>,
 }
 
 /// Also moves into a new network namespace. Needs CAP_SYS_ADMIN in a fresh mount namespace.
 pub fn enter(plan: &Plan) -> Result<Root> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
-    let builder = Builder::new(plan).context("cannot make the box's root")?;
+    let mut builder = Builder::new(plan).context("cannot make the box's root")?;
 
-    let mut mounted: Vec<Option<OwnedFd>> = plan.mounts.iter().map(|_| None).collect();
-    let mut mount_all = |is_due: fn(&MountKind) -> bool| -> Result<()> {
-        for (index, mount) in plan.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
-            let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.key);
-            mounted[index] = builder.mount(index, mount).with_context(describe)?;
-        }
-        Ok(())
-    };
-    mount_all(|kind| *kind == MountKind::Proc)?;
-    // These two take as long as all the other mounts, of which only /sys depends on either.
+    builder.mount_all(|kind| *kind == MountKind::Proc)?;
+    // These two take as long as all the other mounts, and only /sys waits for them.
     let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
     let helper = spawn_elsewhere(move || (loopback::new_network(), kernel::restrict_proc(host, root)))?;
-    mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::Sys))?;
+    builder.mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::Sys))?;
+    fills::write(builder.host.as_fd(), builder.root.as_fd(), &plan.fills)?;
+    let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
+    let (late, early): (Vec<_>, Vec<_>) =
+        plan.guards.iter().partition(|guard| guard.path.starts_with("/sys"));
+    apply_all(&mut guards, &early)?;
+
     let (network, sysctls) = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let sysctls = sysctls.context("cannot make /proc read-only")?;
     nix::sched::setns(network.context("cannot create the box's network")?, CloneFlags::CLONE_NEWNET)?;
-    mount_all(|kind| *kind == MountKind::Sys)?;
-    fills::write(builder.host.as_fd(), builder.root.as_fd(), &plan.fills)?;
-    let mut root = builder.finish(mounted, sysctls).context("cannot move into the box's root")?;
+    builder.mount_all(|kind| *kind == MountKind::Sys)?;
+    apply_all(&mut guards, &late)?;
+    builder.fix_in_place(&mut guards)?;
 
-    for guard in &plan.guards {
+    move_into(&builder.root).context("cannot move into the box's root")?;
+    let Builder { root: fd, mounted, mirror, .. } = builder;
+    Ok(Root { fd, mounted, guards, sysctls, mirror, handles })
+}
+
+fn apply_all(guards: &mut Guards, wanted: &[&Guard]) -> Result<()> {
+    wanted.iter().try_for_each(|guard| {
         let describe = || format!("cannot guard {} ({})", printable_path(&guard.path), guard.key);
-        root.guards.apply(&guard.path, guard.kind).with_context(describe)?;
-    }
-    for blank in &plan.blanks {
-        points::make(
-            root.fd.as_fd(),
-            blank,
-            if names_a_file(blank) { Shape::File } else { Shape::Directory },
-        )
-        .and_then(|_| root.guards.apply(blank, GuardKind::Hide))
-        .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
-    }
-    // Whoever could move a mount's parent could put their own files at its path.
-    for mount in &plan.mounts {
-        let outer = mount.target.parent().and_then(|parent| plan.mount_over(parent));
-        if outer.is_some_and(|outer| outer.kind.access() == Access::Write) {
-            let describe = || format!("cannot fix {} in place", printable_path(&mount.target));
-            root.guards.apply(&mount.target, GuardKind::Pin).with_context(describe)?;
-        }
-    }
-    Ok(root)
+        guards.apply(&guard.path, guard.kind).with_context(describe)
+    })
+}
+
+fn move_into(root: &OwnedFd) -> rustix::io::Result<()> {
+    rustix::process::fchdir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    rustix::process::chdir("/")
 }
 
 impl<'a> Builder<'a> {
@@ -116,7 +113,17 @@ impl<'a> Builder<'a> {
         for directory in [STORE_MIRROR, STORE_SEALED] {
             rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
         }
-        Ok(Self { plan, host, root, backstage, store })
+        let mirror = executable_view(&store, STORE_MIRROR)?;
+        let mounted = plan.mounts.iter().map(|_| None).collect();
+        Ok(Self { plan, host, root, backstage, store, mirror, mounted })
+    }
+
+    fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
+        for (index, mount) in self.plan.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
+            let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.key);
+            self.mounted[index] = self.mount(index, mount).with_context(describe)?;
+        }
+        Ok(())
     }
 
     fn mount(&self, index: usize, mount: &Mount) -> io::Result<Option<OwnedFd>> {
@@ -132,7 +139,7 @@ impl<'a> Builder<'a> {
             } else {
                 "700"
             })?,
-            MountKind::Sealed => self.executable_view(STORE_SEALED)?,
+            MountKind::Sealed => executable_view(&self.store, STORE_SEALED)?,
             MountKind::Proc => kernel::proc()?,
             MountKind::Sys => return kernel::mount_sys(self.point(target, Shape::Directory)?).map(Some),
             MountKind::Terminals => kernel::terminals()?,
@@ -198,14 +205,11 @@ impl<'a> Builder<'a> {
         mounts::new("overlay", &options, flags_for(Access::Write))
     }
 
-    fn executable_view(&self, directory: &str) -> io::Result<OwnedFd> {
-        let noexec = MountAttrFlags::MOUNT_ATTR_NOEXEC;
-        mounts::copy_with(&self.store, directory, flags_for(Access::Execute), noexec, false)
-    }
-
-    fn finish(self, mounted: Vec<Option<OwnedFd>>, sysctls: OwnedFd) -> io::Result<Root> {
-        let mirror = self.executable_view(STORE_MIRROR)?;
-        points::make(self.root.as_fd(), Path::new(SOCKET_DIR), Shape::Directory)?;
+    /// Makes the root read-only. Returns the handles that stay writable.
+    fn close(&self) -> io::Result<(Guards, Vec<(Handle, OwnedFd)>)> {
+        for directory in [SOCKET_DIR, "/sys"] {
+            self.point(Path::new(directory), Shape::Directory)?;
+        }
         let none = MountAttrFlags::empty();
         let own_dir = mounts::copy_with(
             open_exact(&self.root, Path::new(OWN_DIR), OFlags::PATH)?,
@@ -216,20 +220,33 @@ impl<'a> Builder<'a> {
         )?;
         let writable_backstage = open_exact(&own_dir, Path::new(BACKSTAGE), OFlags::PATH)?;
         let mut handles = vec![
-            (Handle::Mirror, mirror.try_clone()?),
+            (Handle::Mirror, self.mirror.try_clone()?),
             (Handle::Store, mounts::copy(&self.store, "", none)?),
             (Handle::OwnDir, own_dir),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
-        let guards = Guards::new(self.root.try_clone()?, self.backstage, writable_backstage)?;
+        let guards = Guards::new(self.root.try_clone()?, self.backstage.try_clone()?, writable_backstage)?;
         mounts::make_read_only(&self.store)?;
         mounts::make_read_only(&self.root)?;
+        Ok((guards, handles))
+    }
 
-        rustix::process::fchdir(&self.root)?;
-        rustix::process::pivot_root(".", ".")?;
-        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
-        rustix::process::chdir("/")?;
-        Ok(Root { fd: self.root, mounted, guards, sysctls, mirror, handles })
+    fn fix_in_place(&self, guards: &mut Guards) -> Result<()> {
+        for blank in &self.plan.blanks {
+            let shape = if names_a_file(blank) { Shape::File } else { Shape::Directory };
+            points::make(self.root.as_fd(), blank, shape)
+                .and_then(|_| guards.apply(blank, GuardKind::Hide))
+                .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
+        }
+        // Whoever could move a mount's parent could put their own files at its path.
+        for mount in &self.plan.mounts {
+            let outer = mount.target.parent().and_then(|parent| self.plan.mount_over(parent));
+            if outer.is_some_and(|outer| outer.kind.access() == Access::Write) {
+                let describe = || format!("cannot fix {} in place", printable_path(&mount.target));
+                guards.apply(&mount.target, GuardKind::Pin).with_context(describe)?;
+            }
+        }
+        Ok(())
     }
 
     /// A file on stdin lies on the host's mount, where /proc/self/fd/0 would get around its guard.
@@ -247,6 +264,11 @@ impl<'a> Builder<'a> {
         file.seek(io::SeekFrom::Start(rustix::fs::tell(stdin).ok()?)).ok()?;
         Some(file.into())
     }
+}
+
+fn executable_view(store: &OwnedFd, directory: &str) -> io::Result<OwnedFd> {
+    let noexec = MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    mounts::copy_with(store, directory, flags_for(Access::Execute), noexec, false)
 }
 
 /// The state directory is ours alone, so its paths can be trusted.
