@@ -41,14 +41,15 @@ pub struct Jail {
 /// A process that hasn't started its command, and never will if this is dropped.
 pub struct Child {
     /// Init reports on it here.
-    pub socket: UnixStream,
+    socket: UnixStream,
     hold: io::PipeWriter,
 }
 
 impl Child {
-    pub fn release(self) -> io::Result<UnixStream> {
-        rustix::io::write(&self.hold, &[0])?;
-        Ok(self.socket)
+    /// If the child is gone, the socket says why.
+    pub fn release(self) -> UnixStream {
+        let _ = rustix::io::write(&self.hold, &[0]);
+        self.socket
     }
 }
 

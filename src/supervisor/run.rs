@@ -126,13 +126,15 @@ impl Run {
     pub(super) fn release(self: &Arc<Self>, child: Child) -> Result<UnixStream> {
         // Now, while the child is still confining itself.
         let server = exec::serve(self).context("cannot start a thread")?;
-        match wire::receive(&child.socket).context("the box's init is gone")? {
+        // Its exec waits for the listener, and fails if that is closed.
+        let socket = child.release();
+        match wire::receive(&socket).context("the box's init is gone")? {
             (ChildEvent::Confined, mut fds) => {
                 match fds.pop() {
                     Some(listener) => server.send(listener).context("the listener's thread is gone")?,
                     None => self.notice(NO_LISTENER.into()),
                 }
-                Ok(child.release()?)
+                Ok(socket)
             }
             (ChildEvent::Failed(cause), _) => bail!(cause),
             (event, _) => bail!("the process ended before it was confined: {event:?}"),
