@@ -25,7 +25,7 @@ const ROWS: &[Row] = &[
     ),
     Row::new("exit-report", "the same with the exit and its report", 30, start::large_with_report)
         .bar(Measure::Added, 300.0),
-    Row::new("spawns", "1,000 spawns of `/bin/true`", 21, work::spawns).goal(Measure::Ratio, 1.2, 1.05),
+    Row::new("spawns", "1,000 spawns of `/bin/true`", 41, work::spawns).goal(Measure::Ratio, 1.2, 1.05),
     Row::new(
         "spawns-floor",
         "the same, against a listener that does nothing",
