@@ -11,3 +11,4 @@ mod protected;
 mod report;
 mod review;
 mod review_property;
+mod unfinished;

@@ -204,10 +204,3 @@ fn a_nested_repository_of_the_users_keeps_its_hooks_and_settings() {
     says(&outcome, "mine/.git is a nested repository");
     sandbox.unboxed("ls mine/.git/hooks/pre-push mine/.git/modules/sub/hooks/pre-push && git -C mine config core.editor").ok();
 }
-
-#[test]
-fn a_rebase_that_would_run_commands_is_pointed_out() {
-    let outcome =
-        repository().sh("mkdir .git/rebase-merge; echo 'exec true' > .git/rebase-merge/git-rebase-todo");
-    says(&outcome, "`git rebase --continue` would run");
-}

@@ -8,7 +8,6 @@ use crate::policy::protect::layout::{LARGEST_CONFIG, tidy};
 use crate::workspace::files::Kind;
 use crate::workspace::files::walk::walk;
 use crate::workspace::git::keys;
-use crate::workspace::sweep::Outcome;
 
 impl Audit<'_, '_> {
     pub(super) fn config(&mut self, path: &Path, suspect: Suspect) {
@@ -83,24 +82,9 @@ impl Audit<'_, '_> {
                 }
             } else if path.extension().is_some_and(|extension| extension == "lock") {
                 self.locks.push((path, status));
-            } else if path.ends_with("git-rebase-todo") && self.has_exec_line(&path) {
-                self.sweep.report(
-                    &path,
-                    Outcome::Left,
-                    "has commands that `git rebase --continue` would run",
-                );
+            } else {
+                self.unfinished_operation(&path);
             }
         }
-    }
-
-    fn has_exec_line(&self, todo: &Path) -> bool {
-        let is_exec = |line: &[u8]| {
-            matches!(line.trim_ascii_start().first(), Some(b'x'))
-                || line.trim_ascii_start().starts_with(b"exec")
-        };
-        self.sweep
-            .access
-            .read(todo, LARGEST_CONFIG)
-            .map_or(true, |text| text.split(|it| *it == b'\n').any(is_exec))
     }
 }

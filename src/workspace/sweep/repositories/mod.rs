@@ -5,6 +5,7 @@
 
 mod files;
 mod gitlinks;
+mod unfinished;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,54 @@
+//! The state of an unfinished rebase, cherry-pick or `am`, which git obeys when the user continues it.
+
+use std::path::Path;
+
+use super::Audit;
+use crate::policy::protect::git_config;
+use crate::policy::protect::layout::LARGEST_CONFIG;
+use crate::workspace::sweep::Outcome;
+
+/// Any other name is part of a command, which a slash turns into a path in the work tree.
+const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
+
+/// How the options start that `git am` itself saves for `git apply`. Others can write any file.
+const APPLY_OPTIONS: [&str; 9] =
+    ["--whitespace", "--ignore-", "--directory", "--exclude", "--include", "--reject", "-C", "-p", "-q"];
+
+impl Audit<'_, '_> {
+    /// For a file in a git directory that changed during the run.
+    pub(super) fn unfinished_operation(&mut self, path: &Path) {
+        let access = self.sweep.access;
+        let passes =
+            |test: fn(&[u8]) -> bool| access.read(path, LARGEST_CONFIG).is_ok_and(|text| test(&text));
+        // `git rebase --exec` is common, and the list is the user's only record of what is left to do.
+        if path.ends_with("git-rebase-todo") && !passes(has_no_exec_line) {
+            self.sweep.report(path, Outcome::Left, "has commands that `git rebase --continue` would run");
+        }
+        let is_armed = (path.ends_with("rebase-merge/strategy") && !passes(is_own_strategy))
+            || (path.ends_with("sequencer/opts") && !passes(sets_own_strategy))
+            || (path.ends_with("rebase-apply/apply-opt") && !passes(are_usual_apply_options));
+        if is_armed {
+            self.sweep.seize(path, "has options by which git's `--continue` could run or overwrite a file");
+        }
+    }
+}
+
+fn has_no_exec_line(todo: &[u8]) -> bool {
+    let mut lines = todo.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start);
+    !lines.any(|line| line.starts_with(b"x") || line.starts_with(b"exec"))
+}
+
+fn is_own_strategy(name: &[u8]) -> bool {
+    STRATEGIES.iter().any(|known| known.as_bytes() == name.trim_ascii_end())
+}
+
+fn sets_own_strategy(options: &[u8]) -> bool {
+    let config = git_config::parse(options);
+    let mut strategies = config.entries.iter().filter(|entry| entry.name == "strategy");
+    config.broken_at.is_none() && strategies.all(|entry| is_own_strategy(&entry.value))
+}
+
+fn are_usual_apply_options(options: &[u8]) -> bool {
+    let is_usual = |word: &Vec<u8>| APPLY_OPTIONS.iter().any(|start| word.starts_with(start.as_bytes()));
+    shlex::bytes::split(options).is_some_and(|words| words.iter().all(is_usual))
+}
