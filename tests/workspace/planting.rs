@@ -182,6 +182,33 @@ fn git_is_not_left_to_write_through_a_link() {
 }
 
 #[test]
+fn an_old_link_does_not_come_along_in_a_renamed_directory() {
+    is_foiled(|_| {}, &["mkdir x; ln -s ../../../ran x/HEAD", "rm -r .git/logs; mv x .git/logs"]);
+    let deep = "mkdir -p x/heads; ln -s ../../../../../ran x/heads/main";
+    is_foiled(|_| {}, &[deep, "rm -r .git/logs/refs; mv x .git/logs/refs"]);
+}
+
+#[test]
+fn a_directory_that_becomes_the_workspaces_repository_brings_nothing_along() {
+    let disguised = "git init -q y; mv y/.git x; mv x/HEAD x/later";
+    for plant in ["config x/config", "hook x/hooks/pre-commit", "ln -s ../../ran x/COMMIT_EDITMSG"] {
+        is_foiled(on_host("rm -r .git"), &[&format!("{disguised}; {plant}"), "mv x/later x/HEAD; mv x .git"]);
+    }
+    let nested = "git init -q y; mv y/.git x; config x/config; mv x/HEAD x/later";
+    let listed = "mv x/later x/HEAD; mv x y/.git; git -C y -c core.fsmonitor= -c user.name=a -c user.email=a@b \
+                  commit -q --allow-empty -m a; repo .; link y";
+    is_foiled(on_host("rm -r .git"), &[nested, listed]);
+}
+
+#[test]
+fn the_users_own_links_in_a_git_directory_stay() {
+    let sandbox = repository();
+    sandbox.unboxed("touch ignored; ln -sf ../../ignored .git/info/exclude; ln -s ../README .git/mine").ok();
+    sandbox.sh("touch new && git add new && git update-server-info").ok();
+    assert!(sandbox.path(".git/info/exclude").is_symlink() && sandbox.path(".git/mine").is_symlink());
+}
+
+#[test]
 fn the_repository_in_a_write_grant_is_protected_too() {
     let mut sandbox = repository();
     sandbox.unboxed("git clone -q . ../docs").ok();

@@ -1,13 +1,17 @@
 //! Examines the files of one git directory.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::{Audit, Suspect};
 use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::{LARGEST_CONFIG, tidy};
-use crate::workspace::files::Kind;
 use crate::workspace::files::walk::walk;
+use crate::workspace::files::{Kind, Time};
 use crate::workspace::git::keys;
+
+/// Git never writes these, and users link them to files of their own.
+const READ_ONLY_FILES: [&str; 2] = ["info/exclude", "info/attributes"];
 
 impl Audit<'_, '_> {
     pub(super) fn config(&mut self, path: &Path, suspect: Suspect) {
@@ -61,9 +65,9 @@ impl Audit<'_, '_> {
     }
 
     /// Git writes through a link such as `COMMIT_EDITMSG`, to any file of the user's.
-    pub(super) fn contents(&mut self, dir: &Path) {
+    pub(super) fn contents(&mut self, dir: &Path, suspect: Suspect) {
         let (record, access) = (self.sweep.record, self.sweep.access);
-        if !self.searched.insert(dir.to_owned()) {
+        if !self.searched.insert((dir.to_owned(), suspect == Suspect::Everything)) {
             return;
         }
         let mut skipped =
@@ -71,8 +75,16 @@ impl Audit<'_, '_> {
         // A bare repository may hold its worktrees.
         let worktrees = record.present.iter().map(|it| &it.path).chain([&record.workspace]);
         skipped.extend(worktrees.filter(|path| ***path != *dir).map(|path| path.0.clone()));
-        for (path, status) in walk(access, dir, record.since, &skipped).files {
-            if record.kept_safe(&path, &status) {
+        let found = walk(access, dir, Time::DAWN, &skipped);
+        // Old files may have come along with a renamed directory.
+        let changed = found.dirs.iter().filter(|it| it.status.changed_since(record.since) && it.path != dir);
+        let changed: HashSet<_> = changed.map(|it| it.path.as_path()).collect();
+        for (path, status) in found.files {
+            let is_new = status.changed_since(record.since);
+            let may_be_moved =
+                || suspect == Suspect::Everything || path.ancestors().any(|above| changed.contains(above));
+            let is_only_read = || READ_ONLY_FILES.iter().any(|name| path == dir.join(name));
+            if record.kept_safe(&path, &status) || !(is_new || (may_be_moved() && !is_only_read())) {
                 continue;
             }
             if status.kind != Kind::File {
@@ -81,7 +93,7 @@ impl Audit<'_, '_> {
                     self.sweep.seize(&path, "is a link or special file in a git directory");
                 }
             } else if path.extension().is_some_and(|extension| extension == "lock") {
-                self.locks.push((path, status));
+                self.locks.extend(is_new.then_some((path, status)));
             } else {
                 self.unfinished_operation(&path);
             }

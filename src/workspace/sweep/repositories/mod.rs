@@ -41,7 +41,8 @@ struct Audit<'s, 'a> {
     index_at_start: Option<&'s HeldIndex>,
     pending: Vec<(Target, Suspect)>,
     seen: BTreeSet<(Target, Suspect)>,
-    searched: BTreeSet<PathBuf>,
+    /// Git directories whose contents were examined, and whether all of them were suspect.
+    searched: BTreeSet<(PathBuf, bool)>,
     locks: Vec<(PathBuf, Status)>,
     /// Nested repositories that changed, and whose older settings or hooks run commands.
     armed: BTreeSet<PathBuf>,
@@ -128,7 +129,13 @@ impl Audit<'_, '_> {
     fn dot_git(&mut self, path: &Path, suspect: Suspect) {
         let (Some((kind, in_doubt)), Some(tree)) = (self.look(path, suspect), path.parent()) else { return };
         if kind == Kind::Dir {
-            return self.add_git_dir(path, Some(tree), suspect);
+            // Unless it is known, it may be any old directory under a new name.
+            let is_adopted = in_doubt && *tree == *self.sweep.record.workspace;
+            return self.add_git_dir(
+                path,
+                Some(tree),
+                if is_adopted { Suspect::Everything } else { suspect },
+            );
         }
         match self.destination(tree, path, b"gitdir: ").filter(|git_dir| self.is_swept(git_dir)) {
             Some(git_dir) => {
@@ -151,7 +158,7 @@ impl Audit<'_, '_> {
         // Elsewhere, a project's own links would be taken for git's.
         let is_named_so = dir.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"));
         if work_tree.is_some() || is_named_so || self.sweep.record.known(dir).is_some() {
-            self.contents(dir);
+            self.contents(dir, suspect);
         }
         if let Some(work_tree) = work_tree.filter(|_| suspect != Suspect::WhatChanged) {
             self.gitlinks(dir, &common_dir, work_tree, suspect);

@@ -15,7 +15,7 @@ const APPLY_OPTIONS: [&str; 9] =
     ["--whitespace", "--ignore-", "--directory", "--exclude", "--include", "--reject", "-C", "-p", "-q"];
 
 impl Audit<'_, '_> {
-    /// For a file in a git directory that changed during the run.
+    /// For a file in a git directory that may be the box's doing.
     pub(super) fn unfinished_operation(&mut self, path: &Path) {
         let access = self.sweep.access;
         let passes =
