@@ -186,6 +186,8 @@ fn an_old_link_does_not_come_along_in_a_renamed_directory() {
     is_foiled(|_| {}, &["mkdir x; ln -s ../../../ran x/HEAD", "rm -r .git/logs; mv x .git/logs"]);
     let deep = "mkdir -p x/heads; ln -s ../../../../../ran x/heads/main";
     is_foiled(|_| {}, &[deep, "rm -r .git/logs/refs; mv x .git/logs/refs"]);
+    let parent = "hook y/hooks/pre-commit; mkdir x; ln -s ../y x/git";
+    is_foiled(on_host("git config core.hooksPath tools/git/hooks"), &[parent, "mv x tools"]);
 }
 
 #[test]

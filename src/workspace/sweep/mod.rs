@@ -112,10 +112,10 @@ impl<'a> Sweep<'a> {
     }
 
     /// What now answers to a path that had no links in it: the path, or a link among its parents.
+    /// The link may be old, if its directory was renamed.
     fn standing_at(&self, path: &Path) -> Option<PathBuf> {
         let (found, status) = path.ancestors().find_map(|path| Some((path, self.access.status(path)?)))?;
-        let is_new_link = status.kind == Kind::Link && status.changed_since(self.record.since);
-        (found == path || is_new_link).then(|| found.to_owned())
+        (found == path || status.kind == Kind::Link).then(|| found.to_owned())
     }
 
     /// A mount ends when the host replaces its file, and the box may write before it is back.
