@@ -54,7 +54,7 @@ fn curl(intercept: bool, path: &str, report: &'static str, scale: f64) -> Sample
         if side == Side::Srt {
             argv.extend(["--noproxy", "none"]);
         }
-        median(side.output(sandbox, &argv).lines().map(|line| line.parse().unwrap()).collect()) * scale
+        median(side.output(sandbox, &argv).lines().map(|line| line.parse().unwrap())).unwrap() * scale
     })
 }
 

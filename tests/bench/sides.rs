@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::support::{SYSTEM_PATH, Sandbox, outcome, tool};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Side {
     /// No sandbox, unless the row says otherwise.
     Baseline,

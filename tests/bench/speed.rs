@@ -11,8 +11,8 @@ mod work;
 
 use std::process::ExitCode;
 
-use sides::{Sampler, Side};
-use table::{Measure, Row};
+use sides::{Samplers, Side};
+use table::{Measure, Round, Row};
 
 const ROWS: &[Row] = &[
     Row::new("start", "start and exit, against bubblewrap", 200, start::plain).goal(Measure::Ratio, 1.5, 1.0),
@@ -93,29 +93,24 @@ fn main() -> ExitCode {
     for row in ROWS.iter().filter(|row| names.is_empty() || names.iter().any(|name| name == row.name)) {
         let mut samplers = (row.prepare)();
         samplers.retain(|(side, _)| !without_peers || matches!(side, Side::Baseline | Side::Agentbox));
-        println!("{}", row.line(&medians(samplers, if once { 1 } else { row.rounds })));
+        println!("{}", row.line(&take_turns(samplers, if once { 1 } else { row.rounds })));
     }
     ExitCode::SUCCESS
 }
 
 /// Takes turns among the sides, so that a slow moment of the machine falls on all of them.
-fn medians(samplers: Vec<(Side, Sampler)>, rounds: usize) -> Vec<(Side, f64)> {
+fn take_turns(mut sides: Samplers, rounds: usize) -> Vec<Round> {
     // Each side's first sample only warms the caches.
-    let mut sides: Vec<_> =
-        samplers.into_iter().map(|(side, sample)| (side, vec![sample()], sample)).collect();
-    let srt_every = rounds.div_ceil(7);
-    for round in 0..rounds {
+    sides.iter().for_each(|(_, sample)| _ = sample());
+    let (count, srt_every) = (sides.len(), rounds.div_ceil(7));
+    let play = |round| {
         // Whoever follows another pays for what that one left the kernel to clean up.
-        let count = sides.len();
         sides.rotate_left(1);
         if round % (2 * count) == count {
             sides.reverse();
         }
-        for (side, samples, sample) in &mut sides {
-            if *side != Side::Srt || round % srt_every == 0 {
-                samples.push(sample());
-            }
-        }
-    }
-    sides.into_iter().map(|(side, samples, _)| (side, table::median(samples[1..].to_vec()))).collect()
+        let playing = sides.iter().filter(|(side, _)| *side != Side::Srt || round % srt_every == 0);
+        playing.map(|(side, sample)| (*side, sample())).collect()
+    };
+    (0..rounds).map(play).collect()
 }

@@ -1,5 +1,6 @@
 //! The rows' goals, and the Markdown.
 
+use std::collections::HashMap;
 use std::fs;
 
 use crate::sides::{Samplers, Side};
@@ -7,6 +8,9 @@ use crate::sides::{Samplers, Side};
 pub const HEADER: &str = "\
 | row | work | baseline | agentbox | result | must reach | aim | bubblewrap | srt |
 |---|---|--:|--:|--:|--:|--:|--:|--:|";
+
+/// One sample of each side that took part.
+pub type Round = HashMap<Side, f64>;
 
 /// What a sample is, and how it is held against the baseline.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,10 +83,16 @@ impl Row {
         Self { measure, bar, aim: Some(aim), ..self }
     }
 
-    pub fn line(&self, medians: &[(Side, f64)]) -> String {
+    pub fn line(&self, rounds: &[Round]) -> String {
         let measure = self.measure;
-        let of = |wanted| medians.iter().find(|(side, _)| *side == wanted).map(|(_, median)| *median);
-        let result_of = |side| Some(measure.compare(of(side)?, of(Side::Baseline).unwrap_or(f64::NAN)));
+        let of = |side| median(rounds.iter().filter_map(|round| round.get(&side).copied()));
+        // Round by round, since the machine's speed drifts.
+        let result_of = |side| {
+            let baseline = |round: &Round| round.get(&Side::Baseline).copied().unwrap_or(f64::NAN);
+            median(
+                rounds.iter().filter_map(|round| Some(measure.compare(*round.get(&side)?, baseline(round)))),
+            )
+        };
         let sample = |value: Option<f64>| value.map(|value| measure.show_sample(value)).unwrap_or_default();
         let result = |value: Option<f64>| value.map(|value| measure.show_result(value)).unwrap_or_default();
         let ours = result_of(Side::Agentbox).unwrap();
@@ -102,9 +112,10 @@ impl Row {
     }
 }
 
-pub fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(samples: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut samples: Vec<_> = samples.collect();
     samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    samples.get(samples.len() / 2).copied()
 }
 
 pub fn machine() -> String {
