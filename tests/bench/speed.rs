@@ -33,7 +33,7 @@ const ROWS: &[Row] = &[
         work::spawns_against_the_floor,
     )
     .bar(Measure::Ratio, 1.2),
-    Row::new("cargo-test", "clean `cargo test`", 9, work::cargo_test).goal(Measure::Ratio, 1.05, 1.01),
+    Row::new("cargo-test", "clean `cargo test`", 25, work::cargo_test).goal(Measure::Ratio, 1.05, 1.01),
     Row::new("git-status", "`git status` on 20,000 files", 31, work::git_status).goal(
         Measure::Ratio,
         1.05,
