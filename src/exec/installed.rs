@@ -26,14 +26,20 @@ pub struct Installed(Vec<Sighting>);
 impl Installed {
     /// Whether this path was just found to lead to an installed program, and must still do so.
     pub fn has(&mut self, plan: &Plan, tier: Tier, path: &Path) -> bool {
-        let seen = self.0.iter_mut().find(|seen| seen.tier == tier && seen.path == path.as_os_str());
+        let seen = self.position(tier, path).map(|index| &mut self.0[index]);
         seen.filter(|seen| seen.time.elapsed() < TRUSTED_FOR)
             .is_some_and(|seen| *seen.is_fixed.get_or_insert_with(|| plan.fixed_path(path).is_some()))
     }
 
     pub fn note(&mut self, tier: Tier, path: &Path) {
-        self.0.retain(|seen| seen.tier != tier || seen.path != path.as_os_str());
+        let earlier = self.position(tier, path).map(|index| self.0.remove(index));
+        // A path that the box can change comes here at every exec, and is traced only once.
+        let is_fixed = earlier.and_then(|seen| seen.is_fixed).filter(|is_fixed| !is_fixed);
         self.0.truncate(REMEMBERED - 1);
-        self.0.insert(0, Sighting { tier, path: path.into(), time: Instant::now(), is_fixed: None });
+        self.0.insert(0, Sighting { tier, path: path.into(), time: Instant::now(), is_fixed });
+    }
+
+    fn position(&self, tier: Tier, path: &Path) -> Option<usize> {
+        self.0.iter().position(|seen| seen.tier == tier && seen.path == path.as_os_str())
     }
 }
