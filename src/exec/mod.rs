@@ -18,6 +18,7 @@ pub mod shebang;
 mod store;
 mod trampoline;
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Mutex;
 
@@ -36,7 +37,7 @@ pub struct Promoter {
     tickets: launch::Tickets,
     denied: seal::DeniedContent,
     /// Regular files that the box got as standard streams. They lie on the host's mounts.
-    host_streams: Mutex<Vec<Identity>>,
+    host_streams: Mutex<HashSet<Identity>>,
 }
 
 impl Promoter {
@@ -48,9 +49,6 @@ impl Promoter {
 
     /// Call it before the box gets the file.
     pub fn note_host_stream(&self, stream: &Stat) {
-        let mut known = lock(&self.host_streams);
-        if !known.contains(&identity(stream)) {
-            known.push(identity(stream));
-        }
+        lock(&self.host_streams).insert(identity(stream));
     }
 }
