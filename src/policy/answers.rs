@@ -102,5 +102,7 @@ fn exact_glob(policy: &Policy, path: &Path) -> Result<String> {
     // These would mean something else at the start of a pattern.
     let escape = if text.starts_with(['~', '$', '!']) || text.trim().is_empty() { "\\" } else { "" };
     let glob = format!("{prefix}{escape}{}", values::escape_glob(text));
-    values::Anchors { base: &policy.workspace, home: &policy.dirs.home }.promote_glob(&glob)
+    let glob = values::Anchors { base: &policy.workspace, home: &policy.dirs.home }.promote_glob(&glob)?;
+    values::parse_glob(&glob)?;
+    Ok(glob)
 }
