@@ -61,6 +61,7 @@ fn rust_log_turns_tracing_on_and_leaves_stdout_alone() {
     assert_eq!(sandbox.run(&["echo", "out"]).stderr, "");
     let traced = sandbox.env("RUST_LOG", "debug").run(&["echo", "out"]);
     assert_eq!(traced.ok(), "out");
+    assert!(traced.stderr.contains("DEBUG agentbox"), "{traced:?}");
     for stage in ["loaded the policy", "built the box", "confined the command", "swept the workspace"] {
         assert!(traced.stderr.contains(stage), "{stage}: {traced:?}");
     }

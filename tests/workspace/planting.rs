@@ -205,9 +205,12 @@ fn a_directory_that_becomes_the_workspaces_repository_brings_nothing_along() {
 #[test]
 fn the_users_own_links_in_a_git_directory_stay() {
     let sandbox = repository();
-    sandbox.unboxed("touch ignored; ln -sf ../../ignored .git/info/exclude; ln -s ../README .git/mine").ok();
+    let links = [".git/info/exclude", ".git/info/attributes", ".git/mine"];
+    sandbox
+        .unboxed(&format!("touch empty; for link in {}; do ln -sf $PWD/empty $link; done", links.join(" ")))
+        .ok();
     sandbox.sh("touch new && git add new && git update-server-info").ok();
-    assert!(sandbox.path(".git/info/exclude").is_symlink() && sandbox.path(".git/mine").is_symlink());
+    assert!(links.iter().all(|link| sandbox.path(link).is_symlink()));
 }
 
 #[test]
