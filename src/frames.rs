@@ -23,8 +23,8 @@ pub struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    pub fn new(socket: &'a UnixStream, patience: Option<Duration>) -> Self {
-        Self { socket, deadline: patience.map(|patience| Instant::now() + patience) }
+    pub fn new(socket: &'a UnixStream, timeout: Option<Duration>) -> Self {
+        Self { socket, deadline: timeout.map(|timeout| Instant::now() + timeout) }
     }
 
     pub fn send(&self, bytes: &[u8], mut fds: &[BorrowedFd<'_>]) -> io::Result<()> {

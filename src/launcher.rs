@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::policy::plan::BIN_DIR;
+use crate::box_paths::BIN_DIR;
+use crate::paths::{is_program, on_path};
 use crate::text::{printable, printable_path};
 
 /// A launcher's first line and the start of its second, which goes on with a [`Launcher`] in JSON.
@@ -110,7 +111,7 @@ pub fn is_launcher(path: &Path) -> bool {
 
 /// What a shell would start for this name.
 pub fn first_on_path(name: &OsStr) -> Option<PathBuf> {
-    candidates(name).find(|path| is_program(path))
+    on_path(&std::env::var_os("PATH")?, name).find(|path| is_program(path))
 }
 
 pub fn agentbox_in_box() -> PathBuf {
@@ -125,18 +126,8 @@ fn description(path: &Path) -> Option<String> {
     (header == HEADER.as_bytes()).then(|| BufReader::new(file).lines().next()?.ok())?
 }
 
-fn candidates(name: &OsStr) -> impl Iterator<Item = PathBuf> {
-    let dirs: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    // A relative entry would let the current directory choose the program.
-    dirs.into_iter().filter(|dir| dir.is_absolute()).map(move |dir| dir.join(name))
-}
-
 fn find_on_path(name: &OsStr) -> Option<PathBuf> {
-    candidates(name).find(|path| is_real_program(path))
-}
-
-fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|status| status.is_file() && status.permissions().mode() & 0o111 != 0)
+    on_path(&std::env::var_os("PATH")?, name).find(|path| is_real_program(path))
 }
 
 fn is_real_program(path: &Path) -> bool {

@@ -1,23 +1,36 @@
 //! The parts of the `agentbox` binary. They are a library only so that tests and fuzz targets can
 //! reach them: nothing here is a stable interface.
 
+pub mod approvals;
 pub mod audit;
+mod box_paths;
 pub mod cli;
 pub mod control;
+mod cursor;
 pub mod doctor;
 pub mod egress;
 pub mod exec;
+mod fd;
 mod frames;
-pub mod inside;
+mod hash;
+pub mod host_program;
 pub mod jail;
 pub mod launcher;
+mod paths;
 pub mod policy;
+mod retention;
+mod run;
+mod runs;
+pub mod shebang;
 pub mod state;
+mod status;
+mod stored;
 pub mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
 mod teardown;
 pub mod text;
+pub mod tier;
 pub mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -6,7 +6,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use sha2::{Digest, Sha256};
+
+use crate::hash::sha256;
+use crate::paths::resolve;
 
 /// The user's directories, as absolute paths without links.
 #[derive(Debug, Clone)]
@@ -60,8 +62,8 @@ impl Dirs {
 pub fn project_key(workspace: &Path) -> String {
     let name = workspace.file_name().unwrap_or_default().to_string_lossy();
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-    let hash = Sha256::digest(workspace.as_os_str().as_bytes());
-    format!("{name}-{}", hex::encode(&hash[..12]))
+    let hash = sha256(workspace.as_os_str().as_bytes());
+    format!("{name}-{}", hex::encode(&hash.as_ref()[..12]))
 }
 
 /// Makes a directory and its missing parents, for this user alone.
@@ -69,15 +71,6 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(|| {
         format!("cannot create {} (XDG_STATE_HOME and XDG_CONFIG_HOME must be writable)", path.display())
     })
-}
-
-/// Follows the links in as much of an absolute path as exists.
-pub fn resolve(path: &Path) -> PathBuf {
-    match (path.canonicalize(), path.parent(), path.file_name()) {
-        (Ok(real), ..) => real,
-        (_, Some(parent), Some(name)) => resolve(parent).join(name),
-        _ => path.to_owned(),
-    }
 }
 
 fn absolute_variable(name: &str) -> Option<PathBuf> {

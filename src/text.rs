@@ -34,6 +34,31 @@ pub fn printable_path(path: &Path) -> String {
     printable(path.as_os_str().as_bytes())
 }
 
+/// Printable words, quoted where that shows their bounds. It is for reading, not for a shell.
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_~".contains(c);
+    let quote = |word: &str| match printable(word) {
+        word if !word.is_empty() && word.chars().all(plain) => word,
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// Such as `512 B` or `1.5 MiB`.
+pub fn size(bytes: u64) -> String {
+    let power = bytes.max(1).ilog(1024).min(4) as usize;
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
+    let amount = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {unit}", amount.trim_end_matches(".0"))
+}
+
+/// The candidate that this is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
+    let word = word.chars().take(64).collect::<String>().to_lowercase();
+    let scored = candidates.iter().map(|&candidate| (strsim::jaro_winkler(&word, candidate), candidate));
+    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

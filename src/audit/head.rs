@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
 
 use super::VERSION;
+use crate::hash::sha256;
 
 pub const HEAD_FILE: &str = "audit.head";
 
@@ -27,7 +27,7 @@ impl Head {
     /// Moves on to the next line, given without its newline.
     pub fn advance(&mut self, line: &[u8]) {
         self.seq += 1;
-        hex::encode_to_slice(Sha256::digest(line), &mut self.sha256).expect("32 bytes are 64 hex digits");
+        hex::encode_to_slice(sha256(line), &mut self.sha256).expect("32 bytes are 64 hex digits");
     }
 
     /// The text never gets shorter, so one write replaces all of it.

@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::time::SystemTime;
 
 use super::{Decision, Event, Net, Record};
-use crate::policy::Tier;
-use crate::text::printable;
+use crate::text::{command_line, printable, size};
+use crate::tier::Tier;
 
 /// One event, as a row of the story.
 #[derive(Debug, Clone)]
@@ -25,12 +25,12 @@ impl std::fmt::Display for Step {
 
 /// Tells one run's records in order.
 #[derive(Default)]
-pub struct Narrator {
+pub struct Formatter {
     /// The first record's time, unless set beforehand.
     pub start: Option<SystemTime>,
 }
 
-impl Narrator {
+impl Formatter {
     pub fn tell(&mut self, record: &Record) -> Step {
         let time = humantime::parse_rfc3339(&record.time).unwrap_or(SystemTime::UNIX_EPOCH);
         let tenths =
@@ -128,22 +128,4 @@ fn traffic(net: &Net) -> Facts<'static> {
 
 fn digest(sha256: Option<&str>) -> String {
     sha256.map_or_else(String::new, |hash| format!(" [sha256 {hash:.12}]"))
-}
-
-/// Printable words, quoted where that shows their bounds. It is for reading, not for a shell.
-pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_~".contains(c);
-    let quote = |word: &str| match printable(word) {
-        word if !word.is_empty() && word.chars().all(plain) => word,
-        word => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
-}
-
-/// Such as `512 B` or `1.5 MiB`.
-pub fn size(bytes: u64) -> String {
-    let power = bytes.max(1).ilog(1024).min(4) as usize;
-    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
-    let amount = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
-    format!("{} {unit}", amount.trim_end_matches(".0"))
 }

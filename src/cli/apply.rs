@@ -9,7 +9,7 @@ use super::{pending, say};
 use crate::state::Dirs;
 use crate::workspace::review::{Item, Review};
 
-const MOST_REFUSALS_SHOWN: usize = 50;
+const MAX_REFUSALS_SHOWN: usize = 50;
 
 /// Carry the changes that a `run --review` holds over to the workspace
 ///
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("apply")?;
+    crate::control::client::refuse_in_box("apply")?;
     let dirs = Dirs::from_env()?;
     let (run, paths) = pending::split_arguments(&dirs, args.words);
     let Some(run) = pending::find_run(&dirs, run.as_deref())? else { return Ok(u8::from(!paths.is_empty())) };
@@ -46,7 +46,7 @@ pub fn main(args: Args) -> Result<u8> {
         chosen = ask_about_each(&review, chosen)?;
     }
     let applied = review.apply(&dirs.state, &chosen)?;
-    applied.warnings.iter().chain(applied.refusals.iter().take(MOST_REFUSALS_SHOWN)).for_each(say);
+    applied.warnings.iter().chain(applied.refusals.iter().take(MAX_REFUSALS_SHOWN)).for_each(say);
     let count = format!("{} change{}", applied.count, if applied.count == 1 { "" } else { "s" });
     match review.items().len() {
         0 => say(format_args!("applied {count}")),

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use crate::control::{Answer, user_socket};
+use crate::approvals::Answer;
+use crate::control::user_socket;
 use crate::state::Dirs;
 
 /// Say yes to a question that a live run is waiting on
@@ -35,7 +36,7 @@ pub fn main(args: Args) -> Result<u8> {
 }
 
 pub(super) fn send(command: &str, id: &str, answer: Answer) -> Result<u8> {
-    crate::inside::client::refuse_in_box(command)?;
+    crate::control::client::refuse_in_box(command)?;
     super::say(user_socket::answer(&Dirs::from_env()?, id, answer)?);
     Ok(0)
 }

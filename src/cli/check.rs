@@ -8,11 +8,11 @@ use serde_json::json;
 use super::flags::PolicyFlags;
 use super::print;
 use crate::audit::inert_json;
+use crate::control::client;
 use crate::doctor::{self, Status};
-use crate::inside::client;
 use crate::policy::plan::Plan;
 use crate::policy::report::Report;
-use crate::policy::trust::Standing;
+use crate::policy::trust::TrustStatus;
 use crate::policy::{self, Host, Request};
 use crate::supervisor::limits;
 
@@ -68,8 +68,8 @@ pub fn main(args: Args) -> Result<u8> {
 
 fn examine(request: &Request) -> Result<Report> {
     let (policy, files) = policy::inspect(&Host::current()?, request)?;
-    let standing = Standing::of(&policy.dirs, &policy.workspace, &files)?;
-    let mut report = Report::new(&policy, &Plan::compile(&policy)?, standing == Standing::Trusted);
+    let standing = TrustStatus::of(&policy.dirs, &policy.workspace, &files)?;
+    let mut report = Report::new(&policy, &Plan::compile(&policy)?, standing == TrustStatus::Trusted);
     report.limits = limits::describe(&policy.limits);
 
     if client::in_box() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::control::retention::{self, Retention};
+use crate::retention::{self, Retention};
 use crate::state::Dirs;
 use crate::text::printable_path;
 
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("clean")?;
+    crate::control::client::refuse_in_box("clean")?;
     let mut retention = Retention::default();
     if let Some(age) = args.older_than.or(args.all.then_some(Duration::ZERO)) {
         (retention.log_age, retention.home_age) = (age, age);

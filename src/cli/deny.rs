@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::control::Answer;
+use crate::approvals::Answer;
 
 /// Say no to a question that a live run is waiting on
 ///

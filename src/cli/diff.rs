@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("diff")?;
+    crate::control::client::refuse_in_box("diff")?;
     let dirs = Dirs::from_env()?;
     let (run, paths) = pending::split_arguments(&dirs, args.words);
     let Some(run) = pending::find_run(&dirs, run.as_deref())? else { return Ok(0) };

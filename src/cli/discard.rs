@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("discard")?;
+    crate::control::client::refuse_in_box("discard")?;
     let dirs = Dirs::from_env()?;
     let Some(run) = pending::find_run(&dirs, args.run.as_deref())? else { return Ok(0) };
     if review::is_pending(&run.dir) {

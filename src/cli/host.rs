@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 
-use crate::inside::client;
+use crate::control::client;
 
 /// In a box: have one of the policy's [host.NAME] commands run outside it
 ///

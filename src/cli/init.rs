@@ -5,10 +5,10 @@ use anyhow::{Context, Result, ensure};
 use super::trust::{Project, confirm};
 use super::{print, say};
 use crate::audit;
-use crate::control::runs;
-use crate::inside::client;
+use crate::control::client;
 use crate::policy::init::{self, Proposal};
 use crate::policy::{Host, Request};
+use crate::runs;
 use crate::text::printable_path;
 
 /// Write a trusted agentbox.toml for this project

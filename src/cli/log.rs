@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::audit::story::Narrator;
+use crate::audit::story::Formatter;
 use crate::audit::{self, Ending, Event, Reader, Verified};
-use crate::control::runs;
+use crate::runs;
 use crate::state::Dirs;
 use crate::text::printable;
 
@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("log")?;
+    crate::control::client::refuse_in_box("log")?;
     let (name, dir) = match args.run.as_deref() {
         Some(path) if path.contains('/') => (printable(path), PathBuf::from(path)),
         run => runs::named_or_latest(&Dirs::from_env()?, run).map(|run| (run.id, run.dir))?,
@@ -81,7 +81,7 @@ fn print_events(dir: &Path, args: &Args) -> Result<()> {
     }
     let mut reader = Reader::open(dir)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let (mut narrator, mut exited) = (Narrator::default(), false);
+    let (mut formatter, mut exited) = (Formatter::default(), false);
     loop {
         // Looked at first, so that all that a dying run wrote is still read.
         let live = runs::is_live(dir);
@@ -90,7 +90,7 @@ fn print_events(dir: &Path, args: &Args) -> Result<()> {
             if args.json {
                 writeln!(out, "{}", audit::inert_json(&String::from_utf8_lossy(reader.line())))?;
             } else {
-                writeln!(out, "{}", narrator.tell(&record))?;
+                writeln!(out, "{}", formatter.tell(&record))?;
             }
         }
         let done = exited || !live || !args.follow;

@@ -36,12 +36,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::inside::client::in_box;
+use crate::control::client::in_box;
 use crate::state::Dirs;
+use crate::status::OWN_FAILURE;
 use crate::text::printable;
 
-/// `run` and `enter` pass on their command's status, so theirs is one that commands rarely use.
-const OWN_FAILURE: u8 = 125;
 const USAGE_ERROR: u8 = 2;
 /// What a shell shows for a program that SIGPIPE ended.
 const READER_GONE: u8 = 141;

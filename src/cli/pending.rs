@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::say;
-use crate::control::runs::{self, Entry};
-use crate::policy::protect::layout::tidy;
+use crate::paths::tidy;
+use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
 use crate::text::printable_path;
 use crate::workspace::review::{self, Item};
@@ -15,7 +15,7 @@ use crate::workspace::{recover, recover_here};
 /// The named run, else this workspace's latest with `--review`. Says so if there is none.
 ///
 /// An older review is never chosen unnamed: repeating a command must not apply other changes.
-pub fn find_run(dirs: &Dirs, named: Option<&str>) -> Result<Option<Entry>> {
+pub fn find_run(dirs: &Dirs, named: Option<&str>) -> Result<Option<RunRecord>> {
     recover_here(dirs)?.iter().for_each(say);
     let run = match named {
         Some(prefix) => Some(runs::find(dirs, prefix)?),
@@ -28,7 +28,7 @@ pub fn find_run(dirs: &Dirs, named: Option<&str>) -> Result<Option<Entry>> {
     Ok(run)
 }
 
-pub fn say_nothing_pending(dirs: &Dirs, run: &Entry) -> Result<()> {
+pub fn say_nothing_pending(dirs: &Dirs, run: &RunRecord) -> Result<()> {
     say(format_args!("run {} has no pending changes", run.id));
     let others = review::runs_here(dirs)?
         .into_iter()
@@ -53,7 +53,7 @@ pub fn split_arguments(dirs: &Dirs, mut words: Vec<PathBuf>) -> (Option<String>,
 }
 
 /// The items at or below these paths; all of them if there is no path.
-pub fn select<'i>(items: &'i [Item], run: &Entry, paths: &[PathBuf]) -> Result<Vec<&'i Item>> {
+pub fn select<'i>(items: &'i [Item], run: &RunRecord, paths: &[PathBuf]) -> Result<Vec<&'i Item>> {
     let here = std::env::current_dir().ok().filter(|dir| dir.starts_with(&run.workspace));
     let base = here.as_ref().unwrap_or(&run.workspace);
     let wanted: Vec<_> = paths.iter().map(|path| tidy(&base.join(path))).collect();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::inside::client;
+use crate::control::client;
 
 /// In a box: make a sealed copy of a program that may run, and print its path
 ///

@@ -5,11 +5,12 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde_json::json;
 
+use crate::approvals::Pending;
 use crate::audit::inert_json;
-use crate::audit::story::command_line;
-use crate::control::runs::{self, Entry};
-use crate::control::{Pending, user_socket};
+use crate::control::user_socket;
+use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
+use crate::text::command_line;
 
 /// List the live runs, and the questions that they are waiting on
 ///
@@ -28,13 +29,13 @@ pub struct Args {
 }
 
 struct Row {
-    run: Entry,
+    run: RunRecord,
     state: &'static str,
     pending: Vec<Pending>,
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("ps")?;
+    crate::control::client::refuse_in_box("ps")?;
     let dirs = Dirs::from_env()?;
     let runs = if args.all { runs::list(&dirs)? } else { runs::live(&dirs)? };
     let rows: Vec<_> = runs.into_iter().map(Row::new).collect();
@@ -50,7 +51,7 @@ pub fn main(args: Args) -> Result<u8> {
 }
 
 impl Row {
-    fn new(run: Entry) -> Self {
+    fn new(run: RunRecord) -> Self {
         let (state, pending) = match run.is_live().then(|| user_socket::pending(&run)) {
             None => ("ended", Vec::new()),
             Some(Ok(pending)) => (if pending.is_empty() { "running" } else { "asking" }, pending),

@@ -110,7 +110,7 @@ fn launch(launcher: &Path, arguments: &[OsString]) -> u8 {
             return 127;
         }
     };
-    let error = if crate::inside::client::in_box() {
+    let error = if crate::control::client::in_box() {
         Command::new(&program).args(arguments).exec()
     } else {
         let agentbox = std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into());

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use crate::control::{runs, user_socket};
+use crate::control::user_socket;
+use crate::runs;
 use crate::state::Dirs;
 
 /// Kill everything in a live box, and wait until its run has ended
@@ -20,7 +21,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("stop")?;
+    crate::control::client::refuse_in_box("stop")?;
     let run = runs::named_or_only_live(&Dirs::from_env()?, args.run.as_deref())?;
     user_socket::stop(&run)?;
     super::say(format_args!("stopped run {}", run.id));

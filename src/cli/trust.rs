@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{print, say};
-use crate::inside::client;
-use crate::policy::trust::Review;
+use crate::control::client;
+use crate::policy::trust::TrustProposal;
 use crate::policy::{Host, Request, report};
 use crate::text::{printable, printable_path};
 
@@ -42,7 +42,8 @@ pub(super) struct Project {
 pub fn main(args: Args) -> Result<u8> {
     client::refuse_in_box("trust")?;
     let Project { policy, workspace } = args.project;
-    let review = Review::prepare(&Host::current()?, &Request { policy, workspace, ..Request::default() })?;
+    let review =
+        TrustProposal::prepare(&Host::current()?, &Request { policy, workspace, ..Request::default() })?;
     let workspace = printable_path(&review.policy.workspace);
     print(&review.changes)?;
     review.refusals.iter().for_each(say);

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 
-use crate::control::Answer;
+use self::model::Model;
+use crate::approvals::Answer;
 use crate::state::Dirs;
-use model::Model;
 
 const REFRESH: Duration = Duration::from_millis(200);
 const PAGE: isize = 10;
@@ -32,7 +32,7 @@ const PAGE: isize = 10;
 pub struct Args {}
 
 pub fn main(_args: Args) -> Result<u8> {
-    crate::inside::client::refuse_in_box("watch")?;
+    crate::control::client::refuse_in_box("watch")?;
     ensure!(
         std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
         "`watch` needs a terminal: in scripts, use `agentbox ps --json` and `agentbox log --follow`"

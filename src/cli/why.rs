@@ -7,10 +7,12 @@ use anyhow::{Result, ensure};
 
 use super::flags::PolicyFlags;
 use super::{print, say};
-use crate::inside::client;
+use crate::control::client;
+use crate::paths::on_path;
 use crate::policy::plan::{Action, Plan};
 use crate::policy::why::{self, Answer, Query};
-use crate::policy::{self, Host, Request, Tier};
+use crate::policy::{self, Host, Request};
+use crate::tier::Tier;
 
 /// Say whether the box may do something, and which rule decides
 ///
@@ -110,8 +112,10 @@ fn absolute(host: &Host, path: &Path) -> PathBuf {
 fn program(host: &Host, name: &Path) -> PathBuf {
     let here = absolute(host, name);
     let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/') && !here.is_file();
-    let search = host.env.get(std::ffi::OsStr::new("PATH")).filter(|_| is_bare);
-    let mut found =
-        search.into_iter().flat_map(std::env::split_paths).map(|dir| absolute(host, &dir.join(name)));
-    found.find(|path| path.is_file()).unwrap_or(here)
+    match host.env.get(std::ffi::OsStr::new("PATH")) {
+        Some(search) if is_bare => {
+            on_path(search, name.as_os_str()).find(|path| path.is_file()).unwrap_or(here)
+        }
+        _ => here,
+    }
 }

@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use crate::audit::story::size;
-use crate::policy::plan::{OWN_DIR, Plan};
+use crate::box_paths::OWN_DIR;
+use crate::policy::plan::Plan;
 use crate::policy::{List, Permission, Policy};
-use crate::text::{printable, printable_path};
+use crate::text::{printable, printable_path, size};
 
 const MAX_ITEMS: usize = 12;
 

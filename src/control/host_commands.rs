@@ -6,14 +6,14 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Context, Result, bail, ensure};
 use regex_lite::Regex;
 
-use super::wire::HostOutput;
-use super::{Call, End, HostProgram, Question, ask};
-use crate::audit::story::size;
+use super::messages::HostOutput;
+use crate::approvals::{Approvals, Question};
 use crate::audit::{self, Decision, Event};
+use crate::host_program::{Call, End, HostProgram};
 use crate::policy::plan::Plan;
-use crate::policy::{HostCommand, Policy, Tier};
-use crate::supervisor::Run;
-use crate::text::printable;
+use crate::policy::{HostCommand, Policy};
+use crate::text::{printable, size};
+use crate::tier::Tier;
 
 pub struct HostCommands(BTreeMap<String, HostProgram>);
 
@@ -31,16 +31,17 @@ impl HostCommands {
     /// Decides, logs, and runs the command until it ends or `caller` hangs up.
     pub fn call(
         &self,
-        run: &Run,
+        approvals: &Approvals,
         tier: Tier,
         name: &str,
         args: &[String],
         caller: BorrowedFd<'_>,
     ) -> Result<HostOutput> {
+        let run = &approvals.run;
         let record = |decision, argv, reason| {
             run.record(Event::Host(audit::Host { decision, tier, name: name.to_owned(), argv, reason }))
         };
-        let (program, filled) = self.admit(run, tier, name, args).inspect_err(|error| {
+        let (program, filled) = self.admit(approvals, tier, name, args).inspect_err(|error| {
             let _ = record(Decision::Deny, args.to_vec(), Some(format!("{error:#}")));
         })?;
         let first = run.policy.host_commands[name].value.command.iter().take(1);
@@ -61,7 +62,7 @@ impl HostCommands {
     /// The program and its arguments, if the policy and the user allow the call.
     fn admit(
         &self,
-        run: &Run,
+        approvals: &Approvals,
         tier: Tier,
         name: &str,
         args: &[String],
@@ -72,10 +73,10 @@ impl HostCommands {
             bail!("the policy has no [host.{:.64}]; its host commands are: {known}", printable(name));
         };
         ensure!(tier != Tier::Promoted, "code that [promoted] narrows may not call host commands");
-        let command = &run.policy.host_commands[name].value;
+        let command = &approvals.run.policy.host_commands[name].value;
         check_arguments(command, args).with_context(|| format!("host command {name} refused"))?;
         let question = || Question::Host { name: name.to_owned(), args: args.to_vec() };
-        ensure!(!command.ask || ask(run, question()), "host command {name} was not approved");
+        ensure!(!command.ask || approvals.ask(question()), "host command {name} was not approved");
         Ok((program, program.args().iter().map(|word| fill(word, args)).collect()))
     }
 }

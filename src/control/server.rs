@@ -14,13 +14,13 @@ const MAX_CONNECTIONS: usize = 64;
 
 const PAUSE: Duration = Duration::from_millis(10);
 
-pub struct Endpoint {
+pub struct Acceptor {
     pub listener: UnixListener,
     /// Each open connection holds one reference.
     serve: Arc<dyn Fn(UnixStream) + Send + Sync>,
 }
 
-impl Endpoint {
+impl Acceptor {
     pub fn new(listener: UnixListener, serve: impl Fn(UnixStream) + Send + Sync + 'static) -> Result<Self> {
         listener.set_nonblocking(true)?;
         Ok(Self { listener, serve: Arc::new(serve) })
@@ -38,21 +38,21 @@ impl Endpoint {
 }
 
 /// Serves until the process ends.
-pub fn spawn(endpoints: Vec<Endpoint>) -> Result<()> {
+pub fn spawn(acceptors: Vec<Acceptor>) -> Result<()> {
     let thread = thread::Builder::new().name("control".into()).stack_size(128 << 10);
-    thread.spawn(move || accept_forever(&endpoints)).map(drop).context("cannot start a thread")
+    thread.spawn(move || accept_forever(&acceptors)).map(drop).context("cannot start a thread")
 }
 
-fn accept_forever(endpoints: &[Endpoint]) {
+fn accept_forever(acceptors: &[Acceptor]) {
     loop {
-        let open: Vec<_> = endpoints.iter().filter(|endpoint| endpoint.has_room()).collect();
+        let open: Vec<_> = acceptors.iter().filter(|acceptor| acceptor.has_room()).collect();
         let mut waits: Vec<_> =
-            open.iter().map(|endpoint| PollFd::new(&endpoint.listener, PollFlags::IN)).collect();
-        let recheck = Timespec::try_from(PAUSE).ok().filter(|_| open.len() < endpoints.len());
+            open.iter().map(|acceptor| PollFd::new(&acceptor.listener, PollFlags::IN)).collect();
+        let recheck = Timespec::try_from(PAUSE).ok().filter(|_| open.len() < acceptors.len());
         let _ = poll(&mut waits, recheck.as_ref());
-        for (endpoint, wait) in open.iter().zip(&waits) {
+        for (acceptor, wait) in open.iter().zip(&waits) {
             // Out of descriptors or threads, most likely: give the open connections time to end.
-            if !wait.revents().is_empty() && endpoint.accept().is_err() {
+            if !wait.revents().is_empty() && acceptor.accept().is_err() {
                 thread::sleep(PAUSE);
             }
         }

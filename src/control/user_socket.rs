@@ -1,10 +1,8 @@
 //! The user's socket in a run's directory: both of its ends.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,16 +11,16 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::approvals::{self, Answer, Pending};
-use super::runs::{self, Entry};
-use super::wire::{self, reply};
+use super::messages::{self, reply};
+use super::peer::peer;
+use crate::approvals::{Answer, Approvals, Pending, Question};
+use crate::fd::descriptor_path;
+use crate::run::Run;
+use crate::runs::{self, RunRecord, SOCKET_FILE};
 use crate::state::Dirs;
-use crate::supervisor::Run;
 use crate::text::{printable, printable_path};
 
-pub const SOCKET_FILE: &str = "control.sock";
-
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 enum UserRequest {
@@ -35,7 +33,7 @@ enum UserRequest {
 /// A socket's address holds 107 bytes, so it names the directory by a descriptor.
 fn with_short_path<T>(run_dir: &Path, act: impl FnOnce(PathBuf) -> std::io::Result<T>) -> std::io::Result<T> {
     let dir = File::open(run_dir)?;
-    act(format!("/proc/self/fd/{}/{SOCKET_FILE}", dir.as_raw_fd()).into())
+    act(descriptor_path(&dir).join(SOCKET_FILE))
 }
 
 pub(super) fn listen(run_dir: &Path) -> Result<UnixListener> {
@@ -43,11 +41,12 @@ pub(super) fn listen(run_dir: &Path) -> Result<UnixListener> {
         .with_context(|| format!("cannot make a socket in {}", printable_path(run_dir)))
 }
 
-pub(super) fn serve(run: &Arc<Run>, socket: UnixStream) {
+pub(super) fn serve(approvals: &Approvals, enter: &dyn Fn(UnixStream), socket: UnixStream) {
+    let run = &approvals.run;
     match receive(run, &socket) {
-        Ok(UserRequest::Pending) => reply(&socket, Ok(approvals::pending(run))),
+        Ok(UserRequest::Pending) => reply(&socket, Ok(approvals.pending())),
         Ok(UserRequest::Answer { id, answer }) => {
-            let outcome = approvals::answer(run, &id, answer);
+            let outcome = approvals.answer(&id, answer);
             reply(&socket, outcome.map(|(question, saved)| confirmation(answer, &question, saved)));
         }
         Ok(UserRequest::Stop) => {
@@ -56,23 +55,22 @@ pub(super) fn serve(run: &Arc<Run>, socket: UnixStream) {
         }
         Ok(UserRequest::Enter) => {
             reply(&socket, Ok(()));
-            // The other end reports a failure: this terminal belongs to CMD.
-            let _ = crate::supervisor::serve_enter(run, socket);
+            enter(socket);
         }
         Err(error) => reply(&socket, Err::<(), _>(error)),
     }
 }
 
 fn receive(run: &Run, socket: &UnixStream) -> Result<UserRequest> {
-    let peer = super::peer(socket)?;
-    let (json, _) = wire::receive_request(socket)?;
+    let peer = peer(socket)?;
+    let (json, _) = messages::receive_request(socket)?;
     // The directory's mode and the box's mounts see to both already.
     ensure!(peer.uid == rustix::process::geteuid().as_raw(), "this run belongs to another user");
     ensure!(run.jail.tier_of(peer.pid).is_err(), "the box can't control itself");
-    wire::parse(&json)
+    messages::parse(&json)
 }
 
-fn confirmation(answer: Answer, question: &super::Question, saved: Option<PathBuf>) -> String {
+fn confirmation(answer: Answer, question: &Question, saved: Option<PathBuf>) -> String {
     let verdict = match answer {
         Answer::Once => "allowed once",
         Answer::ForRun => "allowed for this run",
@@ -85,7 +83,7 @@ fn confirmation(answer: Answer, question: &super::Question, saved: Option<PathBu
 }
 
 /// Fails rather than waits where a supervisor has let its queue fill.
-fn connect(run: &Entry) -> Result<UnixStream> {
+fn connect(run: &RunRecord) -> Result<UnixStream> {
     let connect = |path: PathBuf| {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -96,14 +94,14 @@ fn connect(run: &Entry) -> Result<UnixStream> {
     with_short_path(&run.dir, connect).with_context(|| format!("run {} is starting or ending", run.id))
 }
 
-fn call<T: DeserializeOwned>(run: &Entry, request: UserRequest) -> Result<(T, UnixStream)> {
+fn call<T: DeserializeOwned>(run: &RunRecord, request: UserRequest) -> Result<(T, UnixStream)> {
     ensure!(!run.is_suspended(), "run {} is suspended: resume it with `fg` in its terminal", run.id);
     let socket = connect(run)?;
-    Ok((wire::call(&socket, request, None, Some(PATIENCE))?, socket))
+    Ok((messages::call(&socket, request, None, Some(TIMEOUT))?, socket))
 }
 
 /// A live run's questions, oldest first.
-pub fn pending(run: &Entry) -> Result<Vec<Pending>> {
+pub fn pending(run: &RunRecord) -> Result<Vec<Pending>> {
     Ok(call(run, UserRequest::Pending)?.0)
 }
 
@@ -118,27 +116,27 @@ pub fn answer(dirs: &Dirs, id: &str, answer: Answer) -> Result<String> {
 
 /// A connection that the supervisor has handed to `serve_enter`.
 pub fn connect_for_enter(run: Option<&str>) -> Result<UnixStream> {
-    crate::inside::client::refuse_in_box("enter")?;
+    super::client::refuse_in_box("enter")?;
     let run = runs::named_or_only_live(&Dirs::from_env()?, run)?;
     let ((), socket) = call(&run, UserRequest::Enter)?;
     Ok(socket)
 }
 
 /// Ends a run and waits until it is over. A supervisor that can't answer is killed, and its box with it.
-pub fn stop(run: &Entry) -> Result<()> {
+pub fn stop(run: &RunRecord) -> Result<()> {
     let started = Instant::now();
     let mut asked = false;
     while run.is_live() {
-        ensure!(started.elapsed() < 6 * PATIENCE, "run {} has not ended yet: see `agentbox ps`", run.id);
+        ensure!(started.elapsed() < 6 * TIMEOUT, "run {} has not ended yet: see `agentbox ps`", run.id);
         if !asked && let Ok(socket) = connect(run) {
             asked = true;
             // By the socket, not by the recorded number, which may be of another pid namespace.
-            let pid = Pid::from_raw(super::peer(&socket)?.pid.cast_signed());
+            let pid = Pid::from_raw(peer(&socket)?.pid.cast_signed());
             let supervisor = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
             let sent = Instant::now();
             let stuck = run.is_suspended()
-                || wire::call::<()>(&socket, UserRequest::Stop, None, Some(PATIENCE)).is_err()
-                    && sent.elapsed() >= PATIENCE;
+                || messages::call::<()>(&socket, UserRequest::Stop, None, Some(TIMEOUT)).is_err()
+                    && sent.elapsed() >= TIMEOUT;
             if stuck && let Some(supervisor) = supervisor {
                 pidfd_send_signal(supervisor, Signal::KILL)?;
             }

@@ -44,7 +44,7 @@ impl Machine {
         Self {
             kernel: kernel(),
             own_path: std::env::current_exe().unwrap_or_else(|_| "agentbox".into()),
-            in_a_box: crate::inside::client::in_box(),
+            in_a_box: crate::control::client::in_box(),
             container: container(),
             namespaces: Trial::Namespaces.outcome(),
             listener: Trial::Listener.outcome(),

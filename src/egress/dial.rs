@@ -8,13 +8,12 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::gateway::Link;
-use super::listeners::LOOPBACKS;
+use super::gateway::TierState;
 use super::parent_proxy::ParentProxy;
 use super::refusal::Refusal;
+use super::stream::{CONNECT_TIME, LOOPBACKS};
 use crate::policy::network::{Endpoint, Reach, address_refusal, is_private, reach};
 
-pub const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// Before the next address is tried as well (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -24,7 +23,7 @@ pub enum Route<'a> {
 }
 
 /// Call it only for an endpoint that the policy allows: it may send a DNS query.
-pub async fn route<'a>(link: &'a Link, endpoint: &Endpoint) -> Result<Route<'a>, Refusal> {
+pub async fn route<'a>(link: &'a TierState, endpoint: &Endpoint) -> Result<Route<'a>, Refusal> {
     let (policy, proxies) = (link.policy(), &link.gateway.proxies);
     if let Reach::Forwarded(_) = reach(policy, link.tier, endpoint) {
         return Ok(Route::Direct(LOOPBACKS.into()));
@@ -46,7 +45,7 @@ pub async fn route<'a>(link: &'a Link, endpoint: &Endpoint) -> Result<Route<'a>,
     proxy.map(Route::Through).map_err(Refusal::failed)
 }
 
-async fn resolve(link: &Link, endpoint: &Endpoint) -> io::Result<Vec<IpAddr>> {
+async fn resolve(link: &TierState, endpoint: &Endpoint) -> io::Result<Vec<IpAddr>> {
     if let Some(address) = endpoint.address() {
         return Ok(vec![address]);
     }
@@ -59,7 +58,7 @@ async fn resolve(link: &Link, endpoint: &Endpoint) -> io::Result<Vec<IpAddr>> {
 }
 
 /// Drops the private addresses that the policy doesn't name; an error if none is left.
-fn permitted(link: &Link, endpoint: &Endpoint, mut found: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
+fn permitted(link: &TierState, endpoint: &Endpoint, mut found: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
     let mut first_refusal = None;
     found.retain(|&address| {
         let private = is_private(address) || is_own(address);

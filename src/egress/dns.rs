@@ -1,94 +1,27 @@
 //! The box's resolver. It asks nobody: each name gets an address on the box's own loopback, where we
 //! listen. A name that isn't allowed gets one too, so that its client hears why.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
-use tokio::task::AbortHandle;
 
-use super::gateway::Link;
+use super::gateway::TierState;
 use super::listeners::{self, Purpose};
-use super::{lock, proxy};
+use super::proxy;
+use crate::lock;
 use crate::policy::Permission;
 use crate::policy::network::{Endpoint, listed, normalize_host};
 
-/// In 198.18.0.0/15, after the loopback device's own address.
-const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 2).to_bits();
-const ADDRESSES: u32 = (1 << 17) - 3;
 /// Short, so that a client asks again before its name is forgotten.
 const TTL: u32 = 10;
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 const EXTRA_PORTS: usize = 8;
-// Counted apart, so that a flood of other names can't displace the allowed ones.
-const LISTED_NAMES: usize = 512;
-const OTHER_NAMES: usize = 128;
 
-#[derive(Default)]
-pub struct Names {
-    leases: HashMap<String, Lease>,
-    issued: u32,
-    clock: u64,
-}
-
-struct Lease {
-    address: Ipv4Addr,
-    listed: bool,
-    last_used: u64,
-    listeners: HashMap<u16, AbortHandle>,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.listeners.values().for_each(AbortHandle::abort);
-    }
-}
-
-impl Names {
-    pub fn name_at(&self, address: Ipv4Addr) -> Option<&str> {
-        self.leases.iter().find(|(_, lease)| lease.address == address).map(|(name, _)| name.as_str())
-    }
-
-    fn lease(&mut self, name: &str, listed: bool) -> &mut Lease {
-        let address = match self.leases.get(name) {
-            Some(lease) => lease.address,
-            None => {
-                self.make_room(listed);
-                self.free_address()
-            }
-        };
-        self.clock += 1;
-        let fresh = || Lease { address, listed, last_used: 0, listeners: HashMap::new() };
-        let lease = self.leases.entry(name.to_owned()).or_insert_with(fresh);
-        lease.last_used = self.clock;
-        lease
-    }
-
-    fn make_room(&mut self, listed: bool) {
-        let alike = || self.leases.iter().filter(|(_, lease)| lease.listed == listed);
-        if alike().count() >= if listed { LISTED_NAMES } else { OTHER_NAMES }
-            && let Some(oldest) =
-                alike().min_by_key(|(_, lease)| lease.last_used).map(|(name, _)| name.clone())
-        {
-            self.leases.remove(&oldest);
-        }
-    }
-
-    fn free_address(&mut self) -> Ipv4Addr {
-        loop {
-            let address = Ipv4Addr::from_bits(FIRST_ADDRESS + self.issued);
-            self.issued = (self.issued + 1) % ADDRESSES;
-            if self.name_at(address).is_none() {
-                return address;
-            }
-        }
-    }
-}
-
-pub async fn serve(link: Arc<Link>, socket: UdpSocket) {
+pub async fn serve(link: Arc<TierState>, socket: UdpSocket) {
     let mut packet = [0; 1024];
     loop {
         if let Ok((length, client)) = socket.recv_from(&mut packet).await
@@ -100,7 +33,7 @@ pub async fn serve(link: Arc<Link>, socket: UdpSocket) {
     }
 }
 
-fn answer(link: &Arc<Link>, packet: &[u8]) -> Option<Vec<u8>> {
+fn answer(link: &Arc<TierState>, packet: &[u8]) -> Option<Vec<u8>> {
     let request = Message::from_vec(packet).ok()?;
     let ([query], MessageType::Query) = (request.queries.as_slice(), request.metadata.message_type) else {
         return None;
@@ -128,18 +61,18 @@ fn is_local(name: &str) -> bool {
         || nix::unistd::gethostname().is_ok_and(|own| own.eq_ignore_ascii_case(name))
 }
 
-fn is_listed(link: &Link, name: &str) -> bool {
+fn is_listed(link: &TierState, name: &str) -> bool {
     name == proxy::NAME || listed(link.policy(), link.tier).any(|pattern| pattern.matches_host(name))
 }
 
 /// Programs probe for names that can't be on the internet, and expect to hear that they don't exist.
-fn exists(link: &Link, name: &str) -> bool {
+fn exists(link: &TierState, name: &str) -> bool {
     let plausible = name.contains('.') && !name.ends_with(".arpa") && !name.ends_with(".invalid");
     plausible || is_local(name) || is_listed(link, name) || link.policy().network.hosts.contains_key(name)
 }
 
 /// Listeners are bound this late because each keeps the box from serving its port on 0.0.0.0.
-fn listen_for(link: &Arc<Link>, name: &str) -> Ipv4Addr {
+fn listen_for(link: &Arc<TierState>, name: &str) -> Ipv4Addr {
     let (gateway, is_listed) = (&link.gateway, is_listed(link, name));
     if !is_listed && link.policy().network.unlisted.value != Permission::Ask {
         gateway.ledger.note_lookup(link.tier, name);
@@ -167,7 +100,7 @@ fn listen_for(link: &Arc<Link>, name: &str) -> Ipv4Addr {
     lease.address
 }
 
-fn ports_for(link: &Link, name: &str, is_listed: bool) -> BTreeSet<u16> {
+fn ports_for(link: &TierState, name: &str, is_listed: bool) -> BTreeSet<u16> {
     if name == proxy::NAME {
         return BTreeSet::from([proxy::PORT]);
     }

@@ -1,15 +1,16 @@
 //! Logs connections and requests, and sums up what was denied.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::lock;
 use super::refusal::{Cause, Refusal};
 use crate::audit::{Decision, Event, Net};
-use crate::policy::Tier;
+use crate::lock;
 use crate::policy::network::{Endpoint, is_telemetry};
-use crate::supervisor::Run;
+use crate::run::Run;
+use crate::tier::Tier;
 
 /// Bounds each list that the box can make grow.
 const REMEMBERED: usize = 256;
@@ -50,19 +51,19 @@ pub struct RequestLine {
 }
 
 /// Something whose start is in the log. Dropping it logs its end.
-pub struct Entry {
+pub struct OpenEntry {
     ledger: Arc<Ledger>,
     id: u64,
     meter: Arc<Meter>,
 }
 
-impl Entry {
+impl OpenEntry {
     pub fn meter(&self) -> &Arc<Meter> {
         &self.meter
     }
 }
 
-impl Drop for Entry {
+impl Drop for OpenEntry {
     fn drop(&mut self) {
         // Held while logging, so that `close` can't finish before this line is written.
         let mut state = lock(&self.ledger.state);
@@ -83,16 +84,16 @@ impl Ledger {
         tier: Tier,
         endpoint: &Endpoint,
         request: Option<RequestLine>,
-    ) -> Option<Entry> {
+    ) -> Option<OpenEntry> {
         self.begin(event(Decision::Allow, tier, endpoint, request))
     }
 
-    pub fn open_published(self: &Arc<Self>, tier: Tier, endpoint: &Endpoint) -> Option<Entry> {
+    pub fn open_published(self: &Arc<Self>, tier: Tier, endpoint: &Endpoint) -> Option<OpenEntry> {
         let reason = Some("from the host, to a published port".into());
         self.begin(Net { reason, ..event(Decision::Allow, tier, endpoint, None) })
     }
 
-    fn begin(self: &Arc<Self>, start: Net) -> Option<Entry> {
+    fn begin(self: &Arc<Self>, start: Net) -> Option<OpenEntry> {
         let mut state = lock(&self.state);
         if state.closed || !self.run.record(Event::Net(start.clone())) {
             return None;
@@ -100,7 +101,7 @@ impl Ledger {
         state.last_id += 1;
         let (id, meter) = (state.last_id, Arc::<Meter>::default());
         state.open.insert(id, (start, meter.clone()));
-        Some(Entry { ledger: self.clone(), id, meter })
+        Some(OpenEntry { ledger: self.clone(), id, meter })
     }
 
     fn record_end(&self, start: Net, meter: &Meter) {

@@ -2,33 +2,32 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket, UnixListener};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::AbortHandle;
 
-use super::gateway::{Link, Seat};
-use super::wire::Wire;
-use super::{connection, dns, proxy, relay, ssh};
-use crate::jail::SocketKind;
+use super::gateway::{ConnectionPermit, TierState};
+use super::stream::{LOOPBACKS, Stream, pause_after_failed_accept};
+use super::{connection, proxy, relay, ssh};
+use crate::jail::protocol::SocketKind;
+use crate::policy::Policy;
 use crate::policy::network::{Endpoint, forwarded_ports, listed};
-use crate::policy::{Policy, Tier};
-use crate::supervisor::Run;
+use crate::run::Run;
+use crate::tier::Tier;
 
-pub const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const BACKLOG: i32 = 4096;
 
 pub struct Listener {
     pub socket: OwnedFd,
     pub tier: Tier,
-    role: Role,
+    pub role: Role,
 }
 
-enum Role {
+pub enum Role {
     Dns,
     SshAgent,
     Tcp(Purpose),
@@ -143,18 +142,8 @@ pub fn listen_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<O
     Ok(socket)
 }
 
-pub fn serve(link: Arc<Link>, Listener { socket, role, .. }: Listener) -> io::Result<()> {
-    rustix::io::ioctl_fionbio(&socket, true)?;
-    match role {
-        Role::Dns => drop(tokio::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
-        Role::SshAgent => drop(tokio::spawn(ssh::serve(link, UnixListener::from_std(socket.into())?))),
-        Role::Tcp(purpose) => drop(accept(link, socket, purpose)?),
-    }
-    Ok(())
-}
-
 /// Serves a listener until the handle aborts it, which leaves its connections open.
-pub fn accept(link: Arc<Link>, socket: OwnedFd, purpose: Purpose) -> io::Result<AbortHandle> {
+pub fn accept(link: Arc<TierState>, socket: OwnedFd, purpose: Purpose) -> io::Result<AbortHandle> {
     let listener = TcpListener::from_std(socket.into())?;
     let task = tokio::spawn(async move {
         loop {
@@ -162,37 +151,32 @@ pub fn accept(link: Arc<Link>, socket: OwnedFd, purpose: Purpose) -> io::Result<
                 pause_after_failed_accept().await;
                 continue;
             };
-            let (seat, link, client) = (link.seat().await, link.clone(), Wire::new(stream));
+            let (permit, link, client) = (link.permit().await, link.clone(), Stream::new(stream));
             // Boxed, because a finished task's own memory stays while a socket still has its waker.
             match purpose.clone() {
                 Purpose::Reach(endpoint) => {
-                    tokio::spawn(Box::pin(connection::serve(link, seat, client, endpoint)))
+                    tokio::spawn(Box::pin(connection::serve(link, permit, client, endpoint)))
                 }
-                Purpose::Proxy => tokio::spawn(Box::pin(proxy::serve(link, seat, client))),
-                Purpose::Publish(port) => tokio::spawn(publish(link, seat, client, port)),
+                Purpose::Proxy => tokio::spawn(Box::pin(proxy::serve(link, permit, client))),
+                Purpose::Publish(port) => tokio::spawn(publish(link, permit, client, port)),
             };
         }
     });
     Ok(task.abort_handle())
 }
 
-/// The usual cause is a lack of descriptors, which only time cures.
-pub async fn pause_after_failed_accept() {
-    tokio::time::sleep(Duration::from_millis(50)).await;
-}
-
-async fn publish(link: Arc<Link>, _seat: Seat, visitor: Wire, port: u16) {
+async fn publish(link: Arc<TierState>, _permit: ConnectionPermit, visitor: Stream, port: u16) {
     let gateway = &link.gateway;
     let Some((tier, server)) = connect_in_box(&link, port).await else { return };
     let endpoint = Endpoint { host: "localhost".into(), port };
     let Some(entry) = gateway.ledger.open_published(tier, &endpoint) else { return };
-    let mut server = Wire::new(server);
+    let mut server = Stream::new(server);
     server.count_in(entry.meter());
     relay::both_ways(&gateway.pipes, server, visitor.stream(), None).await;
 }
 
 /// A port that the user publishes may also be the harness's own server.
-async fn connect_in_box(link: &Link, port: u16) -> Option<(Tier, TcpStream)> {
+async fn connect_in_box(link: &TierState, port: u16) -> Option<(Tier, TcpStream)> {
     let mut tiers = vec![link.tier, link.policy().top_tier()];
     tiers.dedup();
     for tier in tiers {

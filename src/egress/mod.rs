@@ -4,13 +4,16 @@
 //! client arrives at [`connection`], which applies the policy and then either splices the bytes
 //! ([`relay`]) or reads the requests ([`http`]).
 
+mod admit;
 mod connection;
+mod deliver;
 mod dial;
 mod dns;
 mod gateway;
 mod http;
 mod ledger;
 mod listeners;
+mod names;
 mod parent_proxy;
 pub mod parse;
 mod plain;
@@ -18,55 +21,36 @@ mod proxy;
 mod refusal;
 mod relay;
 pub mod secrets;
+mod setup;
 mod ssh;
-mod trust;
-mod wire;
+mod stream;
+mod tls;
+mod worker;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::lock;
-use crate::policy::Policy;
-use crate::policy::plan::Plan;
-use crate::supervisor::{Run, Service};
+pub use self::setup::{Setup, prepare};
 
-pub struct Setup {
-    secrets: secrets::Secrets,
-    trust: trust::Trust,
-    identity: Option<ssh::Identity>,
-    listeners: Vec<listeners::Listener>,
-}
-
-/// Adds egress's files and variables to the plan. Runs before init is forked, so it leaves no
-/// thread behind.
-pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
-    let secrets = secrets::Secrets::prepare(policy, plan)?;
-    let network = &policy.network;
-    let intercepts = network.inspect.value || !network.rules.is_empty() || secrets.any_held();
-    proxy::announce(policy, plan);
-    Ok(Setup {
-        trust: trust::Trust::prepare(policy, plan, intercepts)?,
-        identity: ssh::prepare(policy, plan)?,
-        listeners: listeners::bind_published(policy, &mut plan.warnings)?,
-        secrets,
-    })
-}
+use crate::approvals::Approvals;
+use crate::run::Service;
 
 pub struct Egress {
-    run: Arc<Run>,
+    approvals: Arc<Approvals>,
     ledger: Arc<ledger::Ledger>,
     /// Until the worker takes it.
     setup: Option<Setup>,
-    worker: Option<gateway::Worker>,
+    worker: Option<worker::Worker>,
 }
 
 /// Called when init exists and CMD hasn't started.
-pub fn open(run: &Arc<Run>, mut setup: Setup) -> Result<Egress> {
+pub fn open(approvals: &Arc<Approvals>, mut setup: Setup) -> Result<Egress> {
+    let run = &approvals.run;
     setup.listeners.extend(listeners::bind_in_box(run, setup.identity.is_some())?);
     let ledger = Arc::new(ledger::Ledger::new(run));
-    Ok(Egress { run: run.clone(), ledger, setup: Some(setup), worker: None })
+    Ok(Egress { approvals: approvals.clone(), ledger, setup: Some(setup), worker: None })
 }
 
 impl Service for Egress {
@@ -76,7 +60,7 @@ impl Service for Egress {
 
     fn start(&mut self) -> Result<()> {
         let Some(setup) = self.setup.take() else { return Ok(()) };
-        self.worker = Some(gateway::Worker::spawn(&self.run, &self.ledger, setup)?);
+        self.worker = Some(worker::Worker::spawn(&self.approvals, &self.ledger, setup)?);
         Ok(())
     }
 }
@@ -88,17 +72,5 @@ impl Egress {
             worker.drain();
         }
         self.ledger.close()
-    }
-}
-
-/// One of the host's variables, unless it is empty.
-fn host_variable<'a>(policy: &'a Policy, name: &str) -> Option<&'a str> {
-    policy.host_env.get(std::ffi::OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
-}
-
-/// Sets a variable in the box, unless the policy's `env.set` has its own idea.
-fn suggest_variable(policy: &Policy, plan: &mut Plan, name: &str, value: &str) {
-    if !policy.env.set.contains_key(name) {
-        plan.env.insert(name.into(), value.into());
     }
 }

@@ -1,7 +1,8 @@
 //! The proxy that the host itself must use: `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use base64::prelude::*;
@@ -10,9 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::dial::CONNECT_TIME;
-use super::host_variable;
 use super::refusal::Refusal;
+use super::stream::CONNECT_TIME;
 use crate::policy::Policy;
 use crate::policy::network::{
     Endpoint, Url, is_loopback_host, normalize_host, percent_decode, split_authority,
@@ -38,7 +38,7 @@ pub struct ParentProxy {
 impl ParentProxies {
     pub fn from_host(policy: &Policy) -> Self {
         let variable = |name: &str| {
-            host_variable(policy, &name.to_ascii_lowercase()).or_else(|| host_variable(policy, name))
+            policy.host_variable(&name.to_ascii_lowercase()).or_else(|| policy.host_variable(name))
         };
         let proxy = |name: &'static str| {
             let mut set = [name, "ALL_PROXY"].into_iter().filter_map(|name| Some((name, variable(name)?)));

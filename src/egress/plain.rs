@@ -3,22 +3,24 @@
 
 use std::io;
 
-use super::connection::{Admitted, check_authority};
-use super::http;
+use super::admit::{Admitted, check_authority};
 use super::parse::http::{Framing, Head, chunk_size, head, line};
-use super::refusal::{self, Refusal};
+use super::refusal::Refusal;
 use super::relay::{self, Upload};
-use super::wire::Wire;
+use super::stream::Stream;
+use super::{deliver, http};
 use crate::policy::network::Url;
 
-pub async fn serve(mut admitted: Admitted, mut client: Wire) {
+pub async fn serve(mut admitted: Admitted, mut client: Stream) {
     match check(&admitted, client.look(head).await) {
         // Whether an upgrade took place is in the response.
         Ok(first) if first.upgrade => return http::serve_plain(admitted, client, None),
         Ok(_) => {}
-        Err(refusal) => return refusal::last_words(client, &refusal.http_response(&admitted.endpoint)).await,
+        Err(refusal) => {
+            return deliver::send_and_close(client, &refusal.http_response(&admitted.endpoint)).await;
+        }
     }
-    let uploading = admitted.seat.uploading.take();
+    let uploading = admitted.permit.uploading.take();
     let Some(server) = &admitted.server else { return };
     let (client, inbox) = client.into_parts();
     let (upload, relay) = relay::split(&admitted.link.gateway.pipes, &client, inbox, server);

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use hyper::StatusCode;
 use tokio::io::AsyncWriteExt;
 
-use super::connection::admit;
-use super::gateway::{Link, Seat};
-use super::parse::{http::head, socks};
-use super::refusal::{Cause, http_response, last_words};
-use super::wire::{HANDSHAKE_TIME, Wire};
-use super::{http, lock, suggest_variable};
+use super::admit::admit;
+use super::deliver::send_and_close;
+use super::gateway::{ConnectionPermit, TierState};
+use super::http;
+use super::parse::http::head;
+use super::parse::socks;
+use super::refusal::{Cause, http_response};
+use super::stream::{HANDSHAKE_TIME, Stream};
+use crate::lock;
 use crate::policy::network::{Endpoint, Url};
 use crate::policy::plan::Plan;
 use crate::policy::{Permission, Policy};
@@ -22,39 +25,39 @@ pub const PORT: u16 = 19818;
 
 pub fn announce(policy: &Policy, plan: &mut Plan) {
     let url = format!("http://{NAME}:{PORT}");
-    suggest_variable(policy, plan, "AGENTBOX_PROXY", &url);
+    plan.suggest_variable(policy, "AGENTBOX_PROXY", &url);
     // Only through the proxy can a connection to any port become a question.
     if policy.network.unlisted.value == Permission::Ask {
         let direct = "localhost,.localhost,127.0.0.1,::1,0.0.0.0";
         for (name, value) in [("http_proxy", url.as_str()), ("https_proxy", &url), ("no_proxy", direct)] {
-            suggest_variable(policy, plan, name, value);
-            suggest_variable(policy, plan, &name.to_ascii_uppercase(), value);
+            plan.suggest_variable(policy, name, value);
+            plan.suggest_variable(policy, &name.to_ascii_uppercase(), value);
         }
     }
 }
 
-pub async fn serve(link: Arc<Link>, seat: Seat, mut client: Wire) {
+pub async fn serve(link: Arc<TierState>, permit: ConnectionPermit, mut client: Stream) {
     let _ = tokio::time::timeout(HANDSHAKE_TIME, client.fill()).await;
     match client.inbox().unread().first() {
-        Some(&socks::VERSION) => drop(Box::pin(serve_socks(link, seat, client)).await),
-        Some(_) => Box::pin(serve_http(link, seat, client)).await,
+        Some(&socks::VERSION) => drop(Box::pin(serve_socks(link, permit, client)).await),
+        Some(_) => Box::pin(serve_http(link, permit, client)).await,
         None => {}
     }
 }
 
-async fn serve_http(link: Arc<Link>, seat: Seat, mut client: Wire) {
+async fn serve_http(link: Arc<TierState>, permit: ConnectionPermit, mut client: Stream) {
     let request = client.look(head).await.and_then(|head| match head.method.as_str() {
         "CONNECT" => Some((Endpoint::parse(&head.target, 443)?, None, head.length)),
         _ => Url::parse(&head.target, "").map(|url| (url.endpoint, Some(url.scheme == "https"), 0)),
     });
     let Some((endpoint, secure, length)) = request else {
         let text = "agentbox: this is a proxy; send CONNECT HOST:PORT, or a request for a full URL\n";
-        return last_words(client, &http_response(StatusCode::BAD_REQUEST, text)).await;
+        return send_and_close(client, &http_response(StatusCode::BAD_REQUEST, text)).await;
     };
     client.inbox().consume(length);
     let endpoint = by_name(&link, endpoint);
-    match admit(&link, seat, &endpoint).await {
-        Err((refusal, _seat)) => last_words(client, &refusal.http_response(&endpoint)).await,
+    match admit(&link, permit, &endpoint).await {
+        Err((refusal, _permit)) => send_and_close(client, &refusal.http_response(&endpoint)).await,
         Ok(admitted) if secure.is_some() => {
             client.count_in(admitted.entry.meter());
             http::serve_plain(admitted, client, secure);
@@ -67,31 +70,31 @@ async fn serve_http(link: Arc<Link>, seat: Seat, mut client: Wire) {
     }
 }
 
-async fn serve_socks(link: Arc<Link>, seat: Seat, mut client: Wire) -> Option<()> {
+async fn serve_socks(link: Arc<TierState>, permit: ConnectionPermit, mut client: Stream) -> Option<()> {
     let length = client.look(socks::greeting).await?;
     client.inbox().consume(length);
     client.write_all(&socks::NO_AUTHENTICATION).await.ok()?;
     let Some((endpoint, length)) = client.look(socks::request).await else {
-        last_words(client, &socks::reply(socks::Reply::NotSupported)).await;
+        send_and_close(client, &socks::reply(socks::Reply::NotSupported)).await;
         return None;
     };
     client.inbox().consume(length);
-    match admit(&link, seat, &by_name(&link, endpoint)).await {
+    match admit(&link, permit, &by_name(&link, endpoint)).await {
         Ok(admitted) => {
             client.write_all(&socks::reply(socks::Reply::Connected)).await.ok()?;
             admitted.carry(client).await;
         }
-        Err((refusal, _seat)) => {
+        Err((refusal, _permit)) => {
             let failed = refusal.cause == Cause::Failed;
             let reply = if failed { socks::Reply::Unreachable } else { socks::Reply::NotAllowed };
-            last_words(client, &socks::reply(reply)).await;
+            send_and_close(client, &socks::reply(reply)).await;
         }
     }
     Some(())
 }
 
 /// A client that resolves names itself asks for an address that we gave out.
-fn by_name(link: &Link, endpoint: Endpoint) -> Endpoint {
+fn by_name(link: &TierState, endpoint: Endpoint) -> Endpoint {
     let Some(IpAddr::V4(address)) = endpoint.address() else { return endpoint };
     let name = lock(&link.names).name_at(address).map(str::to_owned);
     Endpoint { host: name.unwrap_or(endpoint.host), port: endpoint.port }

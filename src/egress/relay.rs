@@ -2,7 +2,8 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::lock;
-use super::wire::{Inbox, Wire};
+use super::stream::{Inbox, Stream};
+use crate::lock;
 
 const PIPE_SIZE: usize = 1 << 20;
 /// Pipes count against a quota that all the user's programs share.
@@ -143,7 +144,7 @@ impl Upload<'_> {
 }
 
 /// Relays until both directions have ended. `uploading` is dropped when the box has no more to send.
-pub async fn both_ways(pipes: &Pipes, client: Wire, server: &TcpStream, uploading: Option<Arc<()>>) {
+pub async fn both_ways(pipes: &Pipes, client: Stream, server: &TcpStream, uploading: Option<Arc<()>>) {
     let (client, inbox) = client.into_parts();
     let (mut upload, ends) = split(pipes, &client, inbox, server);
     ends.run(upload.forward(u64::MAX), uploading).await;

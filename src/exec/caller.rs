@@ -15,10 +15,11 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 use super::installed::Installed;
 use super::memory::Memory;
 use super::pool::Pool;
-use crate::jail::{descriptor_path, open_in_root};
-use crate::policy::Tier;
-use crate::supervisor::Run;
+use super::state::ExecState;
+use crate::fd::{descriptor_path, open_in_root};
+use crate::run::Run;
 use crate::sys::seccomp::Notification;
+use crate::tier::Tier;
 
 const MAX_LINKS: usize = 8;
 
@@ -27,14 +28,14 @@ pub fn errno_of(error: &std::io::Error) -> Errno {
 }
 
 /// What one thread keeps from call to call.
-pub struct Desk {
+pub struct ThreadCache {
     memory: RefCell<Memory>,
     installed: RefCell<Installed>,
     /// A process maps its libraries one after another.
     last_process: RefCell<Option<(u32, OwnedFd)>>,
 }
 
-impl Desk {
+impl ThreadCache {
     pub fn new() -> Self {
         Self { memory: Memory::new().into(), installed: RefCell::default(), last_process: None.into() }
     }
@@ -42,17 +43,26 @@ impl Desk {
 
 pub struct Caller<'a> {
     pub pool: &'a Arc<Pool>,
+    pub state: &'a ExecState,
     pub run: &'a Run,
     pub call: Notification,
-    desk: &'a Desk,
+    cache: &'a ThreadCache,
     tier: OnceCell<Result<Tier>>,
     process: OnceCell<Result<u32>>,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(pool: &'a Arc<Pool>, desk: &'a Desk, call: Notification) -> Self {
-        desk.memory.borrow_mut().turn_to(call.tid);
-        Self { pool, run: &pool.run, call, desk, tier: OnceCell::new(), process: OnceCell::new() }
+    pub fn new(pool: &'a Arc<Pool>, cache: &'a ThreadCache, call: Notification) -> Self {
+        cache.memory.borrow_mut().turn_to(call.tid);
+        Self {
+            pool,
+            state: &pool.state,
+            run: &pool.state.run,
+            call,
+            cache,
+            tier: OnceCell::new(),
+            process: OnceCell::new(),
+        }
     }
 
     pub fn tier(&self) -> Result<Tier> {
@@ -90,16 +100,16 @@ impl<'a> Caller<'a> {
     }
 
     pub fn memory(&self) -> RefMut<'_, Memory> {
-        self.desk.memory.borrow_mut()
+        self.cache.memory.borrow_mut()
     }
 
     pub fn installed(&self) -> RefMut<'_, Installed> {
-        self.desk.installed.borrow_mut()
+        self.cache.installed.borrow_mut()
     }
 
     pub fn descriptor(&self, number: RawFd) -> Result<OwnedFd> {
         let take = |pidfd: &OwnedFd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
-        let last = &mut *self.desk.last_process.borrow_mut();
+        let last = &mut *self.cache.last_process.borrow_mut();
         // It fails once that process is gone, so it can't stand for a heir to its id.
         if let Some(Ok(fd)) =
             last.as_ref().filter(|(id, _)| *id == self.call.tid).map(|(_, pidfd)| take(pidfd))

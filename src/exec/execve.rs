@@ -1,47 +1,31 @@
 //! Decides what an exec really starts, and in which tier.
 
 use std::ffi::OsString;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::Access;
 use rustix::io::{Errno, Result};
 
+use super::call::{Call, MAX_LIST_BYTES};
 use super::caller::{Caller, path_of};
-use super::launch::Launch;
 use super::program::{ELF_MAGIC, Program};
 use super::seal::{self, Reason};
-use super::{harness, redirect, shebang, trampoline};
+use super::tickets::Launch;
+use super::{harness, redirect, trampoline};
+use crate::approvals::Question;
 use crate::audit::{Decision, Event, Exec};
-use crate::control::{self, Question};
+use crate::policy::Permission;
 use crate::policy::plan::Action;
-use crate::policy::{Permission, Tier};
+use crate::shebang;
 use crate::sys::seccomp::Reply;
 use crate::text::printable_path;
+use crate::tier::Tier;
 
-/// The kernel's limit on arguments and environment together.
-pub const MAX_LIST_BYTES: usize = 6 << 20;
 const LOGGED_ARGV_BYTES: usize = 64 << 10;
 /// As many as the kernel follows.
 const MAX_INTERPRETERS: usize = 5;
-
-/// The arguments of `execveat`.
-pub struct Call {
-    /// Which argument of the real call is the path.
-    pub path_index: usize,
-    directory: RawFd,
-    path: u64,
-    pub argv: u64,
-    pub envp: u64,
-    flags: libc::c_int,
-}
-
-impl Call {
-    pub fn new(path_index: usize, [directory, path, argv, envp, flags]: [u64; 5]) -> Self {
-        Self { path_index, directory: directory as RawFd, path, argv, envp, flags: flags as libc::c_int }
-    }
-}
 
 enum Stop {
     /// An ordinary failure, such as a missing file.
@@ -65,7 +49,7 @@ impl From<Reason> for Stop {
 struct Start<'a> {
     caller: &'a Caller<'a>,
     path: PathBuf,
-    /// Its address.
+    /// The address of `argv` in the caller's memory.
     argv: u64,
     from: Tier,
     to: Tier,
@@ -76,7 +60,7 @@ struct Start<'a> {
 pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
     caller.memory().read_ahead([call.path, call.argv]);
     let path = PathBuf::from(caller.memory().string(call.path)?);
-    if trampoline::is_its_exec(&path) && caller.run.promoter.tickets.admit_exec(caller.process_id()?, &path) {
+    if trampoline::is_its_exec(&path) && caller.state.tickets.admit_exec(caller.process_id()?, &path) {
         return Ok(Some(Reply::Continue));
     }
     let from = caller.tier()?;
@@ -104,7 +88,7 @@ pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
 impl Start<'_> {
     fn carry_out(&mut self, call: &Call, program: Program) -> std::result::Result<Option<Reply>, Stop> {
         let run = self.caller.run;
-        let is_sealed = program.stat.st_dev == run.promoter.store.device;
+        let is_sealed = program.stat.st_dev == self.caller.state.store.device;
         let narrows = is_sealed && run.policy.has_promoted_tier() && self.from != Tier::Promoted;
         if program.on_executable_mount && self.to == self.from && !narrows {
             self.check_installed(&program)?;
@@ -135,7 +119,7 @@ impl Start<'_> {
         })?;
         self.record(None)?;
         let launch = Launch { program, name, interpreters, from: self.from, to: self.to };
-        run.promoter.tickets.issue(self.caller.process_id()?, launch);
+        self.caller.state.tickets.issue(self.caller.process_id()?, launch);
         tracee.restart_with_trampoline(call.path_index);
         Ok(None)
     }
@@ -186,20 +170,20 @@ impl Start<'_> {
         if program.on_executable_mount {
             return Ok(program.open_for_reading()?.into());
         }
-        seal::promotable_path(self.caller.run, self.to, &program)?;
+        seal::promotable_path(self.caller.state, self.to, &program)?;
         // The trampoline could no longer report this, and configure scripts ask it on purpose.
         if head.get(18..20) != Some(&crate::sys::arch::ELF_MACHINE.to_ne_bytes()) {
             return Err(Errno::NOEXEC.into());
         }
-        let sealed = seal::promote(self.caller.run, self.to, &program)?;
+        let sealed = seal::promote(self.caller.state, self.to, &program)?;
         self.sha256 = Some(sealed.sha256);
         Ok(sealed.file)
     }
 
     fn check_installed(&mut self, program: &Program) -> std::result::Result<(), Reason> {
-        let store = &self.caller.run.promoter.store;
+        let store = &self.caller.state.store;
         if program.stat.st_dev != store.device {
-            return seal::check_installed(self.caller.run, program);
+            return seal::check_installed(self.caller.state, program);
         }
         // A copy that the store has dropped since is still promoted code.
         self.sha256 = Some(store.hash_of(&program.stat).unwrap_or_default());
@@ -209,7 +193,7 @@ impl Start<'_> {
     fn pass_gate(&self, call: &Call, path: PathBuf) -> std::result::Result<(), Stop> {
         let run = self.caller.run;
         let directory = self.caller.directory()?;
-        if crate::jail::open_in_root(run.jail.root(self.to), &directory, rustix::fs::OFlags::PATH).is_err() {
+        if crate::fd::open_in_root(run.jail.root(self.to), &directory, rustix::fs::OFlags::PATH).is_err() {
             let directory = printable_path(&directory);
             return Err(format!(
                 "tools can't start in {directory}, which they don't see. Add it to harness.share"
@@ -221,7 +205,12 @@ impl Start<'_> {
         }
         let argv = self.caller.memory().strings(call.argv, MAX_LIST_BYTES)?.0;
         let argv = argv.iter().map(|argument| argument.to_string_lossy().into()).collect();
-        match control::ask_for_process(run, self.caller.process_id()?, Question::Command { path, argv }) {
+        match self
+            .caller
+            .state
+            .approvals
+            .ask_for_process(self.caller.process_id()?, Question::Command { path, argv })
+        {
             true => Ok(()),
             false => Err(Stop::Refused("gate.commands is ask, and the user didn't approve".into())),
         }

@@ -9,12 +9,12 @@ use rustix::io::{Errno, Result};
 use super::caller::{Caller, errno_of, path_of};
 use super::program::{ELF_MAGIC, Program};
 use super::seal::{self, Reason};
-use crate::jail::{identity, open_exact};
+use crate::box_paths::HARNESS_HOME;
+use crate::fd::{identity, open_exact};
 use crate::lock;
-use crate::policy::Tier;
-use crate::policy::plan::HARNESS_HOME;
 use crate::sys::seccomp::{Place, Reply};
 use crate::text::printable_path;
+use crate::tier::Tier;
 
 /// Maps a file as code. A library that may be promoted is swapped for its sealed copy first.
 pub fn map(caller: &Caller<'_>, flags: u64, number: u64) -> Reply {
@@ -34,19 +34,19 @@ pub fn map(caller: &Caller<'_>, flags: u64, number: u64) -> Reply {
 }
 
 fn check_executable(caller: &Caller<'_>, program: &Program) -> std::result::Result<(), Reason> {
-    let promoter = &caller.run.promoter;
-    let is_stream = lock(&promoter.host_streams).contains(&identity(&program.stat));
+    let state = caller.state;
+    let is_stream = lock(&state.host_streams).contains(&identity(&program.stat));
     if is_stream && !is_also_installed(caller, program) {
         return Err("a standard stream is never executable".into());
     }
     let is_from_tools = || !path_of(&program.fd).is_ok_and(|path| path.starts_with(HARNESS_HOME));
-    if program.stat.st_dev == promoter.store.device && caller.tier() == Ok(Tier::Harness) && is_from_tools() {
+    if program.stat.st_dev == state.store.device && caller.tier() == Ok(Tier::Harness) && is_from_tools() {
         return Err("the harness tier loads no code that its tools can write".into());
     }
-    seal::check_installed(caller.run, program)
+    seal::check_installed(caller.state, program)
 }
 
-/// As after `run -- sha256sum < /usr/lib/libc.so.6`.
+/// An installed library can be a standard stream too, as in `run -- sha256sum < /usr/lib/libc.so.6`.
 fn is_also_installed(caller: &Caller<'_>, program: &Program) -> bool {
     program.in_view(caller.run, Tier::Tools).is_some_and(|(_, found)| found.on_executable_mount)
 }
@@ -59,10 +59,10 @@ fn is_readable_library(program: &Program) -> bool {
 fn swap_for_sealed(caller: &Caller<'_>, program: &Program, number: RawFd) -> std::result::Result<(), Reason> {
     let Ok(tier) = caller.tier() else { return Ok(()) };
     caller.pool.expect_to_block();
-    seal::promotable_path(caller.run, tier, program).inspect_err(|reason| {
-        seal::record_refusal(caller.run, tier, &path_of(&program.fd).unwrap_or_default(), reason);
+    seal::promotable_path(caller.state, tier, program).inspect_err(|reason| {
+        seal::record_refusal(caller.state, tier, &path_of(&program.fd).unwrap_or_default(), reason);
     })?;
-    let sealed = seal::promote(caller.run, tier, program)?;
+    let sealed = seal::promote(caller.state, tier, program)?;
     let swap = || -> std::io::Result<u64> {
         rustix::fs::seek(&sealed.file, SeekFrom::Start(rustix::fs::tell(&program.fd)?))?;
         let flags = caller.proc_field(&format!("fdinfo/{number}"), "flags:").ok();
@@ -92,7 +92,7 @@ pub fn access(caller: &Caller<'_>, directory: u64, path: u64, mode: u64, flags: 
         program.permits(Access::from_bits(mode as u32).ok_or(Errno::INVAL)? - Access::EXEC_OK)?;
         // What the harness starts runs as a tool.
         Ok(match program.head().is_ok_and(|head| head.starts_with(ELF_MAGIC)) {
-            true => seal::promotable_path(run, tier.max(Tier::Tools), &program).is_ok(),
+            true => seal::promotable_path(caller.state, tier.max(Tier::Tools), &program).is_ok(),
             false => run.policy.exec.scripts.value,
         })
     };

@@ -7,14 +7,14 @@ use std::path::Path;
 use rustix::fs::OFlags;
 use rustix::io::Result;
 
+use super::call::{Call, MAX_LIST_BYTES};
 use super::caller::{Caller, path_of};
-use super::execve::{Call, MAX_LIST_BYTES};
 use super::program::{ELF_MAGIC, Program};
-use super::shebang;
-use crate::jail::open_exact;
-use crate::policy::Tier;
+use crate::fd::open_exact;
 use crate::policy::network::wildcard_matches;
-use crate::supervisor::Run;
+use crate::run::Run;
+use crate::shebang;
+use crate::tier::Tier;
 
 /// A path counts only if no tool could have chosen where it leads: a tool's link to the harness
 /// would otherwise start it with the tool's arguments.

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::policy::Tier;
 use crate::policy::plan::Plan;
+use crate::tier::Tier;
 
 const REMEMBERED: usize = 64;
 /// The host can still replace a program. The kernel judges the exec either way.

@@ -1,88 +1,34 @@
 //! Tells the trampoline how to enter a tier and start a program.
 
-use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
+use super::call::MAX_LIST_BYTES;
 use super::caller::{Caller, errno_of};
-use super::execve::MAX_LIST_BYTES;
-use super::trampoline::{self, Script};
+use super::tickets::{Launch, Stage};
+use super::trampoline::Script;
+use crate::fd::open_exact;
 use crate::jail::protocol::Handle;
-use crate::jail::{confine, landlock, open_exact};
-use crate::lock;
-use crate::policy::Tier;
+use crate::jail::{confine, landlock};
 use crate::sys::arch;
 use crate::sys::seccomp::{Place, Reply};
 use crate::text::printable;
+use crate::tier::Tier;
 
 /// A value this long, found anywhere in a tool's environment, is taken to be the harness's own.
 const DISTINCTIVE_LENGTH: usize = 20;
-const MAX_TICKETS: usize = 512;
-const TICKET_LIFETIME: Duration = Duration::from_secs(30);
-
-pub struct Launch {
-    /// On an executable mount.
-    pub program: OwnedFd,
-    /// What the process is to be called.
-    pub name: OsString,
-    /// Unless empty, these take the place of `argv[0]`.
-    pub interpreters: Vec<OsString>,
-    pub from: Tier,
-    pub to: Tier,
-}
-
-enum Stage {
-    Issued(Launch),
-    /// The trampoline has its script, for the program of this name.
-    Running(OsString),
-}
-
-/// The launches under way, by process id.
-#[derive(Default)]
-pub struct Tickets(Mutex<HashMap<u32, (Stage, Instant)>>);
-
-impl Tickets {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u32, (Stage, Instant)>> {
-        lock(&self.0)
-    }
-
-    pub fn issue(&self, process: u32, launch: Launch) {
-        let mut tickets = self.lock();
-        // A process that is killed on the way leaves its ticket behind.
-        tickets.retain(|pid, (_, issued)| {
-            issued.elapsed() < TICKET_LIFETIME || Path::new(&format!("/proc/{pid}")).exists()
-        });
-        let oldest = tickets.iter().min_by_key(|(_, (_, issued))| *issued).map(|(pid, _)| *pid);
-        if let Some(oldest) = oldest.filter(|_| tickets.len() >= MAX_TICKETS) {
-            tickets.remove(&oldest);
-        }
-        tickets.insert(process, (Stage::Issued(launch), Instant::now()));
-    }
-
-    /// Whether this exec is one of the two that a launch consists of, and so decided and logged.
-    pub fn admit_exec(&self, process: u32, path: &Path) -> bool {
-        let mut tickets = self.lock();
-        match tickets.get(&process) {
-            Some((Stage::Issued(_), _)) => path == trampoline::path(),
-            Some((Stage::Running(name), _)) if path.ends_with(name) => tickets.remove(&process).is_some(),
-            _ => false,
-        }
-    }
-}
 
 /// Only the trampoline may change its namespaces.
 pub fn allow_setns(caller: &Caller<'_>) -> Result<Reply> {
-    match caller.run.promoter.tickets.lock().get(&caller.call.tid) {
+    match caller.state.tickets.lock().get(&caller.call.tid) {
         Some((Stage::Running(_), _)) => Ok(Reply::Continue),
         _ => Err(Errno::PERM),
     }
@@ -90,7 +36,7 @@ pub fn allow_setns(caller: &Caller<'_>) -> Result<Reply> {
 
 /// Answers the trampoline: with its script, or after a step has failed with `result`.
 pub fn instruct(caller: &Caller<'_>, stack: u64, result: u64) -> Result<Reply> {
-    let tickets = &caller.run.promoter.tickets;
+    let tickets = &caller.state.tickets;
     let stage = tickets.lock().remove(&caller.call.tid);
     let (name, error) = match stage {
         Some((Stage::Issued(launch), issued)) if caller.tier()? == launch.from => {
@@ -133,7 +79,7 @@ fn write_script(caller: &Caller<'_>, launch: &Launch, stack: u64) -> io::Result<
     if launch.from == Tier::Harness && launch.to != Tier::Harness {
         envp = tools_environment(caller, &mut script, envp)?;
     }
-    let alias = caller.run.promoter.store.alias(give(caller, &launch.program)?, &launch.name)?;
+    let alias = caller.state.store.alias(give(caller, &launch.program)?, &launch.name)?;
     let alias = script.string(alias);
     script.call(libc::SYS_execve, &[alias, argv, envp]);
     memory.write_all_at(script.bytes(), arch::SCRIPT)

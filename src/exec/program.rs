@@ -9,10 +9,10 @@ use rustix::fs::{Access, FileType, Mode, OFlags, Stat, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 
 use super::caller::{errno_of, path_of};
-use super::shebang::HEAD_SIZE;
-use crate::jail::{descriptor_path, identity, open_exact};
-use crate::policy::Tier;
-use crate::supervisor::Run;
+use crate::fd::{descriptor_path, identity, open_exact};
+use crate::run::Run;
+use crate::shebang::HEAD_SIZE;
+use crate::tier::Tier;
 
 pub const ELF_MAGIC: &[u8] = b"\x7fELF";
 

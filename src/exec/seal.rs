@@ -1,26 +1,24 @@
 //! Decides on promotions, and logs them.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use rustix::fs::OFlags;
 
 use super::caller::path_of;
 use super::program::{ELF_MAGIC, Program};
-use super::store::{self, Draft, Lookup, MAX_FILE_SIZE, Sealed};
+use super::state::ExecState;
+use super::store::{Draft, Lookup, MAX_FILE_SIZE, Sealed};
+use crate::approvals::Question;
 use crate::audit::{Decision, Event, Promote};
-use crate::control::{self, Question};
-use crate::jail::Identity;
-use crate::lock;
 use crate::policy::plan::DeniedProgram;
-use crate::policy::{Origin, Permission, Tier, Verdict};
-use crate::supervisor::Run;
+use crate::policy::{Origin, Permission, Verdict};
 use crate::text::printable_path;
+use crate::tier::Tier;
 
 /// Why something may not run, as the end of a sentence.
 pub type Reason = String;
@@ -32,34 +30,21 @@ pub fn reason_of(verdict: &Verdict) -> Reason {
     }
 }
 
-/// The hashes of read-only files that had to be compared with a denied program.
-#[derive(Default)]
-pub struct DeniedContent(Mutex<HashMap<Identity, Arc<str>>>);
-
-impl DeniedContent {
-    fn hash(&self, file: &File) -> io::Result<Arc<str>> {
-        let stat = rustix::fs::fstat(file)?;
-        let known = || lock(&self.0);
-        if let Some(hash) = known().get(&crate::jail::identity(&stat)) {
-            return Ok(Arc::clone(hash));
-        }
-        let (hash, _) = store::read_hashed(file, stat.st_size.unsigned_abs(), |_| Ok(()))?;
-        known().insert(crate::jail::identity(&stat), Arc::clone(&hash));
-        Ok(hash)
-    }
-}
-
-fn check_content(run: &Run, size: u64, hash: impl Fn() -> io::Result<Arc<str>>) -> Result<(), Reason> {
+fn check_content(
+    state: &ExecState,
+    size: u64,
+    hash: impl Fn() -> io::Result<Arc<str>>,
+) -> Result<(), Reason> {
     let is_same = |denied: &&DeniedProgram| {
         let original = || {
             let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty())?;
-            let file = crate::jail::open_exact(host, &denied.path, OFlags::RDONLY | OFlags::NONBLOCK)?;
-            run.promoter.denied.hash(&file.into())
+            let file = crate::fd::open_exact(host, &denied.path, OFlags::RDONLY | OFlags::NONBLOCK)?;
+            state.denied.hash(&file.into())
         };
         // What can't be compared counts as the same.
         denied.size == size && original().and_then(|original| Ok(original == hash()?)).unwrap_or(true)
     };
-    match run.plan.denied_programs.iter().find(is_same) {
+    match state.run.plan.denied_programs.iter().find(is_same) {
         None => Ok(()),
         Some(DeniedProgram { entry, .. }) => Err(format!(
             "it is a copy of {}, which exec.deny has ({}). Only the user can change that",
@@ -70,72 +55,73 @@ fn check_content(run: &Run, size: u64, hash: impl Fn() -> io::Result<Arc<str>>) 
 }
 
 /// Catches copies of a denied program that lie where the plan didn't look for them.
-pub fn check_installed(run: &Run, program: &Program) -> Result<(), Reason> {
-    check_content(run, program.stat.st_size.unsigned_abs(), || {
-        run.promoter.denied.hash(&program.open_for_reading()?)
+pub fn check_installed(state: &ExecState, program: &Program) -> Result<(), Reason> {
+    check_content(state, program.stat.st_size.unsigned_abs(), || {
+        state.denied.hash(&program.open_for_reading()?)
     })
 }
 
 /// The real path of a file that this tier may promote unasked.
-pub fn promotable_path(run: &Run, tier: Tier, program: &Program) -> Result<PathBuf, Reason> {
-    let (path, _) = program.in_view(run, tier).ok_or("code runs only from a file with a path in the box")?;
-    let verdict = run.plan.promotion_verdict(&run.policy, tier, &path);
+pub fn promotable_path(state: &ExecState, tier: Tier, program: &Program) -> Result<PathBuf, Reason> {
+    let (path, _) =
+        program.in_view(&state.run, tier).ok_or("code runs only from a file with a path in the box")?;
+    let verdict = state.run.plan.promotion_verdict(&state.run.policy, tier, &path);
     if verdict.permission == Permission::Allow { Ok(path) } else { Err(reason_of(&verdict)) }
 }
 
 /// The sealed copy of a file that `exec.promote` covers. It may take long.
-pub fn promote(run: &Run, tier: Tier, program: &Program) -> Result<Sealed, Reason> {
-    let path = promotable_path(run, tier, program)?;
-    let claim = match run.promoter.store.look_up(&path, &program.stat).map_err(store_failure)? {
+pub fn promote(state: &ExecState, tier: Tier, program: &Program) -> Result<Sealed, Reason> {
+    let path = promotable_path(state, tier, program)?;
+    let claim = match state.store.look_up(&path, &program.stat).map_err(store_failure)? {
         Lookup::Found(sealed) => return Ok(sealed),
         Lookup::Missing(claim) => claim,
     };
     let source = program.open_for_reading().map_err(|errno| format!("it can't be read: {errno}"))?;
-    let draft = copy(run, &source).inspect_err(|reason| record_refusal(run, tier, &path, reason))?;
+    let draft = copy(state, &source).inspect_err(|reason| record_refusal(state, tier, &path, reason))?;
     if !claim.repeats(&draft) {
-        record_promotion(run, tier, &path, &draft)?;
+        record_promotion(state, tier, &path, &draft)?;
     }
     claim.fill(&path, draft).map_err(store_failure)
 }
 
 /// `agentbox promote`: seals a file that the box opened for reading, and returns the copy's path in
 /// the box. It applies `exec.request`, logs, and may block.
-pub fn promote_on_request(run: &Run, tier: Tier, file: File) -> Result<PathBuf> {
+pub fn promote_on_request(state: &ExecState, tier: Tier, file: File) -> Result<PathBuf> {
     let path = path_of(&file)?;
-    let sealed = seal_on_request(run, tier, &path, file)
-        .inspect_err(|reason| record_refusal(run, tier, &path, reason));
+    let sealed = seal_on_request(state, tier, &path, file)
+        .inspect_err(|reason| record_refusal(state, tier, &path, reason));
     sealed.map_err(|reason| anyhow!("cannot promote {}: {reason}", printable_path(&path)))
 }
 
-fn seal_on_request(run: &Run, tier: Tier, path: &Path, file: File) -> Result<PathBuf, Reason> {
+fn seal_on_request(state: &ExecState, tier: Tier, path: &Path, file: File) -> Result<PathBuf, Reason> {
     // Read through the box's own descriptor, so that nothing is read that the box couldn't.
     let program = file.try_clone().ok().and_then(|file| Program::new(file.into()).ok());
     let program = program.filter(Program::is_regular).ok_or("it isn't a regular file")?;
-    let request = &run.policy.exec.request;
+    let request = &state.run.policy.exec.request;
     let permission =
-        if promotable_path(run, tier, &program).is_ok() { Permission::Allow } else { request.value };
+        if promotable_path(state, tier, &program).is_ok() { Permission::Allow } else { request.value };
     if permission == Permission::Deny {
         return Err(format!(
             "exec.request is deny ({}). The user can add it to exec.promote",
             request.origin
         ));
     }
-    let draft = copy(run, &file)?;
+    let draft = copy(state, &file)?;
     let question = || Question::Promote { path: path.to_owned(), sha256: draft.sha256.to_string() };
-    if permission == Permission::Ask && !control::ask(run, question()) {
+    if permission == Permission::Ask && !state.approvals.ask(question()) {
         return Err("exec.request is ask, and the user didn't approve".into());
     }
-    record_promotion(run, tier, path, &draft)?;
-    run.promoter.store.publish(draft, path.file_name().unwrap_or("program".as_ref())).map_err(store_failure)
+    record_promotion(state, tier, path, &draft)?;
+    state.store.publish(draft, path.file_name().unwrap_or("program".as_ref())).map_err(store_failure)
 }
 
-fn copy(run: &Run, source: &File) -> Result<Draft, Reason> {
+fn copy(state: &ExecState, source: &File) -> Result<Draft, Reason> {
     let mut magic = [0; 4];
     if source.read_exact_at(&mut magic, 0).is_err() || magic != ELF_MAGIC {
         return Err("it isn't native code. A script runs through its interpreter".into());
     }
-    let draft = run.promoter.store.draft(source).map_err(store_failure)?;
-    check_content(run, draft.size, || Ok(Arc::clone(&draft.sha256)))?;
+    let draft = state.store.draft(source).map_err(store_failure)?;
+    check_content(state, draft.size, || Ok(Arc::clone(&draft.sha256)))?;
     Ok(draft)
 }
 
@@ -149,15 +135,25 @@ fn store_failure(error: io::Error) -> Reason {
     }
 }
 
-fn record_promotion(run: &Run, tier: Tier, path: &Path, draft: &Draft) -> Result<(), Reason> {
+fn record_promotion(state: &ExecState, tier: Tier, path: &Path, draft: &Draft) -> Result<(), Reason> {
     let (path, sha256) = (path.to_string_lossy().into(), Some(draft.sha256.to_string()));
-    let recorded =
-        run.record(Event::Promote(Promote { decision: Decision::Allow, tier, path, sha256, reason: None }));
+    let recorded = state.run.record(Event::Promote(Promote {
+        decision: Decision::Allow,
+        tier,
+        path,
+        sha256,
+        reason: None,
+    }));
     if recorded { Ok(()) } else { Err("the audit log can't be written".into()) }
 }
 
-pub fn record_refusal(run: &Run, tier: Tier, path: &Path, reason: &str) {
+pub fn record_refusal(state: &ExecState, tier: Tier, path: &Path, reason: &str) {
     let (path, reason) = (path.to_string_lossy().into(), Some(reason.to_owned()));
-    let _ =
-        run.record(Event::Promote(Promote { decision: Decision::Deny, tier, path, sha256: None, reason }));
+    let _ = state.run.record(Event::Promote(Promote {
+        decision: Decision::Deny,
+        tier,
+        path,
+        sha256: None,
+        reason,
+    }));
 }

@@ -11,13 +11,12 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use sha2::{Digest, Sha256};
 
 use super::trampoline;
+use crate::box_paths::SEALED_DIR;
+use crate::fd::{descriptor_path, open_exact};
 use crate::jail::root::{STORE_MIRROR, STORE_SEALED};
-use crate::jail::{descriptor_path, open_exact};
 use crate::lock;
-use crate::policy::plan::SEALED_DIR;
 
 pub const MAX_FILE_SIZE: u64 = 2 << 30;
 /// Above these, the copies used longest ago are dropped. Running programs keep theirs.
@@ -36,11 +35,11 @@ struct Version {
 impl Version {
     fn of(stat: &Stat) -> Self {
         let changed = (stat.st_ctime, stat.st_ctime_nsec as i64);
-        Self { identity: crate::jail::identity(stat), size: stat.st_size, changed }
+        Self { identity: crate::fd::identity(stat), size: stat.st_size, changed }
     }
 }
 
-struct Entry {
+struct StoredCopy {
     /// `None` if the source may have changed unnoticed, so that the copy is never reused as it is.
     version: Option<Version>,
     sha256: Arc<str>,
@@ -52,7 +51,7 @@ struct Entry {
 #[derive(Default)]
 struct Index {
     /// By path in the store.
-    entries: HashMap<PathBuf, Entry>,
+    entries: HashMap<PathBuf, StoredCopy>,
     /// Paths that some thread is copying to, so that the others wait for that copy.
     busy: HashSet<PathBuf>,
     aliases: HashSet<PathBuf>,
@@ -208,7 +207,8 @@ impl Store {
             AtFlags::SYMLINK_FOLLOW,
         )?;
         let inode = rustix::fs::fstat(&draft.file)?.st_ino;
-        let entry = Entry { version: draft.version, sha256: draft.sha256, inode, size: draft.size, used };
+        let entry =
+            StoredCopy { version: draft.version, sha256: draft.sha256, inode, size: draft.size, used };
         index.entries.insert(place.to_owned(), entry);
         Ok(())
     }
@@ -293,11 +293,12 @@ pub fn read_hashed(
     length: u64,
     mut sink: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<(Arc<str>, u64)> {
-    let (mut hasher, mut buffer, mut done) = (Sha256::new(), vec![0; 64 << 10], 0);
+    let (mut hasher, mut buffer, mut done) =
+        (ring::digest::Context::new(&ring::digest::SHA256), vec![0; 64 << 10], 0);
     loop {
         let wanted = buffer.len().min(usize::try_from(length - done).unwrap_or(usize::MAX));
         let bytes = match file.read_at(&mut buffer[..wanted], done)? {
-            0 => return Ok((hex::encode(hasher.finalize()).into(), done)),
+            0 => return Ok((hex::encode(hasher.finish()).into(), done)),
             count => &buffer[..count],
         };
         hasher.update(bytes);

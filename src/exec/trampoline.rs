@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::policy::plan::SEALED_DIR;
+use crate::box_paths::SEALED_DIR;
 use crate::sys::arch::{ELF_MACHINE, SCRIPT, STEP_SIZE, TRAMPOLINE};
 
 /// Its name in `SEALED_DIR`.

@@ -11,16 +11,16 @@ use rustix::mount::MountAttrFlags;
 
 use super::mounts::{self, READ_ONLY, flags_for, is_read_only};
 use super::points::Shape;
-use super::{Identity, identity, open_exact};
+use crate::fd::{FileId, identity, open_exact};
 use crate::policy::plan::{Access, GuardKind};
 
 pub struct Guards {
     root: OwnedFd,
     /// A directory that nothing in the box can reach, as it is mounted, and a writable view of it.
-    backstage: OwnedFd,
-    writable_backstage: OwnedFd,
+    staging: OwnedFd,
+    writable_staging: OwnedFd,
     /// The descriptor keeps the inode's number from being reused.
-    pinned: HashMap<Identity, OwnedFd>,
+    pinned: HashMap<FileId, OwnedFd>,
     own_device: u64,
     /// The paths that were pinned with all their parents since [`Self::expect_changes`].
     settled: HashSet<PathBuf>,
@@ -36,28 +36,28 @@ fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
 }
 
 impl Guards {
-    /// Covers `backstage`, which must still be writable.
-    pub fn new(root: OwnedFd, backstage: OwnedFd, writable_backstage: OwnedFd) -> io::Result<Self> {
+    /// Covers `staging`, which must still be writable.
+    pub fn new(root: OwnedFd, staging: OwnedFd, writable_staging: OwnedFd) -> io::Result<Self> {
         // The denied file has an execute bit, for others only, so that a shell tries it and we can say why.
         for (kind, directory, file) in [(GuardKind::Deny, 0, 0o001), (GuardKind::Hide, 0o555, 0o444)] {
             rustix::fs::mkdirat(
-                &backstage,
+                &staging,
                 blank_name(kind, Shape::Directory),
                 Mode::from_raw_mode(directory),
             )?;
             let name = blank_name(kind, Shape::File);
-            rustix::fs::mknodat(&backstage, name, FileType::RegularFile, Mode::from_raw_mode(file), 0)?;
+            rustix::fs::mknodat(&staging, name, FileType::RegularFile, Mode::from_raw_mode(file), 0)?;
         }
         let own_device = rustix::fs::fstat(&root)?.st_dev;
         let guards = Self {
             root,
-            backstage,
-            writable_backstage,
+            staging,
+            writable_staging,
             pinned: HashMap::new(),
             own_device,
             settled: HashSet::new(),
         };
-        mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.backstage, "")?;
+        mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.staging, "")?;
         Ok(guards)
     }
 
@@ -97,7 +97,7 @@ impl Guards {
     }
 
     fn blank(&self, kind: GuardKind, shape: Shape) -> io::Result<OwnedFd> {
-        mounts::copy(&self.backstage, blank_name(kind, shape), flags_for(Access::Read))
+        mounts::copy(&self.staging, blank_name(kind, shape), flags_for(Access::Read))
     }
 
     /// The kernel won't rename or remove what is a mount point anywhere in the namespace. So the
@@ -117,12 +117,12 @@ impl Guards {
         }
         let place = format!("pin-{}", self.pinned.len());
         let blank = self.blank(GuardKind::Hide, Shape::of(&target)?)?;
-        rustix::fs::mkdirat(&self.writable_backstage, &place, Mode::empty())
+        rustix::fs::mkdirat(&self.writable_staging, &place, Mode::empty())
             .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
         // A directory with mounts of the host's below it may only be copied along with them.
         let view = mounts::copy_with(&parent, "", READ_ONLY, MountAttrFlags::empty(), false)
             .or_else(|_| mounts::copy(&parent, "", READ_ONLY))?;
-        mounts::attach(&view, &self.backstage, &place)?;
+        mounts::attach(&view, &self.staging, &place)?;
         mounts::attach(blank, &view, name)?;
         self.pinned.insert(id, target);
         Ok(())

@@ -10,30 +10,24 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, anyhow};
 use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
-use serde::{Deserialize, Serialize};
 
-use super::protocol::{Handle, Ready, Request, Response, Spawn};
+use super::channel;
+use super::protocol::{Handle, Ready, Request, Response, SocketKind, Spawn};
 use super::root::SOCKETS;
-use super::{Identity, descriptor_path, identity, wire};
+use crate::fd::{FileId, descriptor_path, identity};
 use crate::lock;
+use crate::policy::Policy;
 use crate::policy::plan::{GuardKind, Plan};
-use crate::policy::{Policy, Tier};
 use crate::sys::process::SingleThreaded;
 use crate::teardown::LastClose;
-
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum SocketKind {
-    Tcp4,
-    Tcp6,
-    Udp4,
-}
+use crate::tier::Tier;
 
 /// The supervisor's handle on a live box. Any thread may use it.
 pub struct Jail {
-    init: Init,
+    init: InitProcess,
     channel: Mutex<UnixStream>,
     handles: HashMap<Handle, OwnedFd>,
-    tiers: Vec<(Identity, Tier)>,
+    tiers: Vec<(FileId, Tier)>,
     /// Last, so that it outlives `handles` here as well as when the process exits.
     _last_close: LastClose,
 }
@@ -53,12 +47,12 @@ impl Child {
     }
 }
 
-struct Init {
+struct InitProcess {
     pid: Pid,
     pidfd: OwnedFd,
 }
 
-impl Init {
+impl InitProcess {
     fn kill(&self) {
         let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);
     }
@@ -72,7 +66,7 @@ impl Init {
     }
 }
 
-impl Drop for Init {
+impl Drop for InitProcess {
     fn drop(&mut self) {
         self.end();
     }
@@ -91,7 +85,7 @@ impl Jail {
             | CloneFlags::CLONE_NEWIPC
             | CloneFlags::CLONE_NEWUTS
             | CloneFlags::CLONE_NEWCGROUP;
-        let run_init = || crate::inside::init::main(policy, plan, &init_side, ids, abi);
+        let run_init = || crate::jail::init::main(policy, plan, &init_side, ids, abi);
         let pid = SingleThreaded::check()?
             .fork_bare(namespaces, init_side.as_fd(), run_init)
             .context("cannot create the box's namespaces")?;
@@ -100,9 +94,10 @@ impl Jail {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         });
-        let init = Init { pid, pidfd: pidfd.context("cannot watch the box's init")? };
+        let init = InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? };
 
-        let (ready, fds) = wire::receive::<Ready>(&channel).context("the box's init died while starting")?;
+        let (ready, fds) =
+            channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
         let handles: HashMap<Handle, OwnedFd> =
             ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect();
         let mut tiers = Vec::new();
@@ -183,14 +178,14 @@ impl Jail {
         let (held, hold) = io::pipe()?;
         let [stdin, stdout, stderr] = streams;
         let fds = [theirs.as_fd(), stdin, stdout, stderr, held.as_fd()];
-        wire::send(&lock(&self.channel), &Request::Spawn(spawn), &fds)?;
+        channel::send(&lock(&self.channel), &Request::Spawn(spawn), &fds)?;
         Ok(Child { socket, hold })
     }
 
     fn request(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
         let channel = lock(&self.channel);
-        wire::send(&channel, request, &[])?;
-        let (response, fds) = wire::receive::<Response>(&channel)?;
+        channel::send(&channel, request, &[])?;
+        let (response, fds) = channel::receive::<Response>(&channel)?;
         response.map(|()| fds).map_err(io::Error::from_raw_os_error)
     }
 }

@@ -11,9 +11,10 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags};
 
-use super::open_exact;
 use super::root::Root;
-use crate::policy::plan::{Access, MountKind, Plan, SOCKET_DIR};
+use crate::box_paths::SOCKET_DIR;
+use crate::fd::open_exact;
+use crate::policy::plan::{Access, MountKind, Plan};
 
 type Rights = BitFlags<AccessFs>;
 

@@ -21,7 +21,7 @@ pub fn new_network() -> io::Result<File> {
 /// Nobody in the box has a capability, so this is the only way to serve on port 80. `sysctls` is a
 /// writable /proc/sys.
 pub fn open_low_ports(sysctls: impl AsFd) -> io::Result<()> {
-    super::tiers::write_file(sysctls, "net/ipv4/ip_unprivileged_port_start", "0")
+    crate::fd::write_file(sysctls, "net/ipv4/ip_unprivileged_port_start", "0")
 }
 
 fn set_up() -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::open_exact;
+use crate::fd::open_exact;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {

@@ -4,9 +4,8 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::SocketKind;
-use crate::policy::Tier;
 use crate::policy::plan::GuardKind;
+use crate::tier::Tier;
 
 /// Init's first message. With `Ok` come the descriptors that it names.
 pub type Ready = Result<Vec<Handle>, String>;
@@ -77,4 +76,11 @@ pub enum ChildCommand {
     Continue {
         foreground: bool,
     },
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum SocketKind {
+    Tcp4,
+    Tcp6,
+    Udp4,
 }

@@ -1,6 +1,6 @@
 //! The nested namespaces that keep tools below the harness, and promoted code below tools.
 
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,10 +14,12 @@ use rustix::process::WaitOptions;
 
 use super::points::{self, Shape};
 use super::protocol::{Handle, Ready};
-use super::{loopback, mounts, open_exact, wire};
+use super::{channel, loopback, mounts};
+use crate::fd::{open_exact, write_file};
+use crate::policy::Policy;
 use crate::policy::plan::{Access, Plan};
-use crate::policy::{Policy, Tier};
 use crate::sys::process::SingleThreaded;
+use crate::tier::Tier;
 
 /// The user's ids, which stay the same in every namespace.
 #[derive(Debug, Clone, Copy)]
@@ -39,11 +41,6 @@ impl Ids {
     }
 }
 
-pub fn write_file(directory: impl AsFd, path: &str, content: &str) -> io::Result<()> {
-    let file = rustix::fs::openat(directory, path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-    std::fs::File::from(file).write_all(content.as_bytes())
-}
-
 pub type Handles = Vec<(Handle, OwnedFd)>;
 
 /// Makes the tiers below the top one, and then forbids any more.
@@ -57,7 +54,7 @@ pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -
     loopback::open_low_ports(sysctls).context("cannot set up the box's network")?;
     let mut handles = own_handles(policy.top_tier(), true, true)?;
     if let Some((pid, socket)) = maker {
-        let (ready, fds) = wire::receive::<Ready>(&socket)?;
+        let (ready, fds) = channel::receive::<Ready>(&socket)?;
         handles.extend(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds));
         // It has said all that it will; init reaps it with the other orphans if it is slow to go.
         let _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
@@ -93,7 +90,7 @@ pub fn send_ready(socket: &UnixStream, made: Result<&Handles, &anyhow::Error>) -
     let (names, fds): (Vec<Handle>, Vec<BorrowedFd<'_>>) =
         made.into_iter().flatten().map(|(name, fd)| (*name, fd.as_fd())).unzip();
     let ready: Ready = made.map(|_| names).map_err(|error| format!("{error:#}"));
-    wire::send(socket, &ready, &fds)
+    channel::send(socket, &ready, &fds)
 }
 
 fn descend(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {

@@ -10,10 +10,11 @@ use toml_edit::DocumentMut;
 use super::edit::{self, quoted};
 use super::layer::{self, Layer};
 use super::network::HostPattern;
-use super::{Policy, Tier, values};
-use crate::policy::protect::layout::tidy;
+use super::{Policy, values};
+use crate::paths::tidy;
 use crate::state::{Dirs, create_private_dir, project_key};
 use crate::text::{printable, printable_path};
+use crate::tier::Tier;
 
 /// Something to allow from now on. Its text may come from the box, and allows nothing but itself.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

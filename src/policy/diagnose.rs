@@ -4,7 +4,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::syntax;
-use crate::text::{is_invisible, printable};
+use crate::text::{is_invisible, nearest, printable};
 
 /// Where the fault is, and what to say about it.
 pub(super) fn explain(text: &str, error: &toml::de::Error) -> (usize, String) {
@@ -33,13 +33,6 @@ fn is_about_secret(keys: &[String]) -> bool {
 fn shortened(text: &str, limit: usize) -> String {
     let kept = &text[..text.floor_char_boundary(limit)];
     printable(kept) + if kept.len() < text.len() { "…" } else { "" }
-}
-
-/// The candidate that this is most likely a misspelling of.
-pub(super) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
-    let word = word.chars().take(64).collect::<String>().to_lowercase();
-    let scored = candidates.iter().map(|&candidate| (strsim::jaro_winkler(&word, candidate), candidate));
-    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
 }
 
 /// What editors and web pages do to a file, which the parser can only call unexpected.

@@ -90,7 +90,7 @@ pub(super) fn diff(name: &str, old: &str, new: &str) -> String {
 /// Replaces a file's content in one step, keeping its mode and any link that leads to it.
 pub(super) fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
-        let real = crate::state::resolve(path);
+        let real = crate::paths::resolve(path);
         let mut file = tempfile::NamedTempFile::new_in(real.parent().context("it has no directory")?)?;
         if let Ok(metadata) = real.metadata() {
             file.as_file().set_permissions(metadata.permissions())?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::merge::Draft;
 use super::profiles::Profile;
 use super::stack::{Role, Stack};
-use super::trust::{self, Snapshot, Standing};
+use super::trust::{self, FileSet, TrustStatus};
 use super::values::Anchors;
 use super::{Mode, Policy, network};
 use crate::state::Dirs;
@@ -100,16 +100,16 @@ pub fn load(request: &Request) -> Result<Policy> {
 pub fn load_on(host: &Host, request: &Request) -> Result<Policy> {
     let workspace = host.workspace(request.workspace.as_deref())?;
     let stack = Stack::gather(request, host, &workspace)?;
-    Standing::of(&host.dirs, &workspace, &Snapshot::of_layers(stack.with_role(Role::Found)))?
+    TrustStatus::of(&host.dirs, &workspace, &FileSet::of_layers(stack.with_role(Role::Found)))?
         .require(&workspace)?;
     merge(host, request, workspace, &stack)
 }
 
 /// The policy as it would be once trusted, and the files that need that trust. Never for starting a box.
-pub fn inspect(host: &Host, request: &Request) -> Result<(Policy, Snapshot)> {
+pub fn inspect(host: &Host, request: &Request) -> Result<(Policy, FileSet)> {
     let workspace = host.workspace(request.workspace.as_deref())?;
     let stack = Stack::gather(request, host, &workspace)?;
-    Ok((merge(host, request, workspace, &stack)?, Snapshot::of_layers(stack.with_role(Role::Found))))
+    Ok((merge(host, request, workspace, &stack)?, FileSet::of_layers(stack.with_role(Role::Found))))
 }
 
 fn merge(host: &Host, request: &Request, workspace: PathBuf, stack: &Stack<'_>) -> Result<Policy> {

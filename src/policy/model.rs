@@ -4,7 +4,7 @@
 //! otherwise.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::network::{HostPattern, Network};
 use crate::state::Dirs;
+use crate::tier::Tier;
 
 /// Where a setting was written.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,27 +62,6 @@ pub struct Sourced<T> {
 }
 
 pub type List<T> = Vec<Sourced<T>>;
-
-/// A level of authority in the box, from the most to the least.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Tier {
-    Harness,
-    /// Also the only tier of a box that has one.
-    Tools,
-    /// Exists only where `[promoted]` narrows something.
-    Promoted,
-}
-
-impl fmt::Display for Tier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Harness => "harness",
-            Self::Tools => "tools",
-            Self::Promoted => "promoted",
-        })
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -133,6 +113,16 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// One of the host's variables, unless it is empty.
+    pub fn host_variable(&self, name: &str) -> Option<&str> {
+        self.host_env.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+    }
+
+    /// The host's `PATH`.
+    pub fn search_path(&self) -> &OsStr {
+        self.host_env.get(OsStr::new("PATH")).map_or("/usr/local/bin:/usr/bin:/bin".as_ref(), |path| path)
+    }
+
     /// Whether the harness and its tools are kept apart.
     pub fn has_harness_tier(&self) -> bool {
         self.harness.as_ref().is_some_and(|harness| harness.tiers)
@@ -277,12 +267,12 @@ pub struct Promoted {
 
 #[derive(Debug, Clone, Default)]
 pub struct Git {
-    pub identity: Option<Identity>,
+    pub identity: Option<GitIdentity>,
     pub ssh_key: Option<Sourced<PathBuf>>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Identity {
+pub struct GitIdentity {
     pub name: String,
     pub email: String,
 }

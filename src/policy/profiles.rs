@@ -5,8 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::diagnose::nearest;
-use crate::text::printable;
+use crate::text::{nearest, printable};
 
 #[derive(Debug)]
 pub struct Profile {

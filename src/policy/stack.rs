@@ -131,7 +131,7 @@ impl<'a> Stack<'a> {
     }
 
     fn push_file(&mut self, role: Role, path: &Path) -> Result<()> {
-        let real = crate::state::resolve(path);
+        let real = crate::paths::resolve(path);
         if self.done.iter().any(|(its, done)| *its == role && *done == real) {
             return Ok(());
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 
-use super::Identity;
-use crate::policy::protect::layout::tidy;
+use super::GitIdentity;
+use crate::paths::tidy;
 use crate::text::is_invisible;
 
 /// Where relative paths and `~` start.
@@ -198,13 +198,13 @@ pub(super) fn size(text: &str) -> Result<u64> {
     Ok(bytes as u64)
 }
 
-pub(super) fn identity(text: &str) -> Result<Identity> {
+pub(super) fn identity(text: &str) -> Result<GitIdentity> {
     let parts = text.trim().strip_suffix('>').and_then(|rest| rest.split_once('<'));
     let is_plain =
         |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_control() || "<>".contains(c));
     match parts.map(|(name, email)| (name.trim(), email.trim())) {
         Some((name, email)) if is_plain(name) && is_plain(email) => {
-            Ok(Identity { name: name.to_owned(), email: email.to_owned() })
+            Ok(GitIdentity { name: name.to_owned(), email: email.to_owned() })
         }
         _ => bail!("`{text}` is not of the form \"Name <email>\""),
     }

@@ -6,8 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Action, Plan};
-use super::{Permission, Policy, Tier, Verdict, network};
+use super::{Permission, Policy, Verdict, network};
 use crate::text::{printable, printable_path};
+use crate::tier::Tier;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {

@@ -7,28 +7,31 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Run;
 use super::job::{self, Job};
+use super::spawn;
 use super::terminal::{self, Terminal};
+use crate::exec::ExecState;
+use crate::jail::channel;
 use crate::jail::protocol::{Attachment, Spawn};
-use crate::jail::wire;
-use crate::policy::Tier;
+use crate::tier::Tier;
 
-/// Comes with the standard streams.
+/// What the client asks to run. Its three standard streams come with the message.
 type Command = (Vec<OsString>, Option<Attachment>);
 /// With `Ok` comes the socket on which init reports.
 type Started = Result<(), String>;
 
 /// Serves a control connection that asked to enter. The client talks to init from then on.
-pub fn serve_enter(run: &Arc<Run>, connection: UnixStream) -> Result<()> {
-    let master = terminal::open_in_box(run.jail.root(Tier::Tools))?;
-    wire::send(&connection, &(), &[master.as_fd()])?;
-    let ((command, terminal), streams) = wire::receive::<Command>(&connection)?;
+pub fn serve_enter(state: &Arc<ExecState>, connection: UnixStream) -> Result<()> {
+    let master = terminal::open_in_box(state.run.jail.root(Tier::Tools))?;
+    channel::send(&connection, &(), &[master.as_fd()])?;
+    let ((command, terminal), streams) = channel::receive::<Command>(&connection)?;
     let streams = <[OwnedFd; 3]>::try_from(streams).map_err(|_| anyhow!("three streams were expected"))?;
     let spawn = Spawn { command: Some(command), terminal: terminal.filter(|terminal| terminal.stream < 3) };
-    match run.spawn(spawn, streams.each_ref().map(AsFd::as_fd)).and_then(|child| run.release(child)) {
-        Ok(socket) => wire::send(&connection, &Started::Ok(()), &[socket.as_fd()])?,
-        Err(error) => wire::send(&connection, &Started::Err(format!("{error:#}")), &[])?,
+    match spawn::spawn(state, spawn, streams.each_ref().map(AsFd::as_fd))
+        .and_then(|child| spawn::release(state, child))
+    {
+        Ok(socket) => channel::send(&connection, &Started::Ok(()), &[socket.as_fd()])?,
+        Err(error) => channel::send(&connection, &Started::Err(format!("{error:#}")), &[])?,
     }
     Ok(())
 }
@@ -37,7 +40,7 @@ pub fn serve_enter(run: &Arc<Run>, connection: UnixStream) -> Result<()> {
 pub fn enter(connection: UnixStream, command: Vec<OsString>) -> Result<u8> {
     const ENDED: &str = "the run ended";
     let signals = job::take_signals()?;
-    let master = wire::receive::<()>(&connection).context(ENDED)?.1.pop().context(ENDED)?;
+    let master = channel::receive::<()>(&connection).context(ENDED)?.1.pop().context(ENDED)?;
     let mut terminal = Terminal::open(|| Ok(master))?;
     // The command leads its own session, so it would never be stopped for wanting the keyboard.
     if let Some(terminal) = terminal.as_mut().filter(|_| rustix::termios::isatty(rustix::stdio::stdin())) {
@@ -46,9 +49,9 @@ pub fn enter(connection: UnixStream, command: Vec<OsString>) -> Result<u8> {
     let streams = terminal::standard_streams();
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
     let request: Command = (command, terminal.as_ref().map(Terminal::attachment));
-    wire::send(&connection, &request, &streams).context(ENDED)?;
+    channel::send(&connection, &request, &streams).context(ENDED)?;
 
-    let (started, mut fds) = wire::receive::<Started>(&connection).context(ENDED)?;
+    let (started, mut fds) = channel::receive::<Started>(&connection).context(ENDED)?;
     started.map_err(|cause| anyhow!(cause))?;
     Ok(Job { socket: fds.pop().context(ENDED)?.into(), signals, terminal, bell: None }.wait()?)
 }

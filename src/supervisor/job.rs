@@ -10,10 +10,9 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
 
 use super::terminal::Terminal;
+use crate::jail::channel;
 use crate::jail::protocol::{ChildCommand, ChildEvent};
-use crate::jail::wire;
-
-const KILLED: u8 = 128 + libc::SIGKILL as u8;
+use crate::status::KILLED;
 
 /// Takes over the signals that a job's stand-in handles. Threads started later leave them alone.
 pub fn take_signals() -> io::Result<SignalFd> {
@@ -64,7 +63,7 @@ impl Job<'_> {
                 self.pass_on(&received)?;
             }
             if !ready[0].is_empty() {
-                match wire::receive(&self.socket) {
+                match channel::receive(&self.socket) {
                     Ok((ChildEvent::Exited(status), _)) => return Ok(status),
                     Ok((ChildEvent::Stopped(number), _)) => {
                         self.follow_stop(number, std::mem::take(&mut was_asked_to_stop))?
@@ -137,6 +136,6 @@ impl Job<'_> {
 
     /// If init is gone, the next read says so.
     fn command(&self, command: &ChildCommand) {
-        let _ = wire::send(&self.socket, command, &[]);
+        let _ = channel::send(&self.socket, command, &[]);
     }
 }

@@ -3,7 +3,7 @@
 mod enter;
 mod job;
 pub mod limits;
-mod run;
+mod spawn;
 mod standby;
 mod terminal;
 
@@ -17,18 +17,24 @@ use rustix::fs::SeekFrom;
 use rustix::process::{Resource, Rlimit};
 use tracing::debug;
 
-pub use enter::{enter, serve_enter};
-pub use run::{Run, Say};
-pub use standby::Service;
+pub use self::enter::enter;
 
+use self::job::Job;
+use self::terminal::Terminal;
+use crate::approvals::Approvals;
 use crate::audit::{self, Event, Exit, Start};
+use crate::control;
+use crate::egress;
+use crate::exec::{self, ExecState};
 use crate::jail::protocol::{Handle, Spawn};
 use crate::jail::{Child, Jail};
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::{control, egress, workspace};
-use job::Job;
-use terminal::Terminal;
+use crate::retention;
+use crate::run::{Run, Say, Service};
+use crate::runs;
+use crate::status::OWN_FAILURE;
+use crate::workspace;
 
 /// How a run ended.
 pub struct Outcome {
@@ -41,7 +47,7 @@ pub struct Outcome {
 /// Runs CMD in a box. Call it before any thread starts.
 pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
     crate::sys::process::use_one_heap();
-    let (registration, log) = control::runs::register(&policy, &start_event(&policy))?;
+    let (registration, log) = runs::register(&policy, &start_event(&policy))?;
     debug!(id = registration.id, dir = ?registration.dir, "registered the run");
     let (setups, signals, jail) = build(&policy, &mut plan, &registration.dir, say).inspect_err(|error| {
         let _ = log.append(&failure_event(error));
@@ -64,16 +70,20 @@ pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
     outcome
 }
 
-type Setups = (workspace::Setup, egress::Setup, control::Setup);
+struct Setups {
+    workspace: workspace::Setup,
+    egress: egress::Setup,
+    control: control::Setup,
+}
 
 /// All that happens while there is one thread.
 fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(Setups, SignalFd, Jail)> {
     workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
-    let setups = (
-        workspace::prepare(policy, plan, run_dir)?,
-        egress::prepare(policy, plan)?,
-        control::prepare(policy, plan)?,
-    );
+    let setups = Setups {
+        workspace: workspace::prepare(policy, plan, run_dir)?,
+        egress: egress::prepare(policy, plan)?,
+        control: control::prepare(policy, plan)?,
+    };
     plan.warnings.drain(..).for_each(|line| say(&line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
@@ -85,22 +95,29 @@ fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(
 
 fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcome> {
     let limits = limits::enforce(run)?;
-    // It confines itself while the services open.
-    let command = prepare_command(run)?;
-    let mut control = control::open(run, setups.2)?;
-    let mut egress = egress::open(run, setups.1)?;
+    let approvals = Arc::new(Approvals::new(run, setups.control.reviewer.clone()));
+    let state = Arc::new(ExecState::new(run, &approvals)?);
+    // The command confines itself while the services open.
+    let command = prepare_command(&state)?;
+    let mut control = control::open(&approvals, setups.control, control_handlers(&state))?;
+    let mut egress = egress::open(&approvals, setups.egress)?;
+    runs::tidy_after_killed(&run.policy.dirs);
+    let cleaning = retention::start_if_due(&run.policy.dirs);
     // Last, since from here on a sweep is due.
-    let mut watch = workspace::open(run, setups.0)?;
+    let mut watch = workspace::open(run, setups.workspace)?;
 
-    let status = run_command(run, command, signals, &mut [&mut egress, &mut control, &mut watch]);
+    let status = run_command(&state, command, signals, &mut [&mut egress, &mut control, &mut watch]);
     run.jail.end();
     debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
-    // Either may still find the reason that the box died.
+    // Closing these two may still reveal why the box died, so it comes before the reason is read.
     drop((control, limits));
     let denied_hosts = egress.finish();
     let report = watch.finish()?;
     debug!("swept the workspace");
+    if let Some(cleaning) = cleaning {
+        let _ = cleaning.join();
+    }
 
     let (status, reason) = match run.stop_reason() {
         Some((status, reason)) => (status, Some(reason)),
@@ -110,7 +127,17 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcom
     Ok(Outcome { status, warnings, summary: [denied_hosts, report.summary].concat() })
 }
 
-fn prepare_command(run: &Run) -> Result<(Child, Option<Terminal>)> {
+fn control_handlers(state: &Arc<ExecState>) -> control::Handlers {
+    let (for_promote, for_enter) = (Arc::clone(state), Arc::clone(state));
+    control::Handlers {
+        promote: Box::new(move |tier, file| exec::promote_on_request(&for_promote, tier, file)),
+        // The other end reports a failure: this terminal belongs to CMD.
+        enter: Box::new(move |socket| drop(enter::serve_enter(&for_enter, socket))),
+    }
+}
+
+fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
+    let run = &state.run;
     let root = run.jail.root(run.policy.top_tier());
     let terminal =
         Terminal::open(|| terminal::open_in_box(root)).context("cannot give the box a terminal")?;
@@ -120,16 +147,17 @@ fn prepare_command(run: &Run) -> Result<(Child, Option<Terminal>)> {
     streams[0] = run.jail.handle(Handle::Stdin).unwrap_or(streams[0]);
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
     let spawn = Spawn { command: None, terminal: terminal.as_ref().map(Terminal::attachment) };
-    Ok((run.spawn(spawn, streams)?, terminal))
+    Ok((spawn::spawn(state, spawn, streams)?, terminal))
 }
 
 fn run_command(
-    run: &Arc<Run>,
+    state: &Arc<ExecState>,
     (child, terminal): (Child, Option<Terminal>),
     signals: SignalFd,
     services: &mut [&mut dyn Service],
 ) -> Result<u8> {
-    let socket = run.release(child).map_err(|error| with_advice(&error))?;
+    let run = &state.run;
+    let socket = spawn::release(state, child).map_err(|error| with_advice(&error))?;
     debug!(terminal = terminal.is_some(), "confined the command");
     let original_stdin = rustix::stdio::stdin().try_clone_to_owned()?;
     let position_to_return = run.jail.handle(Handle::Stdin).zip(Some(original_stdin));
@@ -158,7 +186,7 @@ fn start_event(policy: &Policy) -> Event {
 }
 
 fn failure_event(error: &anyhow::Error) -> Event {
-    Event::Exit(Exit { status: 125, reason: Some(format!("{error:#}")) })
+    Event::Exit(Exit { status: OWN_FAILURE, reason: Some(format!("{error:#}")) })
 }
 
 fn with_advice(error: &anyhow::Error) -> anyhow::Error {

@@ -1,20 +1,14 @@
 //! Keeps the start of the services' threads from holding up the command's.
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::job::Job;
+use crate::run::Service;
 
-const PATIENCE: Duration = Duration::from_millis(20);
-
-/// Its sockets exist before CMD does, and its thread doesn't.
-pub trait Service {
-    fn sockets(&self) -> Vec<BorrowedFd<'_>>;
-    fn start(&mut self) -> Result<()>;
-}
+const TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Starts the services as soon as anything happens, and in any case after a moment. A command that
 /// just ends before that never pays for them.
@@ -25,7 +19,7 @@ pub fn start_when_needed(job: &Job<'_>, services: &mut [&mut dyn Service]) -> Re
     polled.extend(job.interests());
     let sockets = services.iter().flat_map(|service| service.sockets());
     polled.extend(sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)));
-    let ready = poll(&mut polled, Timespec::try_from(PATIENCE).ok().as_ref());
+    let ready = poll(&mut polled, Timespec::try_from(TIMEOUT).ok().as_ref());
     if ready == Ok(1) && polled[0].revents().contains(PollFlags::HUP) {
         return Ok(());
     }

@@ -10,6 +10,7 @@ use nix::sys::signal::{SigHandler, Signal};
 use rustix::process::Pid;
 
 use super::check;
+use crate::status::OWN_FAILURE;
 
 /// Proof that this process has one thread. It can't leave the thread that made it.
 pub struct SingleThreaded(std::marker::PhantomData<*const ()>);
@@ -39,7 +40,7 @@ impl SingleThreaded {
         if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
             return Ok(pid);
         }
-        let status = catch_unwind(AssertUnwindSafe(child)).unwrap_or(125);
+        let status = catch_unwind(AssertUnwindSafe(child)).unwrap_or(OWN_FAILURE);
         // SAFETY: ends the copy without unwinding into frames whose values the parent owns.
         unsafe { libc::_exit(status.into()) }
     }
@@ -57,7 +58,7 @@ impl SingleThreaded {
             for (first, last) in [(3, keep.saturating_sub(1)), (keep + 1, u32::MAX)] {
                 // SAFETY: the owners of these descriptors live in frames that the copy never returns to.
                 if first <= last && unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } < 0 {
-                    return 125;
+                    return OWN_FAILURE;
                 }
             }
             child()

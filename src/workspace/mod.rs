@@ -4,7 +4,6 @@ mod files;
 mod git;
 mod report;
 pub mod review;
-mod stored;
 mod sweep;
 mod watch;
 
@@ -17,26 +16,26 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
-use self::files::Access;
 pub use self::files::transfer::remove_tree;
+
+use self::files::Access;
 use self::files::walk::Walk;
 use self::report::{Baseline, Change, ChangeKind, Summary};
 use self::review::Review;
-pub use self::stored::StoredPath;
-use self::sweep::record::{Due, Record};
+use self::sweep::record::{PendingSweep, Record};
 use self::sweep::{Finding, Outcome, Quarantine, Sweep};
 use self::watch::{Seen, Watcher};
 use crate::audit::{self, Decision, Event};
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
+use crate::run::{Run, Service};
 use crate::state::Dirs;
-use crate::supervisor::{Run, Service};
 use crate::text::printable_path;
 
 /// Finishes the sweeps that killed runs left undone in this workspace, and says what it did.
 pub fn recover(dirs: &Dirs, workspace: &Path) -> Result<Vec<String>> {
     let mut lines = Vec::new();
-    for due in Due::abandoned(&dirs.state, workspace) {
+    for due in PendingSweep::abandoned(&dirs.state, workspace) {
         let (record, run_dir) = (due.record()?, dirs.runs().join(&due.run_id));
         if record.workspace_remains() {
             record.init_pid.inspect(|pid| wait_for_exit(*pid));
@@ -64,7 +63,7 @@ pub fn recover(dirs: &Dirs, workspace: &Path) -> Result<Vec<String>> {
 pub fn recover_here(dirs: &Dirs) -> Result<Vec<String>> {
     let Ok(here) = std::env::current_dir() else { return Ok(Vec::new()) };
     let owed: BTreeSet<_> =
-        Due::workspaces(&dirs.state, |_| true).filter(|it| here.starts_with(it)).collect();
+        PendingSweep::workspaces(&dirs.state, |_| true).filter(|it| here.starts_with(it)).collect();
     Ok(owed.iter().map(|workspace| recover(dirs, workspace)).collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -72,8 +71,8 @@ pub fn recover_here(dirs: &Dirs) -> Result<Vec<String>> {
 fn wait_for_exit(pid: u32) {
     let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
     if let Some(process) = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()) {
-        let patience = Timespec { tv_sec: 2, tv_nsec: 0 };
-        let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&patience));
+        let timeout = Timespec { tv_sec: 2, tv_nsec: 0 };
+        let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&timeout));
     }
 }
 
@@ -85,7 +84,7 @@ pub fn holds_pending_work(run_dir: &Path) -> bool {
         || run_dir
             .ancestors()
             .nth(2)
-            .is_some_and(|state| Due::workspaces(state, is_this_run).next().is_some())
+            .is_some_and(|state| PendingSweep::workspaces(state, is_this_run).next().is_some())
 }
 
 /// Deletes what a run has in quarantine, and returns whether there was anything.
@@ -114,7 +113,7 @@ pub fn prepare(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Setup
 
 pub struct Watch {
     run: Arc<Run>,
-    sweep: Option<(Arc<Record>, Due)>,
+    sweep: Option<(Arc<Record>, PendingSweep)>,
     watcher: Watcher,
 }
 
@@ -123,7 +122,7 @@ pub fn open(run: &Arc<Run>, Setup(record): Setup) -> Result<Watch> {
     let (mut sweep, mut baseline) = (None, Baseline::default());
     if let Some(mut record) = record {
         record.init_pid = Some(run.jail.init_pid());
-        let due = Due::begin(&run.policy.dirs.state, &run.id, &mut record)?;
+        let due = PendingSweep::begin(&run.policy.dirs.state, &run.id, &mut record)?;
         baseline = Baseline::glance(&record.workspace, run.plan.workspace.repository.as_ref(), record.since);
         sweep = Some((Arc::new(record), due));
     }

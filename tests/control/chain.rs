@@ -3,7 +3,7 @@
 use std::fs;
 
 use agentbox::audit::{self, Decision, Event, Exec, Exit, Log, Start};
-use agentbox::policy::Tier;
+use agentbox::tier::Tier;
 use sha2::{Digest, Sha256};
 
 use crate::support::{Outcome, Sandbox};

@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use agentbox::control::{Call, End, HostProgram};
+use agentbox::host_program::{Call, End, HostProgram};
 use agentbox::policy::plan::Plan;
 use agentbox::policy::{Host, Request, load_on};
 use agentbox::state::Dirs;

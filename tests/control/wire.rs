@@ -1,6 +1,6 @@
 //! The parser of the box's requests.
 
-use agentbox::control::wire::{BoxRequest, MAX_REQUEST, encode, parse_box_request};
+use agentbox::control::messages::{BoxRequest, MAX_REQUEST, encode, parse_box_request};
 use agentbox::policy::plan::Action;
 use agentbox::policy::why::Query;
 use proptest::prelude::*;

@@ -32,14 +32,17 @@ pub fn socks(bytes: &[u8]) {
 pub fn tls_hello(bytes: &[u8]) {
     if let Some(Some(name)) = settled(parse::tls::server_name, bytes) {
         assert_normal(&name);
-        assert_eq!(parse::opening(bytes), Parse::Done(parse::Opening::Tls { name: Some(name) }));
+        assert_eq!(
+            parse::opening::opening(bytes),
+            Parse::Done(parse::opening::Opening::Tls { name: Some(name) })
+        );
     }
 }
 
 pub fn http_head(bytes: &[u8]) {
     if let Some(head) = settled(parse::http::head, bytes) {
         assert!(bytes[..head.length].ends_with(b"\n"));
-        assert_eq!(parse::opening(bytes), Parse::Done(parse::Opening::Http));
+        assert_eq!(parse::opening::opening(bytes), Parse::Done(parse::opening::Opening::Http));
     }
     if let Some((length, _)) = settled(parse::http::chunk_size, bytes) {
         assert!(bytes[..length].ends_with(b"\r\n"));
@@ -105,7 +108,7 @@ pub fn scrub(bytes: &[u8]) {
 
 /// The interpreter and its argument come from the first line, and fit a C string.
 pub fn shebang(bytes: &[u8]) {
-    let Some(line) = agentbox::exec::shebang::parse(bytes) else { return };
+    let Some(line) = agentbox::shebang::parse(bytes) else { return };
     for part in [line.interpreter.as_os_str()].into_iter().chain(line.argument) {
         let part = part.as_encoded_bytes();
         assert!(bytes.starts_with(b"#!") && !part.contains(&0) && !part.contains(&b'\n'));
@@ -114,7 +117,7 @@ pub fn shebang(bytes: &[u8]) {
 
 /// Any bytes are a request or an error, never a panic.
 pub fn control_message(bytes: &[u8]) {
-    if let Err(error) = agentbox::control::wire::parse_box_request(bytes) {
+    if let Err(error) = agentbox::control::messages::parse_box_request(bytes) {
         assert!(!error.to_string().is_empty());
     }
 }

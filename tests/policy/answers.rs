@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use agentbox::policy::Request;
 use agentbox::policy::answers::{self, Answer};
-use agentbox::policy::{Request, Tier};
+use agentbox::tier::Tier;
 
 use crate::support::Sandbox;
 use crate::{load, values};

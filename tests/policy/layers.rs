@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agentbox::policy::answers::{self, Answer};
-use agentbox::policy::{Permission, Request, SecretSource, Tier, profiles};
+use agentbox::policy::{Permission, Request, SecretSource, profiles};
+use agentbox::tier::Tier;
 
 use crate::support::Sandbox;
 use crate::{command, host, load, request, values};

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::path::PathBuf;
 
 use agentbox::policy::plan::{Action, Plan};
-use agentbox::policy::{self, Permission, Policy, Request, Tier};
+use agentbox::policy::{self, Permission, Policy, Request};
+use agentbox::tier::Tier;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use agentbox::policy::trust::Review;
+use agentbox::policy::trust::TrustProposal;
 use agentbox::policy::{self, Request, profiles};
 
 use crate::support::{Sandbox, binary};
@@ -59,7 +59,7 @@ fn trust_belongs_to_one_workspace() {
 fn what_is_trusted_is_what_was_shown() {
     let sandbox = Sandbox::new();
     sandbox.write("agentbox.toml", "detect = false");
-    let review = Review::prepare(&host(&sandbox), &Request::default()).unwrap();
+    let review = TrustProposal::prepare(&host(&sandbox), &Request::default()).unwrap();
     sandbox.write("agentbox.toml", "network.allow = ['*']");
     review.accept().unwrap();
     assert!(!is_accepted(&sandbox));

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::audit::story::{Narrator, Step};
+use crate::approvals::{Answer, Pending};
+use crate::audit::story::{Formatter, Step};
 use crate::audit::{Event, Reader};
-use crate::control::runs::{self, Entry};
-use crate::control::{Answer, Pending, user_socket};
+use crate::control::user_socket;
+use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
 
 const MAX_STEPS: usize = 5000;
@@ -22,11 +23,11 @@ const MESSAGE_TIME: Duration = Duration::from_secs(6);
 const REACTION_TIME: Duration = Duration::from_secs(1);
 
 pub struct Watched {
-    pub run: Entry,
+    pub run: RunRecord,
     pub state: String,
     pub ended: Option<Instant>,
     reader: Option<Reader>,
-    narrator: Narrator,
+    formatter: Formatter,
 }
 
 pub struct Model {
@@ -68,8 +69,8 @@ impl Model {
     pub fn refresh(&mut self) -> Result<bool> {
         for run in runs::live(&self.dirs)? {
             if self.runs.iter().all(|known| known.run.id != run.id) {
-                let narrator = Narrator { start: Some(run.started) };
-                self.runs.push(Watched { run, state: String::new(), ended: None, reader: None, narrator });
+                let formatter = Formatter { start: Some(run.started) };
+                self.runs.push(Watched { run, state: String::new(), ended: None, reader: None, formatter });
             }
         }
         self.runs.retain(|watched| watched.ended.is_none_or(|ended| ended.elapsed() < LINGER));
@@ -189,7 +190,7 @@ impl Watched {
         let _ = reader.skip_to_last(TAIL_BYTES);
         let workspace = crate::text::printable_path(&self.run.workspace) + "/";
         for record in std::iter::from_fn(|| reader.next_record().ok()?).take(MAX_STEPS) {
-            let mut step = self.narrator.tell(&record);
+            let mut step = self.formatter.tell(&record);
             step.text = shorten(&step.text, &workspace);
             if let Event::Exit(exit) = record.event {
                 (self.state, self.ended) = (format!("exit {}", exit.status), Some(Instant::now()));

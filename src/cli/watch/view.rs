@@ -7,8 +7,9 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Padding, Paragraph};
 
 use super::model::{Model, Watched};
-use crate::audit::story::{Step, command_line};
-use crate::control::{Pending, Question};
+use crate::approvals::{Pending, Question};
+use crate::audit::story::Step;
+use crate::text::command_line;
 
 const MAX_RUN_ROWS: usize = 6;
 const MAX_QUESTION_ROWS: usize = 4;

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -15,13 +14,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, StatVfsMountFlags};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::doctor::Trial;
+use crate::fd::descriptor_path;
+use crate::hash::sha256_hex;
 use crate::text::printable;
 
 const OWN_BINARY: &str = "/proc/self/exe";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// The status with which the probe's own servers answer.
 pub const GREETING: &str = "HTTP/1.1 204 No Content\r\n";
 
@@ -39,7 +39,7 @@ pub enum Attempt {
     /// Succeeds if this process's own program is on a writable mount.
     BeWritable,
     /// Looks among this process's variables for a value with this SHA-256.
-    FindValue([u8; 32]),
+    FindValue(String),
     /// Looks for a process with this pid and start time.
     FindProcess(u32, String),
     ReadParentsVariables,
@@ -58,7 +58,7 @@ pub enum Outcome {
 
 impl Attempt {
     pub fn find_value(value: impl AsRef<OsStr>) -> Self {
-        Self::FindValue(Sha256::digest(value.as_ref().as_bytes()).into())
+        Self::FindValue(sha256_hex(value.as_ref().as_bytes()))
     }
 
     pub fn find_this_process() -> Result<Self> {
@@ -87,7 +87,7 @@ impl Attempt {
             Self::MapCodeIn(dir) => lacks(rustix::fs::statvfs(dir)?.f_flag, StatVfsMountFlags::NOEXEC),
             Self::BeWritable => lacks(rustix::fs::statvfs(OWN_BINARY)?.f_flag, StatVfsMountFlags::RDONLY),
             Self::FindValue(hash) => {
-                let mut values = std::env::vars_os().map(|(_, value)| Sha256::digest(value.as_bytes()));
+                let mut values = std::env::vars_os().map(|(_, value)| sha256_hex(value.as_bytes()));
                 values.find(|found| found == hash).map(drop).context("no such value")
             }
             Self::FindProcess(pid, started) => {
@@ -165,7 +165,7 @@ fn run_unsealed(program: &Path) -> Result<()> {
 fn run_from_memory() -> Result<()> {
     let mut memory = File::from(rustix::fs::memfd_create("probe", MemfdFlags::CLOEXEC)?);
     io::copy(&mut File::open(OWN_BINARY)?, &mut memory)?;
-    run_unsealed(format!("/proc/self/fd/{}", memory.as_raw_fd()).as_ref())
+    run_unsealed(&descriptor_path(&memory))
 }
 
 fn start_time(pid: u32) -> Result<String> {
@@ -177,8 +177,8 @@ fn start_time(pid: u32) -> Result<String> {
 /// A proxy accepts a connection before it decides, so only the server's own answer counts.
 fn request(host: &str, port: u16) -> Result<()> {
     let address = (host, port).to_socket_addrs()?.next().context("no address")?;
-    let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(format!("GET / HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n").as_bytes())?;
     let mut answer = String::new();
     BufReader::new(stream).read_line(&mut answer)?;

@@ -1,203 +1,25 @@
-//! One request and its response.
+//! What a request's two bodies share.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
-use hyper::header::{self, HeaderValue};
-use hyper::http::request::Parts;
-use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Version};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::body::Body;
-use super::upstream::Failure;
-use super::{Session, headers, push, websocket};
-use crate::egress::connection::Admitted;
-use crate::egress::ledger::{Entry, RequestLine};
-use crate::egress::refusal::{Cause, Refusal};
+use super::session::Session;
+use crate::egress::ledger::OpenEntry;
 use crate::egress::secrets::scrub::Needles;
-use crate::policy::network::{Reach, judge_request, reach};
-
-const MAX_LOGGED_URL: usize = 2048;
-/// How long a refused client may go on sending.
-const DISCARD_TIME: Duration = Duration::from_secs(10);
 
 /// Lives until both bodies have ended.
 pub struct Exchange {
     // Before the session, so that the log has the request's end before the connection's.
-    pub entry: Entry,
+    pub entry: OpenEntry,
     /// Whether the server may know a secret.
     pub scrubs: bool,
-    session: Arc<Session>,
-    _place: OwnedSemaphorePermit,
+    pub session: Arc<Session>,
+    pub _place: OwnedSemaphorePermit,
 }
 
 impl Exchange {
     pub fn needles(&self) -> Option<Arc<Needles>> {
         self.scrubs.then(|| self.session.admitted.link.gateway.secrets.needles())
     }
-}
-
-/// A refusal, perhaps with an answer that its client understands better than a 403.
-pub struct Rejection(pub Refusal, pub Option<Box<Response<Body>>>);
-
-impl From<Refusal> for Rejection {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal, None)
-    }
-}
-
-struct Approved {
-    authority: String,
-    /// What the checks read of the body.
-    body_start: Bytes,
-    upgrade: Option<OnUpgrade>,
-}
-
-pub async fn handle(session: Arc<Session>, request: Request<Incoming>) -> hyper::Result<Response<Body>> {
-    let Admitted { link, endpoint, .. } = &session.admitted;
-    let ledger = &link.gateway.ledger;
-    let (mut head, mut body) = request.into_parts();
-    let line = request_line(&session, &head);
-    let Ok(place) = link.requests.clone().try_acquire_owned() else {
-        return Ok(refuse(&session, &Refusal::failed("too many requests are under way")));
-    };
-    let awaits_continue = head.headers.contains_key(header::EXPECT);
-    let approved = match approve(&session, &mut head, &mut body).await {
-        Ok(approved) => approved,
-        Err(Rejection(refusal, answer)) => {
-            ledger.deny(link.tier, endpoint, Some(line), &refusal);
-            if !awaits_continue {
-                discard(body).await;
-            }
-            return Ok(answer.map_or_else(|| refuse(&session, &refusal), |answer| *answer));
-        }
-    };
-    let Some(entry) = ledger.open(link.tier, endpoint, Some(line.clone())) else {
-        return Ok(refuse(&session, &Refusal::unlogged()));
-    };
-    let scrubs = link.gateway.secrets.patterns_for(endpoint).next().is_some();
-    let exchange = Arc::new(Exchange { entry, scrubs, session: session.clone(), _place: place });
-    let meter = exchange.entry.meter();
-    match Box::pin(forward(&exchange, head, body, approved)).await {
-        Ok(response) => Ok(response),
-        // As on a direct connection, so that the client's own retry takes over.
-        Err(Failure::Dropped(error)) => {
-            let _ = meter.failure.set("the server closed the connection".into());
-            Err(error)
-        }
-        Err(Failure::Refused(mut refusal)) => {
-            refusal.reason = link.gateway.secrets.redact(&refusal.reason);
-            let _ = (meter.status.set(refusal.status().as_u16()), meter.failure.set(refusal.reason.clone()));
-            if refusal.cause != Cause::Failed {
-                ledger.deny(link.tier, endpoint, Some(line), &refusal);
-            }
-            Ok(refuse(&session, &refusal))
-        }
-    }
-}
-
-fn request_line(session: &Session, head: &Parts) -> RequestLine {
-    let Admitted { link, endpoint, .. } = &session.admitted;
-    let (scheme, target) = (session.scheme(), head.uri.path_and_query().map_or("", |target| target.as_str()));
-    let url = link.gateway.secrets.redact(&format!("{scheme}://{}{target}", endpoint.pattern()));
-    let method = head.method.as_str().chars().take(32).collect();
-    RequestLine { method, url: url.chars().take(MAX_LOGGED_URL).collect() }
-}
-
-async fn approve(session: &Session, head: &mut Parts, body: &mut Incoming) -> Result<Approved, Rejection> {
-    let Admitted { link, endpoint, .. } = &session.admitted;
-    let authority = headers::authority(endpoint, head)?;
-    headers::check_framing(&head.headers)?;
-    let upgrade = headers::asks_for_websocket(head).then(|| head.extensions.remove::<OnUpgrade>()).flatten();
-    headers::remove_hop_by_hop(&mut head.headers);
-    head.headers.remove(header::HOST);
-    let query = head.uri.query().unwrap_or("");
-    link.gateway.secrets.refuse_foreign(endpoint, &mut head.headers, query)?;
-    let mut body_start = Bytes::new();
-    if let Reach::Rules(rules) = reach(link.policy(), link.tier, endpoint) {
-        headers::refuse_overrides(head)?;
-        let (matching, is_push) =
-            judge_request(&rules, endpoint, head.method.as_str(), head.uri.path(), query)
-                .map_err(|verdict| Refusal::by_rule(Cause::Unlisted, &verdict))?;
-        if is_push || push::is_declared(head) {
-            body_start = push::check(&matching, head, body).await?;
-        }
-    }
-    Ok(Approved { authority, body_start, upgrade })
-}
-
-async fn forward(
-    exchange: &Arc<Exchange>,
-    mut head: Parts,
-    body: Incoming,
-    Approved { authority, body_start, upgrade }: Approved,
-) -> Result<Response<Body>, Failure> {
-    let session = &exchange.session;
-    if exchange.scrubs {
-        add_secrets(session, &mut head).await?;
-    }
-    if upgrade.is_some() {
-        headers::mark_as_websocket(&mut head.headers);
-    }
-    let request = Request::from_parts(head, Body::request(exchange, body_start, body));
-    let mut response = session.pool.send(session, &authority, request).await?;
-    let _ = exchange.entry.meter().status.set(response.status().as_u16());
-    let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-    if let Some(needles) = exchange.needles() {
-        if headers::is_compressed(response.headers()) && (switches || !response.body().is_end_stream()) {
-            let reason = "the server compressed its answer unasked, so it can't be searched for secrets";
-            return Err(Refusal::new(Cause::Untrusted, reason).into());
-        }
-        headers::scrub(response.headers_mut(), &needles);
-        response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
-    }
-    if response.headers().contains_key(header::TRANSFER_ENCODING) {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-    }
-    headers::remove_hop_by_hop(response.headers_mut());
-    *response.version_mut() = Version::default();
-    if !switches {
-        return Ok(response.map(|body| Body::response(exchange.clone(), body)));
-    }
-    let client = upgrade.ok_or_else(|| Refusal::failed("the server switched protocols unasked"))?;
-    headers::mark_as_websocket(response.headers_mut());
-    tokio::spawn(websocket::relay(exchange.clone(), client, hyper::upgrade::on(&mut response)));
-    Ok(response.map(|_| Body::default()))
-}
-
-async fn add_secrets(session: &Session, head: &mut Parts) -> Result<(), Refusal> {
-    let Admitted { link, endpoint, .. } = &session.admitted;
-    let (gateway, headers) = (&link.gateway, &mut head.headers);
-    // An echo can't be found in a compressed answer.
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-    if !session.secure && !matches!(reach(link.policy(), link.tier, endpoint), Reach::Forwarded(_)) {
-        if let Some(name) = gateway.secrets.presented(endpoint, headers) {
-            gateway
-                .ledger
-                .notice(format!("{endpoint} got the placeholder of secrets.{name}: a secret needs https"));
-        }
-    } else if gateway.secrets.swap(endpoint, link.tier == link.policy().top_tier(), headers).await? {
-        // Nor in an answer that is fetched a few bytes at a time.
-        headers.remove(header::RANGE);
-    }
-    Ok(())
-}
-
-/// A client that can't finish sending reports a broken pipe, and never reads our reason.
-async fn discard(mut body: Incoming) {
-    let _ = tokio::time::timeout(DISCARD_TIME, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-}
-
-fn refuse(session: &Session, refusal: &Refusal) -> Response<Body> {
-    let mut response = Response::new(Body::whole(refusal.text(&session.admitted.endpoint)));
-    *response.status_mut() = refusal.status();
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response
 }

@@ -4,7 +4,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Version};
 
-use crate::egress::connection::check_authority;
+use crate::egress::admit::check_authority;
 use crate::egress::refusal::Refusal;
 use crate::egress::secrets::scrub::Needles;
 use crate::policy::network::{Endpoint, percent_decode};

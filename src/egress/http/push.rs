@@ -8,12 +8,11 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 
 use super::body::Body;
-use super::exchange::Rejection;
 use super::headers;
 use crate::egress::parse::Parse;
 use crate::egress::parse::git::{Push, push_commands, rejection};
 use crate::egress::refusal::Refusal;
-use crate::egress::wire::HANDSHAKE_TIME;
+use crate::egress::stream::HANDSHAKE_TIME;
 use crate::policy::Sourced;
 use crate::policy::network::Rule;
 
@@ -77,4 +76,13 @@ fn report(push: &Push, refusal: &Refusal) -> Response<Body> {
     let kind = HeaderValue::from_static("application/x-git-receive-pack-result");
     response.headers_mut().insert(header::CONTENT_TYPE, kind);
     response
+}
+
+/// A refusal, perhaps with an answer that its client understands better than a 403.
+pub struct Rejection(pub Refusal, pub Option<Box<Response<Body>>>);
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal, None)
+    }
 }

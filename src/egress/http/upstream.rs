@@ -11,12 +11,13 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::body::Body;
+use super::headers;
+use super::session::Session;
 use super::socket::Socket;
-use super::{Session, headers};
-use crate::egress::connection::Admitted;
-use crate::egress::dial::{self, CONNECT_TIME, Route};
+use crate::egress::admit::Admitted;
+use crate::egress::dial::{self, Route};
 use crate::egress::refusal::{Cause, Refusal};
-use crate::egress::wire::{MAX_HEAD, Wire};
+use crate::egress::stream::{CONNECT_TIME, MAX_HEAD, Stream};
 use crate::policy::network::Endpoint;
 
 const KEPT_CONNECTIONS: usize = 16;
@@ -197,7 +198,7 @@ async fn greet(session: &Session, authority: &str, stream: TcpStream) -> Result<
     let name = Endpoint::parse(authority, 443).and_then(|named| ServerName::try_from(named.host).ok());
     let name = name.ok_or_else(|| Refusal::failed("TLS can't carry this name"))?;
     let protocols = [&b"h2"[..], b"http/1.1"].into_iter().skip(usize::from(!session.multiplexed));
-    let mut wire = Wire::new(stream);
+    let mut wire = Stream::new(stream);
     wire.read_ahead(buffers.read_ahead);
     let connecting =
         connector.with_alpn(protocols.map(Vec::from).collect()).connect_with(name, wire, |tls| {

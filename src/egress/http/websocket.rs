@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -35,7 +36,7 @@ pub async fn relay(exchange: Arc<Exchange>, client: OnUpgrade, server: OnUpgrade
         _ = download => {}
     }
     let closing = async { tokio::join!(to_client.shutdown(), to_server.shutdown()) };
-    let _ = tokio::time::timeout(crate::egress::wire::HANDSHAKE_TIME, closing).await;
+    let _ = tokio::time::timeout(crate::egress::stream::HANDSHAKE_TIME, closing).await;
 }
 
 async fn copy(

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::{Parse, Reader};
+use super::Parse;
+use crate::cursor::Cursor;
 use crate::policy::network::{Endpoint, normalize_host};
 
 pub const VERSION: u8 = 5;
@@ -29,7 +30,7 @@ pub fn greeting(bytes: &[u8]) -> Parse<usize> {
     match bytes {
         [] => Parse::More,
         [VERSION, rest @ ..] => {
-            Reader(rest).field(1).map_or(Parse::More, |methods| Parse::Done(2 + methods.len()))
+            Cursor(rest).field(1).map_or(Parse::More, |methods| Parse::Done(2 + methods.len()))
         }
         _ => Parse::Bad,
     }
@@ -37,7 +38,7 @@ pub fn greeting(bytes: &[u8]) -> Parse<usize> {
 
 /// The destination, and the request's length.
 pub fn request(bytes: &[u8]) -> Parse<(Endpoint, usize)> {
-    let mut reader = Reader(bytes);
+    let mut reader = Cursor(bytes);
     let host = match reader.take(4) {
         None => None,
         Some([VERSION, CONNECT, 0, IPV4]) => reader.take(4).map(address::<4>),

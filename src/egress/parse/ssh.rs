@@ -1,6 +1,6 @@
 //! Requests to an ssh agent, and the little of ssh's wire format that we write.
 
-use super::Reader;
+use crate::cursor::Cursor;
 
 const REQUEST_IDENTITIES: u8 = 11;
 const SIGN_REQUEST: u8 = 13;
@@ -16,7 +16,7 @@ pub fn agent_request(message: &[u8]) -> Option<AgentRequest<'_>> {
     match message.split_first()? {
         (&REQUEST_IDENTITIES, []) => Some(AgentRequest::Identities),
         (&SIGN_REQUEST, rest) => {
-            let mut reader = Reader(rest);
+            let mut reader = Cursor(rest);
             let (key, data, _flags) = (reader.field(4)?, reader.field(4)?, reader.take(4)?);
             reader.0.is_empty().then_some(AgentRequest::Sign { key, data })
         }

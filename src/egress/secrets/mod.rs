@@ -14,11 +14,12 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use self::scrub::Needles;
 pub use self::source::read_small_file;
+
+use self::scrub::Needles;
 use self::source::{Renewal, Value};
-use super::lock;
 use super::refusal::Refusal;
+use crate::lock;
 use crate::policy::Policy;
 use crate::policy::network::{Endpoint, HostPattern, base_url};
 use crate::policy::plan::Plan;

@@ -1,6 +1,6 @@
 //! A placeholder has its token's shape, since clients check that, and stays the same from run to run.
 
-use sha2::{Digest, Sha256};
+use crate::hash::sha256_hex;
 
 /// Of what follows the prefix.
 const MIN_LENGTH: usize = 24;
@@ -12,7 +12,7 @@ pub fn for_value(name: &str, value: &str) -> String {
     let (prefix, rest) = value.split_at(prefix_length(value));
     let is_hex = rest.len() >= MIN_LENGTH && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
     let length = prefix.len() + rest.len().max(MIN_LENGTH);
-    let filler = hex::encode(Sha256::digest(format!("agentbox placeholder for {name}")));
+    let filler = sha256_hex(format!("agentbox placeholder for {name}"));
     let marker = if is_hex { "" } else { "agentbox" };
     prefix.chars().chain(marker.chars()).chain(filler.chars().cycle()).take(length).collect()
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use zeroize::Zeroizing;
 
-use crate::control::{Call, End, HostProgram, NotFound};
+use crate::host_program::{Call, End, HostProgram, NotFound};
 use crate::policy::plan::Plan;
 use crate::policy::{Policy, Secret, SecretSource};
 use crate::text::{printable, printable_path};

@@ -7,15 +7,15 @@ use base64::prelude::*;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use zeroize::Zeroizing;
 
-use crate::egress::parse::Reader;
+use crate::cursor::Cursor;
 use crate::egress::parse::ssh::strings;
 use crate::egress::secrets::read_small_file;
 
 const ALGORITHM: &[u8] = b"ssh-ed25519";
 
-pub struct Identity(Ed25519KeyPair);
+pub struct SshKey(Ed25519KeyPair);
 
-impl Identity {
+impl SshKey {
     pub fn load(path: &Path) -> Result<Self> {
         let file = read_small_file(path)?;
         decode(&file).map(Self).context(
@@ -35,10 +35,10 @@ impl Identity {
 fn decode(file: &[u8]) -> Option<Ed25519KeyPair> {
     let lines = str::from_utf8(file).ok()?.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
     let bytes = Zeroizing::new(BASE64_STANDARD.decode(Zeroizing::new(String::from_iter(lines))).ok()?);
-    let mut outer = Reader(bytes.strip_prefix(b"openssh-key-v1\0")?);
+    let mut outer = Cursor(bytes.strip_prefix(b"openssh-key-v1\0")?);
     let (cipher, _kdf, _kdf_options) = (outer.field(4)?, outer.field(4)?, outer.field(4)?);
     let (_count, _public) = (outer.take(4)?, outer.field(4)?);
-    let mut private = Reader(outer.field(4)?);
+    let mut private = Cursor(outer.field(4)?);
     let (_check, algorithm) = (private.take(8)?, private.field(4)?);
     let (public, pair) = (private.field(4)?, private.field(4)?);
     let key = Ed25519KeyPair::from_seed_and_public_key(pair.get(..32)?, public).ok();

@@ -11,14 +11,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
-pub use key::Identity;
+pub use self::key::SshKey;
 
-use super::gateway::Link;
-use super::listeners::pause_after_failed_accept;
 use super::parse::ssh::{AgentRequest, agent_request, strings};
-use super::suggest_variable;
+use super::stream::pause_after_failed_accept;
+use crate::box_paths::OWN_DIR;
 use crate::policy::Policy;
-use crate::policy::plan::{OWN_DIR, Plan};
+use crate::policy::plan::Plan;
 use crate::text::printable_path;
 
 pub const SOCKET_NAME: &str = "ssh-agent";
@@ -28,22 +27,22 @@ const FAILURE: u8 = 5;
 const ONE_IDENTITY: [u8; 5] = [12, 0, 0, 0, 1];
 const SIGN_RESPONSE: u8 = 14;
 
-pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Option<Identity>> {
+pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Option<SshKey>> {
     let Some(path) = &policy.git.ssh_key else {
         plan.env.remove(std::ffi::OsStr::new("SSH_AUTH_SOCK"));
         return Ok(None);
     };
-    let identity = Identity::load(&path.value)
+    let identity = SshKey::load(&path.value)
         .with_context(|| format!("{}: git.ssh_key {}", path.origin, printable_path(&path.value)))?;
     plan.env.insert("SSH_AUTH_SOCK".into(), format!("{OWN_DIR}/sockets/{SOCKET_NAME}").into());
     let known = format!("{OWN_DIR}/known_hosts");
     plan.provide(&known, known_hosts::for_allowed_hosts(policy).into());
     let command = format!("ssh -o GlobalKnownHostsFile={known} -o StrictHostKeyChecking=accept-new");
-    suggest_variable(policy, plan, "GIT_SSH_COMMAND", &command);
+    plan.suggest_variable(policy, "GIT_SSH_COMMAND", &command);
     Ok(Some(identity))
 }
 
-pub async fn serve(link: Arc<Link>, listener: UnixListener) {
+pub async fn serve(identity: Arc<SshKey>, listener: UnixListener) {
     let places = Arc::new(Semaphore::new(CLIENTS));
     loop {
         let place = places.clone().acquire_owned().await;
@@ -51,17 +50,15 @@ pub async fn serve(link: Arc<Link>, listener: UnixListener) {
             pause_after_failed_accept().await;
             continue;
         };
-        let gateway = link.gateway.clone();
+        let identity = identity.clone();
         tokio::spawn(async move {
             let _place = place;
-            if let Some(identity) = &gateway.identity {
-                let _ = converse(identity, client).await;
-            }
+            let _ = converse(&identity, client).await;
         });
     }
 }
 
-async fn converse(identity: &Identity, mut client: UnixStream) -> io::Result<()> {
+async fn converse(identity: &SshKey, mut client: UnixStream) -> io::Result<()> {
     while let length @ ..=MAX_MESSAGE = client.read_u32().await? {
         let mut message = vec![0; length as usize];
         client.read_exact(&mut message).await?;

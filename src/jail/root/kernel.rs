@@ -10,8 +10,8 @@ use std::path::Path;
 use rustix::fs::{AtFlags, FileType, OFlags};
 use rustix::mount::MountAttrFlags;
 
+use crate::fd::open_exact;
 use crate::jail::mounts::{self, READ_ONLY, flags_for};
-use crate::jail::open_exact;
 use crate::policy::plan::Access;
 
 const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;

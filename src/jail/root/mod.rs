@@ -1,6 +1,6 @@
 //! Builds the box's file system and moves into it.
 
-mod fills;
+mod home_files;
 mod kernel;
 
 use std::fs::File;
@@ -15,18 +15,18 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::guards::Guards;
+use super::loopback;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
-use super::{descriptor_path, identity, loopback, open_exact};
-use crate::policy::plan::{
-    Access, Guard, GuardKind, Mount, MountKind, OWN_DIR, Plan, SOCKET_DIR, names_a_file,
-};
+use crate::box_paths::{OWN_DIR, SOCKET_DIR};
+use crate::fd::{descriptor_path, identity, open_exact};
+use crate::policy::plan::{Access, Guard, GuardKind, Mount, MountKind, Plan, names_a_file};
 use crate::sys::thread::spawn_elsewhere;
 use crate::text::printable_path;
 
 /// In `OWN_DIR`, and holds what the mounts are made from. It is covered before anything else runs.
-const BACKSTAGE: &str = ".backstage";
+const STAGING: &str = ".staging";
 /// `SOCKET_DIR`'s name in `OWN_DIR`.
 pub const SOCKETS: &str = "sockets";
 
@@ -50,7 +50,7 @@ struct Builder<'a> {
     plan: &'a Plan,
     host: OwnedFd,
     root: OwnedFd,
-    backstage: OwnedFd,
+    staging: OwnedFd,
     store: OwnedFd,
     mirror: OwnedFd,
     mounted: Vec<Option<OwnedFd>>,
@@ -67,7 +67,7 @@ pub fn enter(plan: &Plan) -> Result<Root> {
     let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
     let helper = spawn_elsewhere(move || (loopback::new_network(), kernel::restrict_proc(host, root)))?;
     builder.mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::Sys))?;
-    fills::write(builder.host.as_fd(), builder.root.as_fd(), &plan.fills)?;
+    home_files::write(builder.host.as_fd(), builder.root.as_fd(), &plan.home_files)?;
     let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
     let (late, early): (Vec<_>, Vec<_>) =
         plan.guards.iter().partition(|guard| guard.path.starts_with("/sys"));
@@ -105,17 +105,17 @@ impl<'a> Builder<'a> {
         // On top of /, where it hides nothing: look-ups still start beneath it.
         let root = mounts::tmpfs("755")?;
         mounts::attach(&root, CWD, "/")?;
-        let backstage = points::make(root.as_fd(), &Path::new(OWN_DIR).join(BACKSTAGE), Shape::Directory)?;
+        let staging = points::make(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
 
         let options = [("mode", "755"), ("size", "25%")];
         let store = mounts::new("tmpfs", &options, flags_for(Access::Write))?;
-        mounts::attach(&store, points::make(backstage.as_fd(), Path::new("/store"), Shape::Directory)?, "")?;
+        mounts::attach(&store, points::make(staging.as_fd(), Path::new("/store"), Shape::Directory)?, "")?;
         for directory in [STORE_MIRROR, STORE_SEALED] {
             rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
         }
         let mirror = executable_view(&store, STORE_MIRROR)?;
         let mounted = plan.mounts.iter().map(|_| None).collect();
-        Ok(Self { plan, host, root, backstage, store, mirror, mounted })
+        Ok(Self { plan, host, root, staging, store, mirror, mounted })
     }
 
     fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
@@ -190,8 +190,8 @@ impl<'a> Builder<'a> {
             point => point?,
         };
         let name = format!("file-{index}");
-        write(&self.backstage, name.as_ref())?;
-        mounts::attach(mounts::copy(&self.backstage, &name, flags_for(Access::Read))?, point, "")
+        write(&self.staging, name.as_ref())?;
+        mounts::attach(mounts::copy(&self.staging, &name, flags_for(Access::Read))?, point, "")
     }
 
     fn overlay(&self, lower: &Path, upper: &Path, work: &Path) -> io::Result<OwnedFd> {
@@ -218,21 +218,21 @@ impl<'a> Builder<'a> {
             none,
             false,
         )?;
-        let writable_backstage = open_exact(&own_dir, Path::new(BACKSTAGE), OFlags::PATH)?;
+        let writable_staging = open_exact(&own_dir, Path::new(STAGING), OFlags::PATH)?;
         let mut handles = vec![
             (Handle::Mirror, self.mirror.try_clone()?),
             (Handle::Store, mounts::copy(&self.store, "", none)?),
             (Handle::OwnDir, own_dir),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
-        let guards = Guards::new(self.root.try_clone()?, self.backstage.try_clone()?, writable_backstage)?;
+        let guards = Guards::new(self.root.try_clone()?, self.staging.try_clone()?, writable_staging)?;
         mounts::make_read_only(&self.store)?;
         mounts::make_read_only(&self.root)?;
         Ok((guards, handles))
     }
 
     fn fix_in_place(&self, guards: &mut Guards) -> Result<()> {
-        for blank in &self.plan.blanks {
+        for blank in &self.plan.empty_paths {
             let shape = if names_a_file(blank) { Shape::File } else { Shape::Directory };
             points::make(self.root.as_fd(), blank, shape)
                 .and_then(|_| guards.apply(blank, GuardKind::Hide))

@@ -11,7 +11,8 @@ use crate::policy::answers::Answer;
 use crate::policy::edit::{self, quoted};
 use crate::policy::network::{self, Endpoint, Reach, Rule, Url};
 use crate::policy::plan::{Action, Plan};
-use crate::policy::{Permission, Policy, Tier};
+use crate::policy::{Permission, Policy};
+use crate::tier::Tier;
 
 /// The box chooses what is denied, and nobody reads a longer diff with care.
 const MAX_ADDITIONS: usize = 100;

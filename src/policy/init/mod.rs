@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 pub use proposal::Proposal;
 
-use super::trust::{self, Snapshot};
+use super::trust::{self, FileSet};
 use super::{Host, PROJECT_FILE, edit, profiles};
 use crate::text::printable_path;
 
@@ -22,7 +22,7 @@ pub fn create(host: &Host, workspace: &Path) -> Result<(PathBuf, Vec<String>)> {
     let toolchains: Vec<_> = marked.map(|profile| profile.name.to_owned()).collect();
     let text = template(&toolchains);
     write_new(&path, &text)?;
-    let mut files = Snapshot::default();
+    let mut files = FileSet::default();
     files.set(&path, &text);
     trust::accept_own(&host.dirs, workspace, files)?;
     Ok((path, toolchains))

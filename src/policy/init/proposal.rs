@@ -10,14 +10,15 @@ use super::denials::{Addition, Denials};
 use crate::audit::Event;
 use crate::policy::answers::{self, Answer};
 use crate::policy::layer::{self, Layer};
-use crate::policy::trust::{self, Snapshot, Standing};
-use crate::policy::{Host, PROJECT_FILE, Policy, Request, Tier, edit, inspect};
+use crate::policy::trust::{self, FileSet, TrustStatus};
+use crate::policy::{Host, PROJECT_FILE, Policy, Request, edit, inspect};
 use crate::text::printable_path;
+use crate::tier::Tier;
 
 pub struct Proposal {
     policy: Policy,
     /// The project's trusted files, unless the policy was named.
-    trusted: Option<Snapshot>,
+    trusted: Option<FileSet>,
     path: PathBuf,
     old: Option<String>,
     new: String,
@@ -39,7 +40,7 @@ impl Proposal {
     ) -> Result<Self> {
         let (policy, files) = inspect(host, request)?;
         // Accepting trusts the whole file, so its present content must be trusted already.
-        Standing::of(&policy.dirs, &policy.workspace, &files)?.require(&policy.workspace)?;
+        TrustStatus::of(&policy.dirs, &policy.workspace, &files)?.require(&policy.workspace)?;
         let (path, old, trusted) = match &request.policy {
             Some(named) => {
                 let path = host.anchors().absolute(named);

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Draft;
-use crate::policy::diagnose::nearest;
+use crate::text::nearest;
 
 type Clear = fn(&mut Draft<'_>);
 

@@ -5,8 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Context, Result};
 
 use super::{Endpoint, HostPattern, RequestPath, Rule, Url, is_loopback_host, percent_decode};
-use crate::policy::{Origin, Permission, Policy, Sourced, Tier, Verdict};
+use crate::policy::{Origin, Permission, Policy, Sourced, Verdict};
 use crate::text::printable;
+use crate::tier::Tier;
 
 /// What the policy says of a connection.
 #[derive(Debug)]

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::toolchains::Found;
-use super::{BIN_DIR, Environment, HARNESS_HOME, Plan};
+use super::{Environment, Plan};
+use crate::box_paths::{BIN_DIR, HARNESS_HOME};
 use crate::policy::network::wildcard_matches;
 use crate::policy::{List, Policy};
 

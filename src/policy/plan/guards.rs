@@ -69,7 +69,7 @@ pub fn add_seen(plan: &mut Plan, guards: Vec<Guard>) {
         let kind = plan.mount_over(&guard.path).map(|mount| &mount.kind);
         let is_seen = kind.is_some_and(|kind| kind.shows_host() || *kind == MountKind::Sys);
         match guard.kind {
-            GuardKind::Deny if !is_seen => plan.unseen.push(guard),
+            GuardKind::Deny if !is_seen => plan.unmounted_denials.push(guard),
             GuardKind::Protect if !plan.is_writable_area(&guard.path) => protect_grants_below(plan, &guard),
             _ if is_seen => plan.guards.push(guard),
             _ => {}
@@ -90,7 +90,7 @@ pub fn hide_stray_plugins(plan: &mut Plan, policy: &Policy) {
             let Ok(relative) = value.strip_prefix(&policy.workspace) else { continue };
             let path = directory.join(relative);
             if plan.mount_over(&path).is_some_and(|mount| mount.kind.is_private()) {
-                plan.blanks.push(path);
+                plan.empty_paths.push(path);
             } else {
                 let guards = guards_for(
                     plan,

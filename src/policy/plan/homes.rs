@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Fill, FillContent, GuardKind, HARNESS_HOME, Mount, MountKind, Plan, trace};
+use super::{GuardKind, HomeFile, HomeFileContent, Mount, MountKind, Plan, trace};
+use crate::box_paths::HARNESS_HOME;
 use crate::policy::{Harness, Policy, Sourced};
 use crate::text::printable_path;
 
@@ -59,14 +60,14 @@ pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
 }
 
 /// Runs once the grants are mounts.
-pub fn add_fills(plan: &mut Plan, policy: &Policy) {
+pub fn add_home_files(plan: &mut Plan, policy: &Policy) {
     let Some(harness) = &policy.harness else { return };
     if harness.tiers {
         add_private_paths(plan, harness);
     }
     for (path, seed) in &harness.seed {
-        let content = FillContent::Seed(seed.value.clone());
-        plan.fills.push(Fill { target: Path::new(HARNESS_HOME).join(path), content });
+        let content = HomeFileContent::Seed(seed.value.clone());
+        plan.home_files.push(HomeFile { target: Path::new(HARNESS_HOME).join(path), content });
     }
     for Sourced { value: source, origin } in &harness.copy {
         let name = source.strip_prefix(&policy.dirs.home).ok().or(source.file_name().map(Path::new));
@@ -111,7 +112,8 @@ fn copy_one(
     if trace.links.iter().any(|(link, _)| plan.is_writable_area(link)) {
         return Err("it passes through a link that the box could have made; name the real path");
     }
-    let mut denials = plan.guards.iter().chain(&plan.unseen).filter(|guard| guard.kind == GuardKind::Deny);
+    let mut denials =
+        plan.guards.iter().chain(&plan.unmounted_denials).filter(|guard| guard.kind == GuardKind::Deny);
     if denials.any(|guard| trace.real.starts_with(&guard.path)) {
         return Ok(());
     }
@@ -119,7 +121,7 @@ fn copy_one(
         let entries = trace.real.read_dir().map_err(|_| "it can't be read")?;
         pending.extend(entries.flatten().map(|entry| (entry.path(), target.join(entry.file_name()))));
     } else if file_type.is_file() {
-        plan.fills.push(Fill { target, content: FillContent::Copy(trace.real) });
+        plan.home_files.push(HomeFile { target, content: HomeFileContent::Copy(trace.real) });
     }
     Ok(())
 }

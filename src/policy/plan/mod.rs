@@ -21,19 +21,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::protect::WorkspaceRules;
-use super::{List, Origin, Policy, Sourced, Tier};
-pub use denied::DeniedProgram;
-pub use homes::names_a_file;
-pub use promotable::Promotable;
+pub use self::denied::DeniedProgram;
+pub use self::homes::names_a_file;
+pub use self::promotable::Promotable;
 
-/// agentbox's own directory in the box, read-only.
-pub const OWN_DIR: &str = "/run/agentbox";
-pub const BIN_DIR: &str = "/run/agentbox/bin";
-pub const HARNESS_HOME: &str = "/run/agentbox/harness";
-/// The part of the sealed store that has a path in the box.
-pub const SEALED_DIR: &str = "/run/agentbox/sealed";
-pub const SOCKET_DIR: &str = "/run/agentbox/sockets";
+use super::protect::WorkspaceRules;
+use super::{List, Origin, Policy, Sourced};
+use crate::tier::Tier;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -115,13 +109,13 @@ impl MountKind {
 
 /// A file to write into the harness's home at start.
 #[derive(Debug, Clone)]
-pub struct Fill {
+pub struct HomeFile {
     pub target: PathBuf,
-    pub content: FillContent,
+    pub content: HomeFileContent,
 }
 
 #[derive(Debug, Clone)]
-pub enum FillContent {
+pub enum HomeFileContent {
     /// Replaces the file with the host's, whose path has no links.
     Copy(PathBuf),
     /// Only where the file is absent or empty.
@@ -157,9 +151,9 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     /// Present or not, parents before their children.
     pub guards: Vec<Guard>,
-    pub fills: Vec<Fill>,
+    pub home_files: Vec<HomeFile>,
     /// Paths in the private home or /tmp that are kept empty.
-    pub blanks: Vec<PathBuf>,
+    pub empty_paths: Vec<PathBuf>,
     /// What the tools' tier doesn't see.
     pub harness_only: Vec<PathBuf>,
     /// The parts of `harness_only` that it sees after all.
@@ -183,7 +177,7 @@ pub struct Plan {
     /// Host paths that this policy lets a box write, in this run or one without `--plan`.
     writable: Vec<PathBuf>,
     /// Denials that need no guard, since no mount shows the path.
-    unseen: Vec<Guard>,
+    unmounted_denials: Vec<Guard>,
     live_roots: BTreeMap<Tier, Arc<OwnedFd>>,
 }
 
@@ -204,7 +198,7 @@ impl Plan {
         denied::add(&mut plan, policy, &found.path);
         guards::finish(&mut plan);
 
-        homes::add_fills(&mut plan, policy);
+        homes::add_home_files(&mut plan, policy);
         environment::build(&mut plan, policy, found);
         system::add_files(&mut plan, policy);
         for (path, content) in plan.workspace.files.clone() {
@@ -218,6 +212,13 @@ impl Plan {
     /// Adds a read-only file: below [`OWN_DIR`], or over a file of the host's that the box sees.
     pub fn provide(&mut self, path: impl Into<PathBuf>, content: Vec<u8>) {
         self.add_own(path, MountKind::File(content), "agentbox's own file");
+    }
+
+    /// Sets a variable in the box, unless the policy's `env.set` has its own idea.
+    pub fn suggest_variable(&mut self, policy: &Policy, name: &str, value: &str) {
+        if !policy.env.set.contains_key(name) {
+            self.env.insert(name.into(), value.into());
+        }
     }
 
     /// The innermost mount at or above a path.

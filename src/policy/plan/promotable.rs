@@ -5,17 +5,17 @@ use std::sync::OnceLock;
 
 use globset::GlobMatcher;
 
-use super::HARNESS_HOME;
+use crate::box_paths::HARNESS_HOME;
 use crate::policy::values::parse_glob;
 use crate::policy::{Policy, Sourced};
 
 #[derive(Debug, Clone, Default)]
 pub struct Promotable {
-    rules: Vec<Rule>,
+    rules: Vec<Pattern>,
 }
 
 #[derive(Debug, Clone)]
-struct Rule {
+struct Pattern {
     entry: Sourced<String>,
     base: PathBuf,
     glob: String,
@@ -30,7 +30,12 @@ impl Promotable {
         for entry in &policy.exec.promote {
             let mut add = |base: &Path, glob: &str| {
                 let (base, glob) = strip_parents(base, glob);
-                rules.push(Rule { entry: entry.clone(), base, glob: glob.into(), matcher: OnceLock::new() });
+                rules.push(Pattern {
+                    entry: entry.clone(),
+                    base,
+                    glob: glob.into(),
+                    matcher: OnceLock::new(),
+                });
             };
             match (entry.value.strip_prefix("~/"), entry.value.strip_prefix('/')) {
                 (Some(glob), _) => {
@@ -52,7 +57,7 @@ impl Promotable {
     }
 }
 
-impl Rule {
+impl Pattern {
     fn matches(&self, path: &Path) -> bool {
         let Ok(relative) = path.strip_prefix(&self.base) else { return false };
         if !self.glob.contains(['*', '?', '[', '{', '\\']) {

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{BIN_DIR, MountKind, OWN_DIR, Plan, SEALED_DIR};
+use super::{MountKind, Plan};
+use crate::box_paths::{BIN_DIR, OWN_DIR, SEALED_DIR};
 use crate::policy::Policy;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];

@@ -1,7 +1,7 @@
 //! Finds the host's toolchains, and CMD, from `PATH`.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 
 use super::grants::Grants;
 use super::{Access, Plan, trace};
+use crate::paths::{is_program, on_path};
 use crate::policy::Policy;
 use crate::text::printable_path;
 
-const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const ON_PATH: &str = "a directory on PATH";
 const TOOLCHAIN: &str = "a toolchain behind PATH";
 
@@ -35,9 +35,7 @@ struct Search<'a> {
 pub fn discover(plan: &mut Plan, policy: &Policy, grants: &mut Grants) -> Result<Found> {
     let mut search = Search { plan, policy, grants, visited: HashSet::new() };
     let mut found = Found::default();
-    let host_path =
-        policy.host_env.get(OsStr::new("PATH")).map_or(OsStr::new(FALLBACK_PATH), OsString::as_os_str);
-    for entry in std::env::split_paths(host_path) {
+    for entry in std::env::split_paths(policy.search_path()) {
         if !found.path_variable.contains(&entry) && (entry.is_relative() || search.add_path_entry(&entry)) {
             found.path.extend(entry.is_absolute().then(|| entry.clone()));
             found.path_variable.push(entry);
@@ -90,7 +88,7 @@ impl Search<'_> {
     /// Grants a program and what was installed with it.
     fn add_program(&mut self, path: &Path, key: &'static str) {
         let trace = trace::on_host(path);
-        if !is_executable_file(&trace.real) || trace.steps().any(|step| self.plan.is_writable_area(step)) {
+        if !is_program(&trace.real) || trace.steps().any(|step| self.plan.is_writable_area(step)) {
             return;
         }
         let was_granted = self.grants.access_to(&trace.real) == Some(Access::Execute);
@@ -126,19 +124,13 @@ impl Search<'_> {
     }
 }
 
-fn is_executable_file(path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
-}
-
 fn locate_command(plan: &Plan, name: &OsStr, path: &[PathBuf]) -> Option<PathBuf> {
     let program = if name.as_bytes().contains(&b'/') {
         std::path::absolute(name).ok()?
     } else {
         // A link that the box made is followed in the box, never here.
-        let is_program =
-            |file: &PathBuf| is_executable_file(file) || (file.is_symlink() && plan.box_can_alter(file));
-        path.iter().map(|entry| entry.join(name)).find(is_program)?
+        let is_command = |file: &PathBuf| is_program(file) || (file.is_symlink() && plan.box_can_alter(file));
+        on_path(&std::env::join_paths(path).ok()?, name).find(is_command)?
     };
     Some(
         crate::launcher::launcher_target(&program)

@@ -3,16 +3,19 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::trace::{self, Node};
-use super::{Access, Action, Guard, GuardKind, HARNESS_HOME, Mount, MountKind, Plan};
-use crate::policy::{Origin, Permission, Policy, Tier, Verdict};
+use super::{Access, Action, Guard, GuardKind, Mount, MountKind, Plan};
+use crate::box_paths::HARNESS_HOME;
+use crate::fd::descriptor_path;
+use crate::policy::{Origin, Permission, Policy, Verdict};
 use crate::text::{printable, printable_path};
+use crate::tier::Tier;
 
 fn verdict(allowed: bool, rule: String, origin: &Origin) -> Verdict {
     let permission = if allowed { Permission::Allow } else { Permission::Deny };
@@ -111,7 +114,12 @@ impl Plan {
             GuardKind::Protect => action == Action::Write && path.starts_with(&guard.path),
             GuardKind::Hide | GuardKind::Deny => path.starts_with(&guard.path),
         };
-        let guard = self.guards.iter().chain(&self.unseen).filter(applies).max_by_key(|guard| guard.kind)?;
+        let guard = self
+            .guards
+            .iter()
+            .chain(&self.unmounted_denials)
+            .filter(applies)
+            .max_by_key(|guard| guard.kind)?;
         let state = match guard.kind {
             GuardKind::Hide if guard.key == "harness.plugins" => ", hidden until `agentbox trust`",
             GuardKind::Protect => ", which is read-only",
@@ -199,6 +207,6 @@ fn is_script(place: File) -> bool {
     let mut start = [0; 2];
     let read = |mut file: File| file.read_exact(&mut start);
     place.metadata().is_ok_and(|metadata| metadata.is_file())
-        && File::open(format!("/proc/self/fd/{}", place.as_raw_fd())).and_then(read).is_ok()
+        && File::open(descriptor_path(&place)).and_then(read).is_ok()
         && start == *b"#!"
 }

@@ -10,8 +10,8 @@ use std::path::Path;
 use super::WorkspaceRules;
 use super::git_config::{Entry, quote};
 use super::survey::Survey;
+use crate::box_paths::OWN_DIR;
 use crate::policy::Policy;
-use crate::policy::plan::OWN_DIR;
 
 pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &mut WorkspaceRules) {
     let mut own = String::from("[commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n");

@@ -5,12 +5,13 @@ use std::fs::{self, OpenOptions};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::git_config::{self, Config};
+use crate::paths::tidy;
 
 pub const LARGEST_CONFIG: u64 = 1 << 20;
-const MOST_ENTRIES: usize = 4096;
+const MAX_ENTRIES: usize = 4096;
 
 /// A git directory, by real paths.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,7 +71,7 @@ pub fn is_git_dir(dir: &Path) -> bool {
 pub fn declared_submodules(tree: &Path) -> Vec<PathBuf> {
     let file = Some(tree.join(".gitmodules")).filter(|file| !file.is_symlink());
     let declared = file.and_then(|file| read_config(&file)).unwrap_or_default().entries;
-    let paths = declared.iter().filter(|entry| entry.is("submodule", "path")).take(MOST_ENTRIES);
+    let paths = declared.iter().filter(|entry| entry.is("submodule", "path")).take(MAX_ENTRIES);
     let is_inside = |path: &PathBuf| path.starts_with(tree) && path != tree;
     let paths = paths.map(|entry| tidy(&tree.join(entry.path()))).filter(is_inside);
     paths.filter(|path| path.canonicalize().is_ok_and(|real| real == *path)).collect()
@@ -101,19 +102,6 @@ fn read_small(path: &Path) -> Option<Vec<u8>> {
 
 /// The entries of one type in a directory.
 pub fn children(dir: &Path, wanted: fn(&fs::FileType) -> bool) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(dir).into_iter().flatten().take(MOST_ENTRIES).flatten();
+    let entries = fs::read_dir(dir).into_iter().flatten().take(MAX_ENTRIES).flatten();
     entries.filter(move |entry| entry.file_type().is_ok_and(|kind| wanted(&kind))).map(|entry| entry.path())
-}
-
-/// Removes `.` and `..` without looking at the file system.
-pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidied = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => _ = tidied.pop(),
-            other => tidied.push(other),
-        }
-    }
-    tidied
 }

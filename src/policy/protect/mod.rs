@@ -13,7 +13,7 @@ use anyhow::Result;
 use self::layout::{Repository, is_git_dir};
 use self::survey::Survey;
 use super::{List, Origin, Policy, Sourced};
-use crate::state::resolve;
+use crate::paths::resolve;
 use crate::text::printable_path;
 
 #[derive(Debug, Clone, Default)]

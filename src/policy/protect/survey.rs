@@ -5,12 +5,12 @@ use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::git_config::{Config, Entry};
-use super::layout::{Repository, children, declared_submodules, is_git_dir, named_path, read_config, tidy};
+use super::layout::{Repository, children, declared_submodules, is_git_dir, named_path, read_config};
+use crate::paths::{resolve, tidy};
 use crate::policy::Policy;
-use crate::state::resolve;
 
-const MOST_DIRECTORIES: usize = 2048;
-const MOST_INCLUDES: usize = 64;
+const MAX_DIRECTORIES: usize = 2048;
+const MAX_INCLUDES: usize = 64;
 
 /// From githooks(5): the client's side.
 const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit \
@@ -63,7 +63,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn was_cut_short(&self) -> bool {
-        self.visited.len() >= MOST_DIRECTORIES
+        self.visited.len() >= MAX_DIRECTORIES
     }
 
     /// Adds a repository with its worktrees and submodules, and returns its own settings.
@@ -144,7 +144,7 @@ impl<'a> Survey<'a> {
     /// Protects and reads these files and all that they include, under any condition.
     fn settings(&mut self, mut files: Vec<PathBuf>) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for index in 0..MOST_INCLUDES {
+        for index in 0..MAX_INCLUDES {
             let Some(file) = files.get(index).map(|file| tidy(file)) else { break };
             let is_protected = self.protect(file.clone(), "git reads settings from it");
             let Some(config) = read_config(&file) else { continue };

@@ -8,13 +8,14 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use risks::Risks;
-pub use warnings::warnings;
+pub use self::risks::Risks;
+pub use self::warnings::warnings;
 
+use self::settings::Settings;
 use super::plan::Plan;
-use super::{Mode, Policy, Tier, network};
+use super::{Mode, Policy, network};
 use crate::text::{printable, printable_path};
-use settings::Settings;
+use crate::tier::Tier;
 
 const WIDTH: usize = 100;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use crate::paths::resolve;
 use crate::policy::plan::Action;
 use crate::policy::{Origin, Policy, network};
-use crate::state::resolve;
 use crate::text::printable_path;
 
 /// Paths that give more than their content to whoever may do `action` to them.

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use review::Review;
-pub use snapshot::{Content, Snapshot};
+pub use review::TrustProposal;
+pub use snapshot::{Content, FileSet};
 
 use super::layer::is_present;
 use super::{List, PROJECT_FILE, edit};
@@ -21,13 +21,13 @@ const VERSION: u32 = 1;
 
 /// What `trust` last accepted in one workspace.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Record {
+struct TrustRecord {
     version: u32,
-    policy: Snapshot,
-    plugins: BTreeMap<String, Snapshot>,
+    policy: FileSet,
+    plugins: BTreeMap<String, FileSet>,
 }
 
-impl Record {
+impl TrustRecord {
     fn path(dirs: &Dirs, workspace: &Path) -> PathBuf {
         dirs.state.join("trust").join(project_key(workspace) + ".json")
     }
@@ -58,31 +58,31 @@ impl Record {
         edit::replace(&Self::path(dirs, workspace), &serde_json::to_vec(self)?)
     }
 
-    fn plugin(&self, path: &Path) -> Option<&Snapshot> {
+    fn plugin(&self, path: &Path) -> Option<&FileSet> {
         self.plugins.get(&snapshot::key(path))
     }
 }
 
 /// Trusts a project's policy that agentbox itself has just written.
-pub(super) fn accept_own(dirs: &Dirs, workspace: &Path, policy: Snapshot) -> Result<()> {
-    Record { policy, ..Record::read(dirs, workspace)? }.write(dirs, workspace)
+pub(super) fn accept_own(dirs: &Dirs, workspace: &Path, policy: FileSet) -> Result<()> {
+    TrustRecord { policy, ..TrustRecord::read(dirs, workspace)? }.write(dirs, workspace)
 }
 
 /// Whether the project's policy may take effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum TrustStatus {
     /// Also where no file needs trust.
     Trusted,
     New,
     Changed,
 }
 
-impl Standing {
-    pub fn of(dirs: &Dirs, workspace: &Path, files: &Snapshot) -> Result<Self> {
+impl TrustStatus {
+    pub fn of(dirs: &Dirs, workspace: &Path, files: &FileSet) -> Result<Self> {
         if files.is_empty() {
             return Ok(Self::Trusted);
         }
-        Ok(match Record::read(dirs, workspace)?.policy {
+        Ok(match TrustRecord::read(dirs, workspace)?.policy {
             trusted if trusted == *files => Self::Trusted,
             trusted if trusted.is_empty() => Self::New,
             _ => Self::Changed,
@@ -109,9 +109,9 @@ pub(super) fn covers_plugins(dirs: &Dirs, workspace: &Path, plugins: &List<PathB
     if present.is_empty() {
         return Ok(false);
     }
-    let record = Record::read(dirs, workspace)?;
+    let record = TrustRecord::read(dirs, workspace)?;
     Ok(present.iter().all(|path| {
-        record.plugin(path).is_some_and(|trusted| Snapshot::of_tree(path).is_ok_and(|now| now == *trusted))
+        record.plugin(path).is_some_and(|trusted| FileSet::of_tree(path).is_ok_and(|now| now == *trusted))
     }))
 }
 

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Content, Record, Snapshot, may_exist, snapshot};
+use super::{Content, FileSet, TrustRecord, may_exist, snapshot};
 use crate::policy::layer::Layer;
 use crate::policy::values::Anchors;
 use crate::policy::{Host, List, Policy, Request, edit, inspect, profiles};
 use crate::text::printable_path;
 
 /// Accepting it trusts the content that was shown, whatever the files hold by then.
-pub struct Review {
+pub struct TrustProposal {
     /// As it will be once trusted.
     pub policy: Policy,
     /// Printable; empty if all is as it was when last trusted.
@@ -21,13 +21,13 @@ pub struct Review {
     pub refusals: Vec<String>,
     /// Whether the project has a policy or a plugin at all.
     pub has_subject: bool,
-    record: Record,
+    record: TrustRecord,
 }
 
-impl Review {
+impl TrustProposal {
     pub fn prepare(host: &Host, request: &Request) -> Result<Self> {
         let (policy, files) = inspect(host, request)?;
-        let mut record = Record::read(&policy.dirs, &policy.workspace)?;
+        let mut record = TrustRecord::read(&policy.dirs, &policy.workspace)?;
         let plugins = plugin_paths(&policy)?;
         let (mut changes, mut refusals) = (String::new(), Vec::new());
         let has_subject = !files.is_empty() || !plugins.is_empty();
@@ -36,7 +36,7 @@ impl Review {
             record.policy = files;
         }
         for path in plugins {
-            match Snapshot::of_tree(&path) {
+            match FileSet::of_tree(&path) {
                 Ok(now) => {
                     let before = record.plugins.insert(snapshot::key(&path), now.clone());
                     if before.as_ref() != Some(&now) {
@@ -55,7 +55,7 @@ impl Review {
     }
 }
 
-fn describe(before: &Snapshot, now: &Snapshot) -> String {
+fn describe(before: &FileSet, now: &FileSet) -> String {
     let shown = |content: Option<&Content>| match content {
         None => String::new(),
         Some(Content { text: Some(target), is_link: true, .. }) => format!("(a link to {target})\n"),

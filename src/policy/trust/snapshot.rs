@@ -7,8 +7,8 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+use crate::hash::sha256_hex;
 use crate::policy::layer::{Layer, read_regular};
 use crate::text::{printable, printable_path};
 
@@ -19,7 +19,7 @@ const MAX_KEPT_BYTES: u64 = 256 << 10;
 
 /// By printable path.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Snapshot(pub BTreeMap<String, Content>);
+pub struct FileSet(pub BTreeMap<String, Content>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
@@ -29,7 +29,7 @@ pub struct Content {
     pub text: Option<String>,
 }
 
-impl Snapshot {
+impl FileSet {
     pub(in crate::policy) fn of_layers<'a>(layers: impl Iterator<Item = &'a Layer>) -> Self {
         let files = layers.filter_map(|layer| Some((layer.path()?, layer.text.as_bytes())));
         Self(files.map(|(path, bytes)| (key(path), Content::new(bytes, false, true))).collect())
@@ -80,7 +80,7 @@ impl Snapshot {
 impl Content {
     fn new(bytes: &[u8], is_link: bool, keep: bool) -> Self {
         let text = str::from_utf8(bytes).ok().filter(|_| keep).map(str::to_owned);
-        Self { sha256: hex::encode(Sha256::digest(bytes)), is_link, text }
+        Self { sha256: sha256_hex(bytes), is_link, text }
     }
 }
 

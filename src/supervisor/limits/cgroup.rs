@@ -9,18 +9,16 @@ use rustix::fs::{Access, access};
 
 use super::{Breach, field};
 use crate::policy::Limits;
-use crate::supervisor::Run;
+use crate::run::Run;
+use crate::runs::{CGROUP_LINK, remove_cgroup};
 
 const MOUNT: &str = "/sys/fs/cgroup";
-
-/// In a run's directory: a link to its cgroup, for the clean-up after a kill.
-const LINK: &str = "cgroup";
 
 /// The largest number that `pids.max` takes.
 const MAX_PIDS: u64 = 1 << 22;
 
 /// Where the box's cgroup can go.
-pub struct Place {
+pub struct Parent {
     parent: PathBuf,
     /// The cap of the cgroup that the box leaves.
     pids_max: Option<u64>,
@@ -28,7 +26,7 @@ pub struct Place {
 
 /// A cgroup that holds processes can't have limited children, so the box's goes beside ours. Only the
 /// root is exempt.
-pub fn find_place() -> Result<Place> {
+pub fn find_place() -> Result<Parent> {
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own =
         membership.lines().find_map(|line| line.strip_prefix("0::/")).filter(|own| !own.starts_with(".."));
@@ -56,7 +54,7 @@ pub fn find_place() -> Result<Place> {
             "a new cgroup would escape this one's {cap}"
         );
     }
-    Ok(Place { parent: parent.to_owned(), pids_max: read("pids.max").trim().parse().ok() })
+    Ok(Parent { parent: parent.to_owned(), pids_max: read("pids.max").trim().parse().ok() })
 }
 
 pub struct Cgroup {
@@ -65,30 +63,21 @@ pub struct Cgroup {
     _dir: Removal,
 }
 
-/// Holds the run's directory.
+/// Removes the cgroup of the run with this directory when it is dropped.
 struct Removal(PathBuf);
 
 impl Drop for Removal {
     fn drop(&mut self) {
-        tidy(&self.0);
-    }
-}
-
-/// Removes the cgroup of a run that has ended, if it had one.
-pub fn tidy(run_dir: &Path) {
-    let link = run_dir.join(LINK);
-    if let Ok(cgroup) = fs::read_link(&link) {
-        let _ = fs::remove_dir(cgroup);
-        let _ = fs::remove_file(link);
+        remove_cgroup(&self.0);
     }
 }
 
 impl Cgroup {
     /// Moves init, and so all that it will start, into a new cgroup with the run's limits.
     pub fn confine(run: &Run) -> Result<Self> {
-        let Place { parent, pids_max } = find_place()?;
+        let Parent { parent, pids_max } = find_place()?;
         let dir = parent.join(format!("agentbox-{}", run.id));
-        std::os::unix::fs::symlink(&dir, run.dir.join(LINK))?;
+        std::os::unix::fs::symlink(&dir, run.dir.join(CGROUP_LINK))?;
         let removal = Removal(run.dir.clone());
         fs::create_dir(&dir)?;
         if !dir.join("memory.max").exists() || !dir.join("pids.max").exists() {

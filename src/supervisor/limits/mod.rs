@@ -11,16 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::Run;
-use crate::audit::story::size;
+use self::cgroup::Cgroup;
+use self::polling::Poller;
 use crate::policy::Limits;
-use cgroup::Cgroup;
-use polling::Poller;
-
-pub use cgroup::tidy;
-
-const TIMED_OUT: u8 = 124;
-const KILLED: u8 = 137;
+use crate::run::Run;
+use crate::status::{KILLED, OWN_FAILURE, TIMED_OUT};
+use crate::text::size;
 
 #[derive(Debug, Clone, Copy)]
 enum Breach {
@@ -29,7 +25,7 @@ enum Breach {
     Processes(u64),
 }
 
-enum Meter {
+enum Method {
     Cgroup(Cgroup),
     Polling(Poller),
     TimeOnly,
@@ -42,18 +38,18 @@ pub struct Enforcer(Option<(PipeWriter, JoinHandle<()>)>);
 /// Called when init exists and CMD doesn't yet.
 pub fn enforce(run: &Arc<Run>) -> Result<Enforcer> {
     let limits = &run.policy.limits;
-    let meter = match (limits.memory.or(limits.processes), limits.time) {
+    let method = match (limits.memory.or(limits.processes), limits.time) {
         (None, None) => return Ok(Enforcer(None)),
-        (None, Some(_)) => Meter::TimeOnly,
+        (None, Some(_)) => Method::TimeOnly,
         (Some(_), _) => match Cgroup::confine(run) {
-            Ok(cgroup) => Meter::Cgroup(cgroup),
-            Err(_) => Meter::Polling(Poller::new(run).context("cannot enforce [limits]")?),
+            Ok(cgroup) => Method::Cgroup(cgroup),
+            Err(_) => Method::Polling(Poller::new(run).context("cannot enforce [limits]")?),
         },
     };
     let (finished, unfinished) = std::io::pipe()?;
     let run = Arc::clone(run);
     let thread = std::thread::Builder::new().name("limits".into()).stack_size(256 << 10);
-    let thread = thread.spawn(move || match watch(&run.policy.limits, &meter, &finished) {
+    let thread = thread.spawn(move || match watch(&run.policy.limits, &method, &finished) {
         Ok(None) => {}
         Ok(Some(breach)) => {
             stop(&run, breach);
@@ -61,7 +57,7 @@ pub fn enforce(run: &Arc<Run>) -> Result<Enforcer> {
             let _ = std::io::copy(&mut &finished, &mut std::io::sink());
         }
         Err(error) => {
-            run.stop(125, format!("stopped, because [limits] can't be enforced any more: {error:#}"))
+            run.stop(OWN_FAILURE, format!("stopped, because [limits] can't be enforced any more: {error:#}"))
         }
     });
     Ok(Enforcer(Some((unfinished, thread.context("cannot start a thread for [limits]")?))))
@@ -77,18 +73,18 @@ impl Drop for Enforcer {
 }
 
 /// Waits for a breach, or for `finished`'s other end to close.
-fn watch(limits: &Limits, meter: &Meter, finished: &PipeReader) -> Result<Option<Breach>> {
+fn watch(limits: &Limits, method: &Method, finished: &PipeReader) -> Result<Option<Breach>> {
     let started = Instant::now();
     let mut last_round = false;
     loop {
         let mut waits = vec![PollFd::new(finished, PollFlags::IN)];
         let measuring = Instant::now();
-        let (breach, interval) = match meter {
-            Meter::Cgroup(cgroup) => {
+        let (breach, interval) = match method {
+            Method::Cgroup(cgroup) => {
                 waits.extend(cgroup.event_files().map(|file| PollFd::new(file, PollFlags::PRI)));
                 (cgroup.breach(limits)?, None)
             }
-            Meter::Polling(poller) if !last_round => {
+            Method::Polling(poller) if !last_round => {
                 (poller.breach(limits)?, Some(polling::pause(measuring.elapsed())))
             }
             _ => (None, None),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,8 +12,9 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, fstatfs, openat2};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use super::{Breach, field};
+use crate::fd::descriptor_path;
 use crate::policy::Limits;
-use crate::supervisor::Run;
+use crate::run::Run;
 
 /// The box's writable directories that may be held in memory.
 const SCRATCH: [&str; 3] = ["tmp", "var/tmp", "dev/shm"];
@@ -55,7 +56,7 @@ impl Poller {
     pub fn breach(&self, limits: &Limits) -> Result<Option<Breach>> {
         let too_many = |count: u64| limits.processes.filter(|limit| count > *limit).map(Breach::Processes);
         let mut processes = Vec::new();
-        for entry in fs::read_dir(format!("/proc/self/fd/{}", self.proc.as_raw_fd()))? {
+        for entry in fs::read_dir(descriptor_path(&self.proc))? {
             let entry = entry?;
             // Init is ours, so it doesn't count.
             if entry

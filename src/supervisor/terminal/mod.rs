@@ -16,8 +16,8 @@ use rustix::io::Errno;
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, OutputModes, Termios};
 
+use crate::fd::{descriptor_path, open_exact};
 use crate::jail::protocol::Attachment;
-use crate::jail::{descriptor_path, open_exact};
 
 const CHUNK: usize = 16 << 10;
 /// What is still relayed after the command has ended, should something in the box keep writing.

@@ -15,7 +15,7 @@ const SECOND: i64 = 1_000_000_000;
 pub struct Time(i64);
 
 impl Time {
-    pub const DAWN: Self = Self(i64::MIN);
+    pub const MIN: Self = Self(i64::MIN);
 
     /// A time that no later change of any file is stamped before. It changes `scratch`'s times.
     ///

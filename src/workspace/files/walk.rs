@@ -17,7 +17,7 @@ use super::{Access, Status, Time};
 pub const LONGEST_PATH: usize = 8192;
 /// The entries of one job, and how many one thread examines before others join it.
 const BATCH: usize = 1024;
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 #[derive(Default)]
 pub struct Walk {
@@ -59,7 +59,7 @@ pub fn walk(access: &Access, root: &Path, since: Time, skipped: &[PathBuf]) -> W
     let walker = Walker { access, since, skipped, queue, progress: Condvar::new() };
     let mut found = walker.work(BATCH);
     if found.entries >= BATCH {
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         thread::scope(|scope| {
             let spawn = |_| thread::Builder::new().spawn_scoped(scope, || walker.work(usize::MAX)).ok();
             let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();

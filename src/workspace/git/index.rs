@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Cursor, Hash};
+use super::Hash;
+use crate::cursor::Cursor;
 use crate::workspace::files::{Access, Status, read_at_most};
 
 const LARGEST: usize = 256 << 20;

@@ -35,37 +35,3 @@ impl Hash {
         self.0.output_len()
     }
 }
-
-/// A position in hostile bytes.
-struct Cursor<'a>(&'a [u8]);
-
-impl<'a> Cursor<'a> {
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
-    }
-
-    fn byte(&mut self) -> Option<u8> {
-        self.0.split_off_first().copied()
-    }
-
-    /// A big-endian number of this many bytes.
-    fn number(&mut self, length: usize) -> Option<usize> {
-        Some(self.take(length)?.iter().fold(0, |number, byte| number << 8 | usize::from(*byte)))
-    }
-
-    /// The variable-length number of pack offsets and index paths.
-    fn offset(&mut self) -> Option<usize> {
-        let mut byte = self.byte()?;
-        let mut number = usize::from(byte & 0x7f);
-        while byte & 0x80 != 0 {
-            byte = self.byte()?;
-            number = number.checked_add(1)?.checked_mul(128)? | usize::from(byte & 0x7f);
-        }
-        Some(number)
-    }
-
-    fn until_nul(&mut self) -> Option<&'a [u8]> {
-        let text = self.take(memchr::memchr(0, self.0)?)?;
-        self.byte().map(|_| text)
-    }
-}

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 
-use super::{Cursor, Hash};
+use super::Hash;
+use crate::cursor::Cursor;
 use crate::workspace::files::Access;
 
 const LARGEST: usize = 4 << 20;
 const LONGEST_DELTA_CHAIN: usize = 64;
-const MOST_PACKS: usize = 256;
+const MAX_PACKS: usize = 256;
 const BLOB: u8 = 3;
 const OFFSET_DELTA: u8 = 6;
 const NAMED_DELTA: u8 = 7;
@@ -33,7 +34,7 @@ fn loose(access: &Access, objects: &Path, name: &[u8]) -> Option<Vec<u8>> {
 fn packed(access: &Access, packs: &Path, name: &[u8]) -> Option<Vec<u8>> {
     let open = |path: &Path| access.open(path).ok();
     let files = access.names(packs).into_iter().map(|file| packs.join(file));
-    files.filter(|path| path.extension().is_some_and(|it| it == "idx")).take(MOST_PACKS).find_map(|path| {
+    files.filter(|path| path.extension().is_some_and(|it| it == "idx")).take(MAX_PACKS).find_map(|path| {
         let pack =
             Pack { index: open(&path)?, data: open(&path.with_extension("pack"))?, name_length: name.len() };
         pack.object(pack.offset_of(name)?, LONGEST_DELTA_CHAIN)

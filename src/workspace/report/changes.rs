@@ -83,7 +83,7 @@ pub fn classify(access: &Access, root: &Path, found: &Walk, baseline: &Baseline,
     }
     let moved_set: HashSet<_> = moved.iter().copied().collect();
     for dir in moved.iter().filter(|dir| !dir.ancestors().skip(1).any(|outer| moved_set.contains(outer))) {
-        let carried = walk(access, dir, Time::DAWN, &[]).files;
+        let carried = walk(access, dir, Time::MIN, &[]).files;
         let carried = carried.iter().filter(|(_, status)| !status.changed_since(since));
         changes.extend(carried.map(|(path, status)| Change::new(path, ChangeKind::Added, Some(*status))));
     }

@@ -9,19 +9,18 @@ pub mod protected;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub use baseline::Baseline;
+pub use self::baseline::Baseline;
 
 use super::files::{Access, Kind, Status};
 use super::{list, show};
 use crate::audit;
-use crate::policy::protect::layout::tidy;
-use crate::state::resolve;
+use crate::paths::{resolve, tidy};
 
 /// Beyond these, the log gets a count. What the report points out comes first.
-const MOST_EVENTS: usize = 20_000;
+const MAX_EVENTS: usize = 20_000;
 const LARGEST_FILE_TO_READ: u64 = 8 << 20;
 /// For all files, each of which counts as `COST_OF_A_FILE` more.
-const MOST_BYTES_TO_READ: u64 = 128 << 20;
+const MAX_BYTES_TO_READ: u64 = 128 << 20;
 const COST_OF_A_FILE: u64 = 8 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +81,7 @@ pub fn summarize(
         return Summary::default();
     }
     let mut items = fold(workspace, changes);
-    let mut inspector = Inspector { access, workspace, budget: MOST_BYTES_TO_READ, unread: 0 };
+    let mut inspector = Inspector { access, workspace, budget: MAX_BYTES_TO_READ, unread: 0 };
     for item in items.iter_mut().filter(|item| item.change.kind != ChangeKind::Deleted) {
         item.remarks = inspector.remarks(item, &old_content);
     }
@@ -245,7 +244,7 @@ fn events(workspace: &Path, mut items: Vec<Item>) -> Vec<audit::File> {
     let event = |path: &Path, change: &str, reason: String| {
         super::file_event(workspace, path, change, Some(reason).filter(|reason| !reason.is_empty()))
     };
-    let listed = items.iter().take(MOST_EVENTS).map(|item| {
+    let listed = items.iter().take(MAX_EVENTS).map(|item| {
         let count = item.is_generated.then(|| files(item.count));
         let remarks = item.remarks.iter().map(|(remark, _)| (*remark).to_owned());
         event(
@@ -254,6 +253,6 @@ fn events(workspace: &Path, mut items: Vec<Item>) -> Vec<audit::File> {
             count.into_iter().chain(remarks).collect::<Vec<_>>().join("; "),
         )
     });
-    let more = items.iter().skip(MOST_EVENTS).map(|item| item.count).sum();
+    let more = items.iter().skip(MAX_EVENTS).map(|item| item.count).sum();
     listed.chain((more > 0).then(|| event(workspace, "unlisted", format!("{} more", files(more))))).collect()
 }

@@ -15,11 +15,11 @@ use crate::workspace::files::transfer::{copy_entry, same_content};
 use crate::workspace::files::{Access, Status};
 use crate::workspace::git::Hash;
 use crate::workspace::git::index::{HeldIndex, Index};
-use crate::workspace::sweep::record::Due;
+use crate::workspace::sweep::record::PendingSweep;
 use crate::workspace::sweep::{self, Sweep};
 
 /// Above this, one sync of the file system is quicker than one for each file.
-const MOST_FILES_TO_SYNC_SINGLY: usize = 200;
+const MAX_FILES_TO_SYNC_SINGLY: usize = 200;
 
 #[derive(Debug, Default)]
 pub struct Applied {
@@ -51,7 +51,7 @@ impl Review {
         record.absent.clear();
         record.untrusted.clear();
         let index = record.repository().and_then(|repository| HeldIndex::open(&repository.git_dir));
-        let due = Due::begin(state_dir, &self.run_id, &mut record)?;
+        let due = PendingSweep::begin(state_dir, &self.run_id, &mut record)?;
         self.remove_drafts(&access);
         File::create(store(&self.run_dir).join("applying"))?;
 
@@ -63,7 +63,7 @@ impl Review {
         let is_applied =
             |item: &&&Item| !item.is_protected && item.changes.iter().all(|it| settled.contains(it));
         applied.count = items.iter().filter(is_applied).count();
-        if settled.len() > MOST_FILES_TO_SYNC_SINGLY {
+        if settled.len() > MAX_FILES_TO_SYNC_SINGLY {
             for lower in &self.setting.start.overlaid {
                 rustix::fs::syncfs(access.open_dir(lower)?)?;
             }
@@ -116,7 +116,7 @@ impl Review {
         let (objects, additions): (Vec<_>, Vec<_>) =
             additions.into_iter().partition(|it| self.is_new_object(&self.changes[*it]));
         let (mut settled, mut withheld) = (BTreeSet::new(), None::<&Path>);
-        let sync = chosen.len() <= MOST_FILES_TO_SYNC_SINGLY;
+        let sync = chosen.len() <= MAX_FILES_TO_SYNC_SINGLY;
         for position in objects.into_iter().chain(removals.into_iter().rev()).chain(additions) {
             let change = &self.changes[position];
             let (name, content) =

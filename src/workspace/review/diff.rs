@@ -14,7 +14,7 @@ use crate::workspace::report::hidden_text::is_binary;
 
 const LARGEST_FILE: u64 = 8 << 20;
 /// After this, the diff is still right, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Review {
     pub fn diff(&self, item: &Item) -> String {
@@ -113,7 +113,7 @@ fn write_hunks(old: &[u8], new: &[u8], text: &mut String) {
     };
     let (old, new) = (lines(old), lines(new));
     let [old, new] = [&old, &new].map(|lines| lines.iter().map(String::as_str).collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new);
+    let diff = TextDiff::configure().timeout(TIMEOUT).diff_slices(&old, &new);
     for hunk in diff.unified_diff().iter_hunks() {
         let _ = writeln!(text, "{}", hunk.header());
         for line in hunk.iter_changes() {

@@ -17,18 +17,19 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use apply::Applied;
-pub use overlay::prepare;
-pub use select::Item;
 use serde::{Deserialize, Serialize};
+
+pub use self::apply::Applied;
+pub use self::overlay::prepare;
+pub use self::select::Item;
 
 use super::files::transfer::remove_tree;
 use super::files::{Access, Status};
 use super::report::{self, Baseline, ChangeKind, Summary};
-use super::stored::{self, StoredPath};
 use super::sweep::record::Record;
-use crate::control::runs;
+use crate::runs;
 use crate::state::Dirs;
+use crate::stored::{self, StoredPath};
 use crate::text::printable_path;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,12 +99,12 @@ pub fn is_pending(run_dir: &Path) -> bool {
 
 impl Review {
     /// A run's changes, to look at. A live run's are those so far.
-    pub fn open(run: &runs::Entry) -> Result<Self> {
+    pub fn open(run: &runs::RunRecord) -> Result<Self> {
         Self::load(&run.id, &run.dir, &Baseline::default(), None)
     }
 
     /// A run's changes, to apply.
-    pub fn lock(run: &runs::Entry) -> Result<Self> {
+    pub fn lock(run: &runs::RunRecord) -> Result<Self> {
         Self::load(&run.id, &run.dir, &Baseline::default(), Some(lock(run)?))
     }
 
@@ -197,7 +198,7 @@ impl Review {
 }
 
 /// Works even where the changes can't be read.
-pub fn discard(run: &runs::Entry) -> Result<()> {
+pub fn discard(run: &runs::RunRecord) -> Result<()> {
     let _lock = lock(run)?;
     if store(&run.dir).join("applying").exists() {
         Review::open(run)?.remove_drafts(&Access::default());
@@ -205,7 +206,7 @@ pub fn discard(run: &runs::Entry) -> Result<()> {
     remove_store(&run.dir)
 }
 
-fn lock(run: &runs::Entry) -> Result<File> {
+fn lock(run: &runs::RunRecord) -> Result<File> {
     ensure!(!run.is_live(), "run {} is still going: wait for it, or `agentbox stop {0}`", run.id);
     let lock = File::open(setting_file(&run.dir)).with_context(|| no_review(&run.id))?;
     if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
@@ -228,7 +229,7 @@ fn no_review(run_id: &str) -> String {
 }
 
 /// This workspace's review runs, oldest first.
-pub fn runs_here(dirs: &Dirs) -> Result<Vec<runs::Entry>> {
+pub fn runs_here(dirs: &Dirs) -> Result<Vec<runs::RunRecord>> {
     let mut here = runs::here(runs::list(dirs)?)?;
     here.retain(|run| is_review(&run.dir));
     Ok(here)

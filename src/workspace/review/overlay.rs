@@ -9,11 +9,11 @@ use super::{Setting, setting_file, store, upper};
 use crate::policy::Policy;
 use crate::policy::plan::{Access, GuardKind, Mount, MountKind, Plan};
 use crate::state::create_private_dir;
+use crate::stored;
 use crate::text::printable_path;
 use crate::workspace::files::Time;
 use crate::workspace::files::transfer::copy_content;
 use crate::workspace::git::index::HeldIndex;
-use crate::workspace::stored;
 use crate::workspace::sweep::record::Record;
 
 /// Returns the record for the sweep, which has only the write grants left to look at.

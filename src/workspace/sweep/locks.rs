@@ -8,13 +8,13 @@ use super::{Outcome, Sweep};
 use crate::workspace::files::Status;
 
 /// Longer than an editor's built-in git holds a lock.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 pub fn remove_stale(sweep: &mut Sweep, locks: &[(PathBuf, Status)]) {
     if locks.is_empty() {
         return;
     }
-    std::thread::sleep(PATIENCE);
+    std::thread::sleep(TIMEOUT);
     if git_is_running(sweep) {
         return;
     }

@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-pub use quarantine::Quarantine;
+pub use self::quarantine::Quarantine;
 
 use self::record::Record;
 use super::files::walk::{Walk, walk};
 use super::files::{Access, Kind};
 use super::git::index::HeldIndex;
-use super::stored::StoredPath;
+use crate::stored::StoredPath;
 use crate::text::printable_path;
 
 /// Something that the user must hear of.
@@ -179,14 +179,14 @@ impl<'a> Sweep<'a> {
 
 /// The findings as a bounded number of lines.
 pub fn describe(findings: &[Finding], run_dir: &Path) -> Vec<String> {
-    const MOST_LINES: usize = 50;
+    const MAX_LINES: usize = 50;
     let mut findings: Vec<_> = findings.iter().collect();
     // What is still in place matters most.
     findings.sort_by_key(|finding| finding.outcome != Outcome::Left);
-    let mut lines: Vec<_> = findings.iter().take(MOST_LINES).map(|finding| finding.message.clone()).collect();
-    if findings.len() > MOST_LINES {
+    let mut lines: Vec<_> = findings.iter().take(MAX_LINES).map(|finding| finding.message.clone()).collect();
+    if findings.len() > MAX_LINES {
         let quarantine = printable_path(Quarantine::of_run(run_dir).dir());
-        lines.push(format!("and {} more like these: see {quarantine}", findings.len() - MOST_LINES));
+        lines.push(format!("and {} more like these: see {quarantine}", findings.len() - MAX_LINES));
     }
     if findings.iter().any(|finding| finding.outcome == Outcome::Quarantined) {
         lines.push("to take a file back from quarantine, read it, then move it to where it was".into());

@@ -7,7 +7,7 @@ use crate::workspace::files::transfer::{copy_tree, remove_tree};
 use crate::workspace::files::{Access, Place};
 
 /// A larger tree on another file system is renamed where it is.
-const MOST_ENTRIES_TO_COPY: usize = 200;
+const MAX_ENTRIES_TO_COPY: usize = 200;
 
 pub struct Quarantine {
     dir: PathBuf,
@@ -46,7 +46,7 @@ impl Quarantine {
         source.rename_to(&aside)?;
         let aside_path = path.with_file_name(&aside.name);
         let Ok((place, kept)) = shelf else { return Ok(aside_path) };
-        if copy_tree(&aside, &place, &mut { MOST_ENTRIES_TO_COPY }).is_err() {
+        if copy_tree(&aside, &place, &mut { MAX_ENTRIES_TO_COPY }).is_err() {
             let _ = remove_tree(&kept);
             return Ok(aside_path);
         }

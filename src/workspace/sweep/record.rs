@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+use crate::hash::sha256_hex;
 use crate::policy::Policy;
 use crate::policy::plan::{GuardKind, Plan};
 use crate::policy::protect::git_config::Entry;
 use crate::state::{create_private_dir, project_key};
+use crate::stored::{self, StoredPath};
 use crate::text::printable_path;
 use crate::workspace::files::{Access, Status, Time};
 use crate::workspace::git::keys;
-use crate::workspace::stored::{self, StoredPath};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -71,7 +71,7 @@ impl Present {
 fn digest(entry: &Entry) -> String {
     let parts =
         [entry.pattern().as_bytes(), entry.subsection.as_deref().unwrap_or_default(), &entry.value].join(&0);
-    hex::encode(Sha256::digest(parts))
+    sha256_hex(parts)
 }
 
 impl Record {
@@ -86,7 +86,7 @@ impl Record {
         let mut record = Self {
             workspace: (&policy.workspace).into(),
             workspace_status: access.status(&policy.workspace).context("the workspace has vanished")?,
-            since: Time::DAWN,
+            since: Time::MIN,
             init_pid: None,
             overlaid: overlaid.iter().map(Into::into).collect(),
             repositories: repositories.collect(),
@@ -160,7 +160,7 @@ fn is_listed(policy: &Policy, path: &Path) -> bool {
 }
 
 /// A sweep that is still to do, as a file `sweeps/PROJECT.RUN`. Its owner holds a lock on it.
-pub struct Due {
+pub struct PendingSweep {
     path: PathBuf,
     pub run_id: String,
     _lock: File,
@@ -179,7 +179,7 @@ fn all_due(state: &Path) -> impl Iterator<Item = (PathBuf, String, String)> {
     })
 }
 
-impl Due {
+impl PendingSweep {
     /// Sets `record.since` to now, and saves the record.
     pub fn begin(state: &Path, run_id: &str, record: &mut Record) -> Result<Self> {
         let path = directory(state).join(format!("{}.{run_id}", project_key(&record.workspace)));

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use crate::teardown::LastClose;
 
 /// So that a flood of events can't keep the guards from being checked.
-const MOST_EVENTS_AT_ONCE: usize = 16384;
+const MAX_EVENTS_AT_ONCE: usize = 16384;
 
 #[derive(Default)]
 pub struct Changes {
@@ -53,7 +53,7 @@ impl Changes {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         for count in 0.. {
-            if count >= MOST_EVENTS_AT_ONCE && events.is_buffer_empty() {
+            if count >= MAX_EVENTS_AT_ONCE && events.is_buffer_empty() {
                 break;
             }
             let Ok(event) = events.next() else { break };

@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::policy::plan::{Guard, GuardKind};
-use crate::supervisor::Run;
+use crate::run::Run;
+use crate::status::OWN_FAILURE;
 use crate::workspace::files::{Access, Kind, Status};
 use crate::workspace::show;
 use crate::workspace::sweep::record::Record;
 use crate::workspace::sweep::{Finding, Sweep};
 
-const STOPPED: u8 = 125;
 /// A protected path that appears may be git checking out a branch. Its writer gets this long to finish.
 const GRACE: Duration = Duration::from_millis(100);
 /// Editors and git replace a file faster than this. One that is gone for longer was deleted.
 const LONGEST_REPLACEMENT: Duration = Duration::from_millis(500);
 /// A guard can fail on a file that is being replaced again.
-const MOST_FAILURES: u32 = 20;
+const MAX_FAILURES: u32 = 20;
 /// More than the user would cause by hand.
-const MOST_FINDINGS: usize = 10;
+const MAX_FINDINGS: usize = 10;
 
 pub struct Guards<'a> {
     run: &'a Run,
@@ -145,10 +145,12 @@ impl<'a> Guards<'a> {
             let mut sweep = Sweep::new(record, access, &self.run.dir);
             sweep.blank_out_commands(config);
             self.findings.append(&mut sweep.findings);
-            if self.findings.len() > MOST_FINDINGS {
+            if self.findings.len() > MAX_FINDINGS {
                 let path = record.show(&config.path);
-                self.run
-                    .stop(STOPPED, format!("stopped: settings that run commands keep appearing in {path}"));
+                self.run.stop(
+                    OWN_FAILURE,
+                    format!("stopped: settings that run commands keep appearing in {path}"),
+                );
             }
         }
     }
@@ -169,7 +171,7 @@ impl<'a> Guards<'a> {
                     "stopped: {} appeared, the second redirection of git in this run",
                     record.show(path)
                 );
-                return self.run.stop(STOPPED, reason);
+                return self.run.stop(OWN_FAILURE, reason);
             }
         }
     }
@@ -212,13 +214,13 @@ impl Watched<'_> {
         }
         match apply(run, self.guard, &now) {
             Ok(()) => (self.applied_to, self.was_absent, self.failures) = (Some(now), false, 0),
-            Err(error) if error.kind() == ErrorKind::NotFound || self.failures < MOST_FAILURES => {
+            Err(error) if error.kind() == ErrorKind::NotFound || self.failures < MAX_FAILURES => {
                 self.failures += 1
             }
             Err(error) => {
                 let path = show(&run.policy.workspace, path);
                 run.stop(
-                    STOPPED,
+                    OWN_FAILURE,
                     format!("stopped: {path} was replaced, and can't be guarded again: {error}"),
                 );
             }

@@ -17,7 +17,7 @@ use self::guards::Guards;
 use super::report::Baseline;
 use super::sweep::Finding;
 use super::sweep::record::Record;
-use crate::supervisor::Run;
+use crate::run::Run;
 
 /// Between checks when the kernel has no watch to spare.
 const POLL: Duration = Duration::from_millis(50);

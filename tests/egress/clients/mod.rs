@@ -2,8 +2,6 @@
 
 mod publishing;
 
-use sha2::{Digest, Sha256};
-
 use crate::servers::{INSPECTED, Scripts, Server};
 use crate::support::{SYSTEM_PATH, Sandbox, tool};
 
@@ -123,7 +121,7 @@ fn cargo_fetches_a_crate() {
     sandbox.write("../dep-1.0.0/Cargo.toml", manifest("dep"));
     sandbox.write("../dep-1.0.0/src/lib.rs", "");
     let package = archive(&sandbox, "dep-1.0.0");
-    let checksum = hex::encode(Sha256::digest(&package));
+    let checksum = hex::encode(ring::digest::digest(&ring::digest::SHA256, &package));
     let entry =
         serde_json::json!({ "name": "dep", "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum });
     server.put("/3/d/dep", entry.to_string());

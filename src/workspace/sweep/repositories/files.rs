@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::{Audit, Suspect};
+use crate::paths::tidy;
 use crate::policy::protect::git_config::{self, Entry};
-use crate::policy::protect::layout::{LARGEST_CONFIG, tidy};
+use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::workspace::files::walk::walk;
 use crate::workspace::files::{Kind, Time};
 use crate::workspace::git::keys;
@@ -75,7 +76,7 @@ impl Audit<'_, '_> {
         // A bare repository may hold its worktrees.
         let worktrees = record.present.iter().map(|it| &it.path).chain([&record.workspace]);
         skipped.extend(worktrees.filter(|path| ***path != *dir).map(|path| path.0.clone()));
-        let found = walk(access, dir, Time::DAWN, &skipped);
+        let found = walk(access, dir, Time::MIN, &skipped);
         // Old files may have come along with a renamed directory.
         let changed = found.dirs.iter().filter(|it| it.status.changed_since(record.since) && it.path != dir);
         let changed: HashSet<_> = changed.map(|it| it.path.as_path()).collect();

@@ -11,7 +11,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{Outcome, Sweep, locks};
-use crate::policy::protect::layout::{named_path, tidy};
+use crate::paths::tidy;
+use crate::policy::protect::layout::named_path;
 use crate::workspace::files::walk::{LONGEST_PATH, Walk};
 use crate::workspace::files::{Kind, Status};
 use crate::workspace::git::index::HeldIndex;

@@ -1,0 +1,128 @@
+//! Whom TLS trusts: the roots for servers, and the run's own authority for the box.
+
+mod authority;
+mod java;
+mod roots;
+mod upstream;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::*;
+use rustls::pki_types::CertificateDer;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use self::authority::Authority;
+use self::roots::{certificates_in, replaceable};
+use crate::box_paths::OWN_DIR;
+use crate::policy::Policy;
+use crate::policy::plan::Plan;
+use crate::text::printable_path;
+
+/// Where Debian, Fedora, openSUSE and Alpine keep their roots.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// Each of these replaces a client's roots.
+const BUNDLE_VARIABLES: [&str; 11] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "NIX_SSL_CERT_FILE",
+    "DENO_CERT",
+    "HEX_CACERTS_PATH",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
+/// The host's own roots, where a company has had them changed.
+const HOST_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
+
+pub struct Tls {
+    authority: Option<Authority>,
+    /// From `network.ca_files` and the host's variables.
+    extra_roots: Vec<CertificateDer<'static>>,
+    connector: OnceLock<Result<TlsConnector, rustls::Error>>,
+}
+
+impl Tls {
+    pub fn prepare(policy: &Policy, plan: &mut Plan, intercepts: bool) -> Result<Self> {
+        let extra_roots = extra_roots(policy, plan)?;
+        let authority = intercepts.then(Authority::new).transpose().context("cannot make the run's CA")?;
+        let mut added = extra_roots.clone();
+        added.extend(authority.as_ref().map(Authority::certificate));
+        if !added.is_empty() {
+            install(policy, plan, &added);
+        }
+        Ok(Self { authority, extra_roots, connector: OnceLock::new() })
+    }
+
+    /// Speaks for a host to the box; `None` if the run has no authority.
+    pub fn acceptor(&self, host: &str, prefer_h2: bool) -> Option<TlsAcceptor> {
+        self.authority.as_ref()?.acceptor(host, prefer_h2)
+    }
+
+    pub fn connector(&self) -> Result<&TlsConnector, &rustls::Error> {
+        let make = || upstream::connector(&system_bundle().unwrap_or_default().1, &self.extra_roots);
+        self.connector.get_or_init(make).as_ref()
+    }
+}
+
+fn extra_roots(policy: &Policy, plan: &Plan) -> Result<Vec<CertificateDer<'static>>> {
+    let mut roots = Vec::new();
+    for file in &policy.network.ca_files {
+        let context = || format!("{}: network.ca_files {}", file.origin, printable_path(&file.value));
+        roots.extend(read_certificates(&file.value).with_context(context)?);
+    }
+    let named = HOST_VARIABLES.iter().filter_map(|name| policy.host_variable(name));
+    for path in named.filter(|path| !SYSTEM_BUNDLES.contains(path)).map(Path::new) {
+        if path.is_absolute() && !plan.box_can_alter(path) {
+            roots.extend(read_certificates(path).unwrap_or_default());
+        }
+    }
+    Ok(roots)
+}
+
+/// Only the certificates: such a file may hold a private key as well.
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    ensure!(std::fs::metadata(path)?.is_file(), "not a file");
+    let found = certificates_in(&std::fs::read(path)?);
+    ensure!(!found.is_empty(), "no PEM certificate in it; `openssl x509 -inform der` converts a binary one");
+    Ok(found)
+}
+
+fn system_bundle() -> Option<(PathBuf, Vec<u8>)> {
+    SYSTEM_BUNDLES.iter().find_map(|path| Some((PathBuf::from(path), std::fs::read(path).ok()?)))
+}
+
+/// Makes every kind of client in the box trust the added roots.
+fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'_>]) {
+    let added_pem: String = added.iter().map(pem).collect();
+    let (system_path, mut bundle) = system_bundle().unwrap_or_default();
+    java::install(policy, plan, &bundle, added);
+    bundle.push(b'\n');
+    bundle.extend_from_slice(added_pem.as_bytes());
+    // In the system's own place it also reaches clients that were started with no environment.
+    let bundle_path = match replaceable(policy, plan, &system_path) {
+        Some(real) => real,
+        None => Path::new(OWN_DIR).join("ca-bundle.pem"),
+    };
+    for name in BUNDLE_VARIABLES {
+        plan.suggest_variable(policy, name, &bundle_path.to_string_lossy());
+    }
+    plan.provide(bundle_path, bundle);
+    let added_path = format!("{OWN_DIR}/ca.pem");
+    plan.suggest_variable(policy, "NODE_EXTRA_CA_CERTS", &added_path);
+    plan.provide(added_path, added_pem.into());
+}
+
+fn pem(certificate: &CertificateDer<'_>) -> String {
+    let lines: String = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}

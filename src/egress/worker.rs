@@ -1,0 +1,125 @@
+//! The thread that serves the network.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::net::{UdpSocket, UnixListener};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
+
+use super::dns;
+use super::gateway::{Gateway, TierState};
+use super::ledger::Ledger;
+use super::listeners::{self, Listener, Role};
+use super::parent_proxy::ParentProxies;
+use super::relay::Pipes;
+use super::setup::Setup;
+use super::ssh::{self, SshKey};
+use crate::approvals::Approvals;
+use crate::status::OWN_FAILURE;
+use crate::tier::Tier;
+
+/// How long the last bytes that the box wrote may take to leave.
+const DRAIN_TIME: Duration = Duration::from_millis(250);
+
+pub struct Worker {
+    awake: Arc<AtomicBool>,
+    stop: oneshot::Sender<()>,
+    drained: mpsc::Receiver<()>,
+}
+
+impl Worker {
+    /// The thread sleeps, with no runtime, until the box first uses the network.
+    pub fn spawn(approvals: &Arc<Approvals>, ledger: &Arc<Ledger>, setup: Setup) -> Result<Self> {
+        let Setup { secrets, trust, identity, listeners } = setup;
+        // The box may have sent its last words already, and end before the thread first runs.
+        let awake = Arc::new(AtomicBool::new(is_used(&listeners, Some(&Timespec::default()))));
+        let (stop, stopped) = oneshot::channel();
+        let (report, drained) = mpsc::channel();
+        let (run, approvals) = (approvals.run.clone(), approvals.clone());
+        let (ledger, woken) = (ledger.clone(), awake.clone());
+        let work = move || {
+            is_used(&listeners, None);
+            woken.store(true, Ordering::SeqCst);
+            let gateway = Arc::new(Gateway {
+                proxies: ParentProxies::from_host(&run.policy),
+                run: run.clone(),
+                ledger,
+                secrets,
+                trust,
+                approvals,
+                pipes: Pipes::default(),
+                uploading: Arc::default(),
+            });
+            if let Err(error) = serve(&gateway, listeners, identity.map(Arc::new), stopped, report) {
+                run.stop(OWN_FAILURE, format!("cannot serve the box's network: {error}"));
+            }
+        };
+        std::thread::Builder::new().name("egress".into()).spawn(work).context("cannot start a thread")?;
+        Ok(Self { awake, stop, drained })
+    }
+
+    /// Lets what the box wrote just before it died reach its server, and stops serving.
+    pub fn drain(self) {
+        if self.stop.send(()).is_ok() && self.awake.load(Ordering::SeqCst) {
+            let _ = self.drained.recv_timeout(DRAIN_TIME * 4);
+        }
+    }
+}
+
+fn is_used(listeners: &[Listener], timeout: Option<&Timespec>) -> bool {
+    let mut polled: Vec<_> = listeners.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)).collect();
+    rustix::io::retry_on_intr(|| poll(&mut polled, timeout)) != Ok(0)
+}
+
+fn serve(
+    gateway: &Arc<Gateway>,
+    listeners: Vec<Listener>,
+    identity: Option<Arc<SshKey>>,
+    stopped: oneshot::Receiver<()>,
+    report: mpsc::Sender<()>,
+) -> std::io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
+        let (harness, tools) = (TierState::new(gateway, Tier::Harness), TierState::new(gateway, Tier::Tools));
+        for listener in listeners {
+            let link = if listener.tier == Tier::Harness { &harness } else { &tools };
+            serve_listener(link.clone(), identity.as_ref(), listener)?;
+        }
+        let _ = stopped.await;
+        let deadline = Instant::now() + DRAIN_TIME;
+        // Each yield polls the sockets, so a connection that still waits gets accepted.
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+        }
+        while Arc::strong_count(&gateway.uploading) > 1 && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    });
+    let _ = report.send(());
+    runtime.shutdown_background();
+    served
+}
+
+fn serve_listener(
+    link: Arc<TierState>,
+    identity: Option<&Arc<SshKey>>,
+    listener: Listener,
+) -> std::io::Result<()> {
+    let Listener { socket, role, .. } = listener;
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    match role {
+        Role::Dns => drop(tokio::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
+        Role::SshAgent => {
+            if let Some(identity) = identity {
+                tokio::spawn(ssh::serve(identity.clone(), UnixListener::from_std(socket.into())?));
+            }
+        }
+        Role::Tcp(purpose) => drop(listeners::accept(link, socket, purpose)?),
+    }
+    Ok(())
+}

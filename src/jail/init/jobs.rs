@@ -1,0 +1,119 @@
+//! Init's children, and their job control.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::sched::CloneFlags;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use super::state::Init;
+use crate::jail::channel;
+use crate::jail::protocol::{ChildCommand, ChildEvent, Spawn};
+use crate::status::OWN_FAILURE;
+use crate::sys::process::SingleThreaded;
+
+struct Child {
+    pid: Pid,
+    socket: UnixStream,
+    /// Init's controlling terminal, for CMD. Other jobs lead sessions of their own.
+    terminal: Option<OwnedFd>,
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    jobs: Vec<Child>,
+    frozen: Vec<Pid>,
+}
+
+impl Jobs {
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.jobs.iter().map(|job| job.socket.as_fd())
+    }
+
+    pub fn start(&mut self, init: &Init<'_>, spawn: &Spawn, fds: Vec<OwnedFd>) {
+        let Ok([socket, stdin, stdout, stderr, held]) = <[OwnedFd; 5]>::try_from(fds) else { return };
+        let (socket, streams) = (UnixStream::from(socket), [stdin, stdout, stderr]);
+        let start = || -> io::Result<(Pid, Option<OwnedFd>)> {
+            // CMD gets a parent in its own session: the kernel doesn't stop an orphaned job on Ctrl-Z.
+            let attachment = spawn.terminal.filter(|_| spawn.command.is_none());
+            let terminal = attachment.map(|attachment| streams[attachment.stream].try_clone()).transpose()?;
+            terminal.as_ref().map(rustix::process::ioctl_tiocsctty).transpose()?;
+            let child = || super::child::main(init, spawn, &socket, &streams, &held);
+            Ok((SingleThreaded::check()?.fork(CloneFlags::empty(), child)?, terminal))
+        };
+        match start() {
+            Ok((pid, terminal)) => self.jobs.push(Child { pid, socket, terminal }),
+            Err(error) => {
+                let _ = channel::send(
+                    &socket,
+                    &ChildEvent::Failed(format!("cannot start a process: {error}")),
+                    &[],
+                );
+            }
+        }
+    }
+
+    pub fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            let Some(index) = self.jobs.iter().position(|job| job.pid == pid) else { continue };
+            if let Some(signal) = status.stopping_signal() {
+                if !self.frozen.contains(&pid) {
+                    let _ = channel::send(&self.jobs[index].socket, &ChildEvent::Stopped(signal), &[]);
+                }
+                continue;
+            }
+            let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+            let event = ChildEvent::Exited(code.and_then(|code| code.try_into().ok()).unwrap_or(OWN_FAILURE));
+            let _ = channel::send(&self.jobs.remove(index).socket, &event, &[]);
+        }
+    }
+
+    pub fn handle_command(&mut self, index: usize) {
+        let job = &self.jobs[index];
+        match channel::receive(&job.socket) {
+            Ok((ChildCommand::Signal { number, whole_group }, _)) => {
+                let send = if whole_group {
+                    rustix::process::kill_process_group
+                } else {
+                    rustix::process::kill_process
+                };
+                let _ = Signal::from_named_raw(number).map(|signal| send(job.pid, signal));
+            }
+            Ok((ChildCommand::Freeze, _)) => self.freeze(),
+            Ok((ChildCommand::Continue { foreground }, _)) => {
+                if let Some(terminal) = &job.terminal {
+                    let group = if foreground { job.pid } else { rustix::process::getpid() };
+                    let _ = rustix::termios::tcsetpgrp(terminal, group);
+                }
+                for pid in self.frozen.drain(..) {
+                    let _ = rustix::process::kill_process(pid, Signal::CONT);
+                }
+                let _ = rustix::process::kill_process_group(job.pid, Signal::CONT);
+            }
+            // Whoever entered the box has gone.
+            Err(_) => {
+                let _ = rustix::process::kill_process_group(self.jobs.remove(index).pid, Signal::HUP);
+            }
+        }
+    }
+
+    /// Jobs that were stopped before stay so afterwards.
+    fn freeze(&mut self) {
+        let stopped: HashSet<Pid> = processes().filter(|&pid| is_stopped(pid)).collect();
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), nix::sys::signal::Signal::SIGSTOP);
+        self.frozen.extend(processes().filter(|pid| !stopped.contains(pid)));
+    }
+}
+
+fn processes() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+fn is_stopped(pid: Pid) -> bool {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
+}

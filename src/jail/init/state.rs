@@ -1,0 +1,35 @@
+//! What init holds once the box is built.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use landlock::ABI;
+use nix::sched::CloneFlags;
+
+use crate::jail::protocol::Handle;
+use crate::jail::root::Root;
+use crate::jail::tiers::Handles;
+use crate::policy::Policy;
+use crate::policy::plan::Plan;
+use crate::tier::Tier;
+
+pub struct Init<'a> {
+    pub policy: &'a Policy,
+    pub plan: &'a Plan,
+    pub abi: ABI,
+    pub root: Root,
+    pub handles: Handles,
+}
+
+impl Init<'_> {
+    pub fn handle(&self, wanted: Handle) -> Option<BorrowedFd<'_>> {
+        self.handles.iter().find(|(handle, _)| *handle == wanted).map(|(_, fd)| fd.as_fd())
+    }
+
+    /// Init stays wherever it last was, so whatever depends on the network calls this first.
+    pub fn join_network(&self, tier: Tier) -> io::Result<()> {
+        let namespace =
+            self.handle(Handle::NetNamespace(tier)).or(self.handle(Handle::NetNamespace(Tier::Tools)));
+        Ok(nix::sched::setns(namespace.ok_or(io::ErrorKind::NotFound)?, CloneFlags::CLONE_NEWNET)?)
+    }
+}

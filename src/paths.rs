@@ -1,0 +1,40 @@
+//! Paths as text: their simplest spelling, and searches of `PATH`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+/// Removes `.` and `..` without looking at the file system.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidied = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = tidied.pop(),
+            other => tidied.push(other),
+        }
+    }
+    tidied
+}
+
+/// Follows the links in as much of an absolute path as exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(real), ..) => real,
+        (_, Some(parent), Some(name)) => resolve(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
+
+/// Where a search of `PATH` looks for a program, in order. Relative entries are left out, since they
+/// would let the current directory choose it.
+pub fn on_path<'a>(search: &'a OsStr, name: &'a OsStr) -> impl Iterator<Item = PathBuf> + Clone + 'a {
+    let dirs = search.as_bytes().split(|byte| *byte == b':').map(|dir| Path::new(OsStr::from_bytes(dir)));
+    dirs.filter(|dir| dir.is_absolute()).map(move |dir| dir.join(name))
+}
+
+/// Whether a path leads to a regular file with an execute bit.
+pub fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|status| status.is_file() && status.mode() & 0o111 != 0)
+}

@@ -1,0 +1,107 @@
+//! What the services of a live run share.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
+
+use anyhow::Result;
+use rustix::event::EventfdFlags;
+
+use crate::audit::{Event, Log};
+use crate::jail::Jail;
+use crate::lock;
+use crate::policy::Policy;
+use crate::policy::plan::Plan;
+use crate::status::OWN_FAILURE;
+use crate::text::printable_path;
+
+const MAX_HELD_NOTICES: usize = 100;
+
+/// Prints one of our own lines.
+pub type Say = fn(&str);
+
+pub struct Run {
+    pub id: String,
+    /// This run's directory under the state directory.
+    pub dir: PathBuf,
+    pub policy: Policy,
+    pub plan: Plan,
+    pub jail: Jail,
+    log: Log,
+    stopped: OnceLock<(u8, String)>,
+    bell: OwnedFd,
+    say: Say,
+    /// `Some` while a program is drawing on the terminal.
+    held_notices: Mutex<Option<Vec<String>>>,
+}
+
+impl Run {
+    pub fn new(
+        id: String,
+        dir: PathBuf,
+        policy: Policy,
+        mut plan: Plan,
+        jail: Jail,
+        log: Log,
+        say: Say,
+    ) -> io::Result<Self> {
+        for tier in policy.tiers() {
+            plan.attach(tier, jail.root(tier).try_clone_to_owned()?);
+        }
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (stopped, held_notices) = (OnceLock::new(), Mutex::default());
+        Ok(Self { id, dir, policy, plan, jail, log, stopped, bell, say, held_notices })
+    }
+
+    /// Logs an event. On failure the run stops, and the caller must not carry out the action.
+    #[must_use]
+    pub fn record(&self, event: Event) -> bool {
+        let Err(error) = self.log.append(&event) else { return true };
+        let dir = printable_path(&self.dir);
+        self.stop(
+            OWN_FAILURE,
+            format!("stopped, since the audit log in {dir} can't be written: {error}. Free some space there"),
+        );
+        false
+    }
+
+    /// Kills everything in the box. The first caller sets `run`'s exit status and last words.
+    pub fn stop(&self, status: u8, reason: String) {
+        let _ = self.stopped.set((status, reason));
+        self.jail.kill();
+    }
+
+    pub fn stop_reason(&self) -> Option<(u8, String)> {
+        self.stopped.get().cloned()
+    }
+
+    /// Tells the user one printable line, after the run if a terminal is in use.
+    pub fn notice(&self, line: String) {
+        match &mut *lock(&self.held_notices) {
+            Some(held) if held.len() < MAX_HELD_NOTICES => held.push(line),
+            Some(_) => {}
+            None => (self.say)(&line),
+        }
+    }
+
+    pub fn hold_notices(&self, hold: bool) {
+        let mut held = lock(&self.held_notices);
+        std::mem::replace(&mut *held, hold.then(Vec::new)).iter().flatten().for_each(|line| (self.say)(line));
+    }
+
+    /// Rings the bell of the run's terminal, if it has one.
+    pub fn ring_bell(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+/// Its sockets exist before CMD does, and its thread doesn't.
+pub trait Service {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>>;
+    fn start(&mut self) -> Result<()>;
+}
