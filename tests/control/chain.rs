@@ -4,7 +4,6 @@ use std::fs;
 
 use agentbox::audit::{self, Decision, Event, Exec, Exit, Log, Start};
 use agentbox::tier::Tier;
-use sha2::{Digest, Sha256};
 
 use crate::support::{Outcome, Sandbox};
 
@@ -51,7 +50,7 @@ fn each_line_holds_the_hash_of_the_one_before() {
     for (seq, line) in (1..).zip(sandbox.read(LOG).lines()) {
         let event: serde_json::Value = serde_json::from_str(line).unwrap();
         assert_eq!((event["seq"].as_u64(), event["prev"].as_str()), (Some(seq), Some(&*prev)));
-        prev = hex::encode(Sha256::digest(line));
+        prev = hex::encode(ring::digest::digest(&ring::digest::SHA256, line));
     }
     let verdict = verify(&sandbox).ok();
     assert!(
