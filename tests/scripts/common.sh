@@ -58,13 +58,15 @@ stage_tests() {
 }
 
 # as_ordinary_user [NAME=VALUE…] CMD…: runs CMD in $scratch with nothing of our environment. Root
-# becomes the test user, from whom its home and the checkout are hidden.
+# becomes the test user, from whom its home and the checkout are hidden, and who may open
+# /dev/fuse as on a desktop.
 as_ordinary_user() {
     local command=(env -i -C "$scratch" "PATH=$SYSTEM_PATH" LANG=C.UTF-8 "AGENTBOX_TEST_TOOLS=$AGENTBOX_TEST_TOOLS" "$@")
     if is_root; then
         # shellcheck disable=SC2016
         unshare --mount sh -ec '
             mount -t tmpfs -o mode=700 hidden "$PWD"
+            [ ! -e /dev/fuse ] || { mknod -m 666 "$PWD/fuse" c 10 229 && mount --bind "$PWD/fuse" /dev/fuse; }
             mount -t tmpfs -o mode=700 hidden /root
             exec setpriv --reuid "$0" --regid "$0" --init-groups "$@"' "$TEST_USER" "${command[@]}"
     else
