@@ -21,7 +21,13 @@ pub enum Event {
     File(File),
     Host(Host),
     Approval(Approval),
+    Grant(Grant),
+    Turn(Turn),
+    Checkpoint(Checkpoint),
     Exit(Exit),
+    /// A kind that a later agentbox wrote.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,6 +72,9 @@ pub struct Net {
     pub tier: Tier,
     pub host: String,
     pub port: u16,
+    /// Shared by the start and the end of one connection or request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -117,6 +126,71 @@ pub struct Approval {
     pub by: String,
     /// `once`, `run` or `always`.
     pub scope: String,
+}
+
+/// The user widened a live run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Grant {
+    /// The name of the flag, such as `allow` or `read`.
+    pub what: String,
+    /// The host, port or path.
+    pub value: String,
+    /// Who or what granted it.
+    pub by: String,
+    /// `run` or `always`.
+    pub scope: String,
+}
+
+/// One answer of the model's, without its text.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    /// From 1. Only a turn that calls a tool is a step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    pub tools: Vec<ToolCall>,
+    pub tokens: Tokens,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub name: String,
+    pub input: serde_json::Value,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// Including those read from a cache.
+    pub input: u64,
+    pub output: u64,
+    pub cached: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub at: Occasion,
+    /// How many paths and refs differ from the checkpoint before.
+    pub changed: u64,
+    /// The first of them.
+    pub changes: Vec<File>,
+    /// The bytes that it copied.
+    pub stored: u64,
+    pub milliseconds: u64,
+}
+
+/// What a checkpoint was taken for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Occasion {
+    Start,
+    /// The harness asked the model for a turn.
+    Request,
+    /// The harness started a command.
+    Command,
+    Exit,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -104,6 +104,17 @@ fn facts(record: &Record) -> Facts<'_> {
             let verb = if approval.decision == Decision::Allow { "approved" } else { "asking to" };
             Facts { decision: Some(approval.decision), ..Facts::plain(verb, text) }
         }
+        Event::Grant(grant) => {
+            let scope = if grant.scope == "run" { "for this run" } else { &grant.scope };
+            Facts::plain("granted", format!("{} {} ({scope}, by {})", grant.what, grant.value, grant.by))
+        }
+        Event::Turn(turn) => {
+            let calls = turn.tools.iter().map(|call| format!("{} {}; ", call.name, call.input));
+            let (input, output) = (turn.tokens.input, turn.tokens.output);
+            Facts::plain("turn", format!("{}{input} tokens in, {output} out", calls.collect::<String>()))
+        }
+        Event::Checkpoint(checkpoint) => Facts::plain("saved", format!("{} changed", checkpoint.changed)),
+        Event::Unknown => Facts::plain("unknown", "an event of a later agentbox: --json shows it".into()),
         Event::Exit(exit) => Facts {
             reason: exit.reason.as_deref(),
             ..Facts::plain("exit", format!("status {}", exit.status))

@@ -93,12 +93,13 @@ impl Ledger {
         self.begin(Net { reason, ..event(Decision::Allow, tier, endpoint, None) })
     }
 
-    fn begin(self: &Arc<Self>, start: Net) -> Option<OpenEntry> {
+    fn begin(self: &Arc<Self>, mut start: Net) -> Option<OpenEntry> {
         let mut state = lock(&self.state);
+        state.last_id += 1;
+        start.connection = Some(state.last_id);
         if state.closed || !self.run.record(Event::Net(start.clone())) {
             return None;
         }
-        state.last_id += 1;
         let (id, meter) = (state.last_id, Arc::<Meter>::default());
         state.open.insert(id, (start, meter.clone()));
         Some(OpenEntry { ledger: self.clone(), id, meter })
@@ -173,6 +174,7 @@ fn event(decision: Decision, tier: Tier, endpoint: &Endpoint, request: Option<Re
         tier,
         host: endpoint.host.clone(),
         port: endpoint.port,
+        connection: None,
         method,
         url,
         status: None,
