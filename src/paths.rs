@@ -38,3 +38,50 @@ pub fn on_path<'a>(search: &'a OsStr, name: &'a OsStr) -> impl Iterator<Item = P
 pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|status| status.is_file() && status.mode() & 0o111 != 0)
 }
+
+/// For `#[serde(with)]` on a path or a list of paths. Serde's own form refuses what isn't UTF-8.
+pub mod as_bytes {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
+    use serde::de::DeserializeOwned;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub trait Paths {
+        type Bytes: Serialize + DeserializeOwned;
+        fn to_bytes(&self) -> Self::Bytes;
+        fn from_bytes(bytes: Self::Bytes) -> Self;
+    }
+
+    impl Paths for PathBuf {
+        type Bytes = OsString;
+
+        fn to_bytes(&self) -> OsString {
+            self.into()
+        }
+
+        fn from_bytes(bytes: OsString) -> Self {
+            bytes.into()
+        }
+    }
+
+    impl Paths for Vec<PathBuf> {
+        type Bytes = Vec<OsString>;
+
+        fn to_bytes(&self) -> Self::Bytes {
+            self.iter().map(OsString::from).collect()
+        }
+
+        fn from_bytes(bytes: Self::Bytes) -> Self {
+            bytes.into_iter().map(PathBuf::from).collect()
+        }
+    }
+
+    pub fn serialize<S: Serializer>(paths: &impl Paths, serializer: S) -> Result<S::Ok, S::Error> {
+        paths.to_bytes().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, P: Paths, D: Deserializer<'de>>(deserializer: D) -> Result<P, D::Error> {
+        P::Bytes::deserialize(deserializer).map(P::from_bytes)
+    }
+}

@@ -12,7 +12,8 @@ use crate::audit::{Event, Log};
 use crate::jail::Jail;
 use crate::lock;
 use crate::policy::Policy;
-use crate::policy::plan::Plan;
+use crate::policy::plan::{Plan, Variables};
+use crate::runs::Registration;
 use crate::status::OWN_FAILURE;
 use crate::text::printable_path;
 
@@ -27,6 +28,7 @@ pub struct Run {
     pub dir: PathBuf,
     pub policy: Policy,
     pub plan: Plan,
+    pub variables: Variables,
     pub jail: Jail,
     log: Log,
     stopped: OnceLock<(u8, String)>,
@@ -38,20 +40,27 @@ pub struct Run {
 
 impl Run {
     pub fn new(
-        id: String,
-        dir: PathBuf,
+        registration: &Registration,
         policy: Policy,
-        mut plan: Plan,
+        plan: Plan,
+        variables: Variables,
         jail: Jail,
         log: Log,
         say: Say,
     ) -> io::Result<Self> {
-        for tier in policy.tiers() {
-            plan.attach(tier, jail.root(tier).try_clone_to_owned()?);
-        }
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let (stopped, held_notices) = (OnceLock::new(), Mutex::default());
-        Ok(Self { id, dir, policy, plan, jail, log, stopped, bell, say, held_notices })
+        Ok(Self {
+            id: registration.id.clone(),
+            dir: registration.dir.clone(),
+            policy,
+            plan,
+            variables,
+            jail,
+            log,
+            stopped: OnceLock::new(),
+            bell: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            say,
+            held_notices: Mutex::default(),
+        })
     }
 
     /// Logs an event. On failure the run stops, and the caller must not carry out the action.

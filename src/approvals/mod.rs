@@ -187,7 +187,7 @@ impl Approvals {
             question: open.question.to_string(),
             details: open.question.clone(),
             waiting: Arc::strong_count(&open.allowed) - 1,
-            seconds_left: self.run.policy.gate.timeout.saturating_sub(open.asked.elapsed()).as_secs(),
+            seconds_left: self.run.policy.gate.timeout.value.saturating_sub(open.asked.elapsed()).as_secs(),
         };
         state.open.iter().filter(|open| open.shown).map(describe).collect()
     }
@@ -242,7 +242,7 @@ impl Approvals {
 
     /// Shows a question when its time comes, and denies it when that runs out.
     fn await_answer(&self, id: &str) {
-        let timeout = self.run.policy.gate.timeout;
+        let timeout = self.run.policy.gate.timeout.value;
         let mut state = lock(&self.state);
         while let Some(index) = state.open.iter().position(|open| open.id == id) {
             let Open { asked, shown, reviewing, .. } = state.open[index];

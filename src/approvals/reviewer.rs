@@ -33,7 +33,7 @@ pub fn consult(
     let brief =
         Brief { version: 1, id, run: &run.id, workspace, question: question.to_string(), details: question };
     let stdin = serde_json::to_string(&brief)? + "\n";
-    let timeout = run.policy.gate.timeout;
+    let timeout = run.policy.gate.timeout.value;
     let output =
         reviewer.run(Call { stdin: stdin.as_bytes(), timeout, cancel: Some(cancel), ..Call::default() })?;
     match output.end {

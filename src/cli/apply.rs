@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{pending, say};
+use super::output::say;
+use super::pending;
 use crate::state::Dirs;
 use crate::workspace::review::{Item, Review};
 

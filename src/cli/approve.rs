@@ -37,6 +37,6 @@ pub fn main(args: Args) -> Result<u8> {
 
 pub(super) fn send(command: &str, id: &str, answer: Answer) -> Result<u8> {
     crate::control::client::refuse_in_box(command)?;
-    super::say(user_socket::answer(&Dirs::from_env()?, id, answer)?);
+    super::output::say(user_socket::answer(&Dirs::from_env()?, id, answer)?);
     Ok(0)
 }

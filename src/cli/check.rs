@@ -6,15 +6,15 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::flags::PolicyFlags;
-use super::print;
+use super::output::print;
 use crate::audit::inert_json;
 use crate::control::client;
-use crate::doctor::{self, Status};
-use crate::policy::plan::Plan;
+use crate::doctor;
+use crate::doctor::Status;
 use crate::policy::report::Report;
 use crate::policy::trust::TrustStatus;
 use crate::policy::{self, Host, Request};
-use crate::supervisor::limits;
+use crate::supervisor::{self, limits};
 
 /// Validate the policy, and show what it allows and what it risks
 ///
@@ -69,7 +69,8 @@ pub fn main(args: Args) -> Result<u8> {
 fn examine(request: &Request) -> Result<Report> {
     let (policy, files) = policy::inspect(&Host::current()?, request)?;
     let standing = TrustStatus::of(&policy.dirs, &policy.workspace, &files)?;
-    let mut report = Report::new(&policy, &Plan::compile(&policy)?, standing == TrustStatus::Trusted);
+    let mut report =
+        Report::new(&policy, supervisor::compile(&policy)?.plan(), standing == TrustStatus::Trusted);
     report.limits = limits::describe(&policy.limits);
 
     if client::in_box() {

@@ -41,15 +41,15 @@ pub fn main(args: Args) -> Result<u8> {
     if args.dry_run {
         let runs = cleaned.runs.iter().map(|id| format!("run {id}\n"));
         let homes = cleaned.projects.iter().map(|dir| format!("homes in {}\n", printable_path(dir)));
-        super::print(runs.chain(homes).collect::<String>())?;
+        super::output::print(runs.chain(homes).collect::<String>())?;
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };
     let (runs, projects) = (cleaned.runs.len(), cleaned.projects.len());
-    super::say(format_args!(
+    super::output::say(format_args!(
         "{verb} the logs of {runs} run(s) and the private homes of {projects} project(s)"
     ));
     for id in cleaned.kept {
-        super::say(format_args!(
+        super::output::say(format_args!(
             "kept run {id}, which holds work of yours: see `agentbox diff {id}`, then apply or discard it"
         ));
     }

@@ -15,10 +15,10 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn main(args: Args) -> Result<u8> {
+pub fn main(args: Args, mut top: clap::Command) -> Result<u8> {
     // The generator panics if a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut super::command(), "agentbox", &mut script);
-    super::print(script)?;
+    clap_complete::generate(args.shell, &mut top, "agentbox", &mut script);
+    super::output::print(script)?;
     Ok(0)
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{pending, print};
+use super::output::print;
+use super::pending;
 use crate::state::Dirs;
 use crate::workspace::review::Review;
 

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{pending, say};
+use super::output::say;
+use super::pending;
 use crate::state::Dirs;
 use crate::workspace::{empty_quarantine, review};
 

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result};
 
-use super::print;
-use crate::doctor::{self, Finding, Status, Trial};
+use super::output::print;
+use crate::doctor::{self, Trial};
+use crate::doctor::{Finding, Status};
 
 const APPARMOR_PROFILE: &str = include_str!("../../examples/apparmor/agentbox");
 
@@ -44,7 +45,7 @@ pub fn main(args: Args) -> Result<u8> {
     } else if args.apparmor_profile {
         print(apparmor_profile()?)?;
     } else {
-        super::finish_killed_runs();
+        super::recover::finish_killed_runs();
         return report(&doctor::examine(), args.json);
     }
     Ok(0)

@@ -24,10 +24,10 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     let mut words = args.words.into_iter();
     let output = client::host(words.next().context("name a host command")?, words.collect())?;
-    super::print(output.stdout)?;
+    super::output::print(output.stdout)?;
     let _ = std::io::stderr().write_all(&output.stderr);
     if let Some(note) = output.note {
-        super::say(note);
+        super::output::say(note);
     }
     Ok(output.status)
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::output::{print, say};
 use super::trust::{Project, confirm};
-use super::{print, say};
 use crate::audit;
 use crate::control::client;
 use crate::policy::init::{self, Proposal};

@@ -58,9 +58,9 @@ pub fn main(args: Args) -> Result<u8> {
         };
         let verdict = format!("run {name}: {events} events intact; {ending}; last hash {sha256}");
         if prints_events {
-            super::say(verdict);
+            super::output::say(verdict);
         } else {
-            super::print(verdict + "\n")?;
+            super::output::print(verdict + "\n")?;
         }
     }
     Ok(0)

@@ -25,8 +25,7 @@ pub struct Args {
     dir: Option<PathBuf>,
 }
 
-pub fn main(args: Args) -> Result<u8> {
-    let top = super::command();
+pub fn main(args: Args, top: clap::Command) -> Result<u8> {
     if let Some(dir) = args.dir {
         write_pages(&top, &dir).with_context(|| format!("cannot write to {}", printable_path(&dir)))?;
         return Ok(0);
@@ -37,7 +36,7 @@ pub fn main(args: Args) -> Result<u8> {
             .with_context(|| format!("no command is named {}: see `agentbox --help`", printable(name)))?,
         None => &top,
     };
-    super::print(render(command)?)?;
+    super::output::print(render(command)?)?;
     Ok(0)
 }
 

@@ -15,9 +15,11 @@ mod host;
 mod init;
 mod log;
 mod man;
+mod output;
 mod pending;
 mod promote;
 mod ps;
+mod recover;
 mod run;
 mod schema;
 mod shim;
@@ -26,8 +28,7 @@ mod trust;
 mod watch;
 mod why;
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -36,8 +37,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::control::client::in_box;
-use crate::state::Dirs;
+use self::output::say;
+use self::recover::finish_killed_runs;
 use crate::status::OWN_FAILURE;
 use crate::text::printable;
 
@@ -97,6 +98,9 @@ impl Cli {
 }
 
 pub fn main() -> ExitCode {
+    if crate::jail::init::is_this_process() {
+        return crate::jail::init::main().into();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return explain_usage(error).into(),
@@ -114,7 +118,7 @@ pub fn main() -> ExitCode {
         Cli::Trust(args) => trust::main(args),
         Cli::Doctor(args) => doctor::main(args),
         Cli::Shim(args) => shim::main(args),
-        Cli::Completions(args) => completions::main(args),
+        Cli::Completions(args) => completions::main(args, command()),
         Cli::Log(args) => log::main(args),
         Cli::Ps(args) => ps::main(args),
         Cli::Watch(args) => watch::main(args),
@@ -128,7 +132,7 @@ pub fn main() -> ExitCode {
         Cli::Clean(args) => clean::main(args),
         Cli::Promote(args) => promote::main(args),
         Cli::Host(args) => host::main(args),
-        Cli::Man(args) => man::main(args),
+        Cli::Man(args) => man::main(args, command()),
         Cli::Schema(args) => schema::main(args),
     };
     ExitCode::from(match result {
@@ -141,33 +145,11 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Prints one of our own messages to stderr.
-pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("agentbox: {message}\n").as_bytes());
-}
-
-/// Writes to stdout. Where `print!` would panic, this returns the error.
-pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_ref())?;
-    stdout.flush()
-}
-
 /// The whole command line, with every subcommand built.
 pub fn command() -> clap::Command {
     let mut command = Cli::command();
     command.build();
     command
-}
-
-/// Sweeps the workspace for runs that were killed before they could.
-fn finish_killed_runs() {
-    // Without a home there is no state, and the command itself will say so.
-    let Some(dirs) = Dirs::from_env().ok().filter(|_| !in_box()) else { return };
-    match crate::workspace::recover_here(&dirs) {
-        Ok(lines) => lines.iter().for_each(say),
-        Err(error) => say(format_args!("{error:#}")),
-    }
 }
 
 /// Prints help, the version or a usage error, and returns the exit status.

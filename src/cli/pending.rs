@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::say;
+use super::output::say;
 use crate::paths::tidy;
 use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
@@ -75,7 +75,7 @@ pub fn select<'i>(items: &'i [Item], run: &RunRecord, paths: &[PathBuf]) -> Resu
 pub fn print_diff(diff: &str) -> Result<()> {
     use std::io::IsTerminal;
     if !std::io::stdout().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty()) {
-        return Ok(super::print(diff)?);
+        return Ok(super::output::print(diff)?);
     }
     let coloured = diff.lines().map(|line| {
         let style = match line.as_bytes().first() {
@@ -87,5 +87,5 @@ pub fn print_diff(diff: &str) -> Result<()> {
         };
         format!("\x1b[{style}m{line}\x1b[0m\n")
     });
-    Ok(super::print(coloured.collect::<String>())?)
+    Ok(super::output::print(coloured.collect::<String>())?)
 }

@@ -26,6 +26,6 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     let mut line = client::promote(&args.file)?.into_os_string().into_vec();
     line.push(b'\n');
-    super::print(line)?;
+    super::output::print(line)?;
     Ok(0)
 }

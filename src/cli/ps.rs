@@ -41,11 +41,11 @@ pub fn main(args: Args) -> Result<u8> {
     let rows: Vec<_> = runs.into_iter().map(Row::new).collect();
     if args.json {
         let json = serde_json::to_string(&rows.iter().map(Row::to_json).collect::<Vec<_>>())?;
-        super::print(format!("{}\n", inert_json(&json)))?;
+        super::output::print(format!("{}\n", inert_json(&json)))?;
     } else if rows.is_empty() {
-        super::say(if args.all { "no runs" } else { "no live runs" });
+        super::output::say(if args.all { "no runs" } else { "no live runs" });
     } else {
-        super::print(table(&dirs, &rows)?)?;
+        super::output::print(table(&dirs, &rows)?)?;
     }
     Ok(0)
 }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use tracing::debug;
 
 use super::flags::PolicyFlags;
-use super::{print, say};
-use crate::policy::{self, plan::Plan};
+use super::output::{print, say};
+use crate::policy;
 use crate::supervisor;
 
 /// Run a command in a box
@@ -36,15 +36,17 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<u8> {
+    let started = if args.dry_run { None } else { Some(supervisor::start()) };
     let policy = policy::load(&args.flags.into_request(args.command))?;
     debug!(workspace = ?policy.workspace, profiles = ?policy.profiles, files = ?policy.sources, "loaded the policy");
-    let plan = Plan::compile(&policy)?;
+    let compiled = supervisor::compile(&policy)?;
+    let plan = compiled.plan();
     debug!(mounts = plan.mounts.len(), guards = plan.guards.len(), program = ?plan.program, "compiled the plan");
-    if args.dry_run {
+    let Some(started) = started else {
         plan.warnings.iter().for_each(say);
         print(plan.describe())?;
         return Ok(0);
-    }
+    };
     crate::doctor::workspace_warning(&policy.workspace).iter().for_each(say);
     if !args.quiet {
         if !policy.detected.is_empty() {
@@ -52,7 +54,7 @@ pub fn main(args: Args) -> Result<u8> {
         }
         plan.workspace.notices.iter().for_each(say);
     }
-    let outcome = supervisor::run(policy, plan, |line| say(line))?;
+    let outcome = supervisor::run(started, policy, compiled, |line| say(line))?;
     outcome.summary.iter().filter(|_| !args.quiet).chain(&outcome.warnings).for_each(say);
     Ok(outcome.status)
 }

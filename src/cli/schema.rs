@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::print;
+use super::output::print;
 use crate::policy::syntax;
 
 /// Print the JSON Schema of a policy file, for editors

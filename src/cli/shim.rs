@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::say;
+use super::output::say;
 use crate::launcher::{self, Launcher};
 use crate::state::Dirs;
 use crate::text::printable_path;

@@ -24,6 +24,6 @@ pub fn main(args: Args) -> Result<u8> {
     crate::control::client::refuse_in_box("stop")?;
     let run = runs::named_or_only_live(&Dirs::from_env()?, args.run.as_deref())?;
     user_socket::stop(&run)?;
-    super::say(format_args!("stopped run {}", run.id));
+    super::output::say(format_args!("stopped run {}", run.id));
     Ok(0)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{print, say};
+use super::output::{print, say};
 use crate::control::client;
 use crate::policy::trust::TrustProposal;
 use crate::policy::{Host, Request, report};

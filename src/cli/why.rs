@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::flags::PolicyFlags;
-use super::{print, say};
+use super::output::{print, say};
 use crate::control::client;
 use crate::paths::on_path;
-use crate::policy::plan::{Action, Plan};
+use crate::policy::plan::Action;
 use crate::policy::why::{self, Answer, Query};
 use crate::policy::{self, Host, Request};
+use crate::supervisor;
 use crate::tier::Tier;
 
 /// Say whether the box may do something, and which rule decides
@@ -87,7 +88,9 @@ fn ask(args: Args) -> Result<Answer> {
         ensure!(is_plain, "in a box, `why` answers for that box and your own tier: drop the flags");
         return client::why(&query);
     }
-    let policy = policy::load_on(&host, &request)?;
+    let mut policy = policy::load_on(&host, &request)?;
+    // The answer is the same whether or not this shell has the secrets.
+    policy.secrets.values_mut().for_each(|secret| secret.value.optional = true);
     let tier = match args.tier {
         Some(Asker::Harness) => {
             ensure!(
@@ -99,7 +102,7 @@ fn ask(args: Args) -> Result<Answer> {
         Some(Asker::Promoted) if policy.has_promoted_tier() => Tier::Promoted,
         _ => Tier::Tools,
     };
-    why::answer(&policy, &Plan::compile(&policy)?, tier, &query)
+    why::answer(&policy, supervisor::compile(&policy)?.plan(), tier, &query, |_| None)
 }
 
 /// `..` stays, since what it means depends on the links before it.

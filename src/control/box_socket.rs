@@ -27,7 +27,12 @@ pub fn serve(approvals: &Approvals, commands: &HostCommands, promote: &Promote, 
             reply(socket, copy.map(|path| path.into_os_string().into_vec()));
         }
         Ok((tier, BoxRequest::Why(query), _)) => {
-            reply(socket, crate::policy::why::answer(&run.policy, &run.plan, tier, &query));
+            reply(
+                socket,
+                crate::policy::why::answer(&run.policy, &run.plan, tier, &query, |tier| {
+                    Some(run.jail.root(tier))
+                }),
+            );
         }
         Ok((tier, BoxRequest::Host { name, args }, _)) => {
             reply(socket, commands.call(approvals, tier, &name, &args, socket.as_fd()));

@@ -31,9 +31,8 @@ pub struct Setup {
     pub reviewer: Option<HostProgram>,
 }
 
-/// Resolves the host's programs and adds the agent's briefing to the plan. Runs before init is
-/// forked, so it leaves no thread behind.
-pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
+/// Resolves the host's programs and adds the agent's briefing to the plan.
+pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
     briefing::provide(policy, plan);
     let reviewer = policy.gate.reviewer.as_ref().map(|argv| {
         HostProgram::resolve(policy, plan, &format!("{}: gate.reviewer", argv.origin), &argv.value)

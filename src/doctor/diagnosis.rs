@@ -2,8 +2,8 @@
 
 use nix::errno::Errno;
 
-use super::Finding;
-use super::Status::{Fail, Ok as Fine, Warn};
+use super::finding::Finding;
+use super::finding::Status::{Fail, Ok as Fine, Warn};
 use super::machine::{Container, Machine};
 use super::trial::{Failure, Step};
 use crate::text::{printable, printable_path};

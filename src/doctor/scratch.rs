@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use super::{Finding, Status};
+use super::finding::{Finding, Status};
 use crate::launcher::agentbox_in_box;
 use crate::text::printable;
 

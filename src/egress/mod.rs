@@ -32,7 +32,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use self::setup::{Setup, prepare};
+pub use self::setup::{Setup, plan};
 
 use crate::approvals::Approvals;
 use crate::run::Service;

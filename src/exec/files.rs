@@ -12,6 +12,7 @@ use super::seal::{self, Reason};
 use crate::box_paths::HARNESS_HOME;
 use crate::fd::{identity, open_exact};
 use crate::lock;
+use crate::policy::plan::Basis;
 use crate::sys::seccomp::{Place, Reply};
 use crate::text::printable_path;
 use crate::tier::Tier;
@@ -87,7 +88,11 @@ pub fn access(caller: &Caller<'_>, directory: u64, path: u64, mode: u64, flags: 
         if !program.has_execute_permission() {
             // Yes for a denied program too, so that the shell goes on to the exec, which says why not.
             let path = path_of(&program.fd)?;
-            return Ok(run.plan.guards.iter().any(|guard| guard.key == "exec.deny" && guard.path == path));
+            return Ok(run
+                .plan
+                .guards
+                .iter()
+                .any(|guard| guard.basis == Basis::ExecDeny && guard.path == path));
         }
         program.permits(Access::from_bits(mode as u32).ok_or(Errno::INVAL)? - Access::EXEC_OK)?;
         // What the harness starts runs as a tool.

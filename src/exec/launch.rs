@@ -136,11 +136,11 @@ fn enter_tier(caller: &Caller<'_>, script: &mut Script, launch: &Launch) -> io::
 
 /// The caller's environment without what is the harness's alone, under whatever name.
 fn tools_environment(caller: &Caller<'_>, script: &mut Script, envp: u64) -> io::Result<u64> {
-    let plan = &caller.run.plan;
-    let own_values = plan.harness_env.iter().filter(|(name, value)| {
+    let variables = &caller.run.variables;
+    let own_values = variables.harness_env.iter().filter(|(name, value)| {
         value.len() >= DISTINCTIVE_LENGTH
             && !value.as_bytes().starts_with(b"/")
-            && plan.env.get(*name) != Some(value)
+            && variables.env.get(*name) != Some(value)
     });
     let own_values: Vec<&[u8]> = own_values.map(|(_, value)| value.as_bytes()).collect();
 
@@ -149,11 +149,11 @@ fn tools_environment(caller: &Caller<'_>, script: &mut Script, envp: u64) -> io:
         let entry = memory.string(pointer)?;
         let name = OsStr::from_bytes(entry.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default());
         let holds = |value: &&[u8]| memchr::memmem::find(entry.as_bytes(), value).is_some();
-        if !plan.harness_env.contains_key(name) && !own_values.iter().any(holds) {
+        if !variables.harness_env.contains_key(name) && !own_values.iter().any(holds) {
             pointers.push(pointer);
         }
     }
-    for (name, value) in plan.harness_env.keys().filter_map(|name| plan.env.get_key_value(name)) {
+    for (name, value) in variables.harness_env.keys().filter_map(|name| variables.env.get_key_value(name)) {
         pointers.push(script.string([name.as_os_str(), value].join(OsStr::new("="))));
     }
     Ok(script.list(&pointers))

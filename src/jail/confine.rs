@@ -4,23 +4,24 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
+use caps::CapSet;
 use landlock::ABI;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::filter;
 use super::root::Root;
-use crate::policy::plan::Plan;
+use super::spec::BoxSpec;
 use crate::sys::seccomp;
 
 /// Returns the seccomp listener, unless another program holds this process tree's only one.
-pub fn confine(abi: ABI, plan: &Plan, root: &Root) -> Result<Option<OwnedFd>> {
+pub fn confine(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<Option<OwnedFd>> {
     rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
-    super::landlock::restrict(abi, plan, root).context("cannot apply the Landlock rules")?;
+    super::landlock::restrict(abi, spec, root).context("cannot apply the Landlock rules")?;
     drop_capabilities().context("cannot drop capabilities")?;
     // Last, so that the filter need not allow any step above.
-    match seccomp::install_with_listener(&filter::program(true)) {
+    match seccomp::install_with_listener(&filter::program(true)?) {
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-            seccomp::install(&filter::program(false)).map(|()| None)
+            seccomp::install(&filter::program(false)?).map(|()| None)
         }
         listener => listener.map(Some),
     }
@@ -37,17 +38,29 @@ pub fn capability_count() -> u32 {
 }
 
 fn drop_capabilities() -> io::Result<()> {
-    for number in 0..capability_count() {
-        rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number))?;
+    // `caps` would clear only the capabilities that it was written for, so the kernel is asked.
+    for capability in every_capability() {
+        rustix::thread::remove_capability_from_bounding_set(capability)?;
     }
     drop_thread_capabilities()
 }
 
 /// Affects the calling thread, and those that it starts.
 pub fn drop_thread_capabilities() -> io::Result<()> {
-    let none = CapabilitySet::empty();
-    Ok(rustix::thread::set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?)
+    let sets = [CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted];
+    sets.into_iter().try_for_each(|set| caps::clear(None, set)).map_err(io::Error::other)
+}
+
+/// An exec leaves a user other than root only the ambient set.
+pub fn keep_capabilities_over_exec() -> io::Result<()> {
+    let sets = rustix::thread::capabilities(None)?;
+    rustix::thread::set_capabilities(None, CapabilitySets { inheritable: sets.permitted, ..sets })?;
+    for capability in every_capability() {
+        rustix::thread::configure_capability_in_ambient_set(capability, true)?;
+    }
+    Ok(())
+}
+
+fn every_capability() -> impl Iterator<Item = CapabilitySet> {
+    (0..capability_count()).map(|number| CapabilitySet::from_bits_retain(1 << number))
 }

@@ -1,9 +1,12 @@
 //! The seccomp filter.
 //!
-//! It is assembled here because it needs what seccompiler can't express in one program: the
-//! notify action, and a different errno for each call.
+//! seccompiler makes the table of refused calls. What comes before it is assembled here, since
+//! seccompiler has no notify action and no rule for every number above the newest call, gives one action
+//! to a whole program, and kills a process that uses another processor's calls.
 
+use anyhow::Result;
 use libc::{c_long, sock_filter};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::sys::arch;
 
@@ -69,7 +72,7 @@ const fn fail(errno: libc::c_int) -> u32 {
 
 type Block = Vec<sock_filter>;
 
-pub fn program(has_listener: bool) -> Block {
+pub fn program(has_listener: bool) -> Result<Block> {
     let ask_or = |otherwise: u32| finish(if has_listener { libc::SECCOMP_RET_USER_NOTIF } else { otherwise });
     let refuse = || finish(fail(libc::EPERM));
     let on_call =
@@ -92,7 +95,7 @@ pub fn program(has_listener: bool) -> Block {
     ];
 
     // The kernel skips the filter for calls that it always allows. Of the rest, frequent ones go first.
-    [
+    Ok([
         load(std::mem::offset_of!(libc::seccomp_data, arch)),
         unless_equal(arch::AUDIT_ARCH, finish(fail(libc::ENOSYS))),
         load(std::mem::offset_of!(libc::seccomp_data, nr)),
@@ -107,13 +110,21 @@ pub fn program(has_listener: bool) -> Block {
         when_any(&numbers(&[libc::SYS_execve, libc::SYS_execveat]), ask_or(ALLOW)),
         when_any(&numbers(&[libc::SYS_memfd_create, arch::ASK]), ask_or(fail(libc::ENOSYS))),
         when_any(&numbers(&[libc::SYS_setns]), ask_or(fail(libc::EPERM))),
-        when_any(&numbers(&[REFUSED, arch::REFUSED].concat()), refuse()),
         when_any(&numbers(ABSENT), finish(fail(libc::ENOSYS))),
         // Also the x32 calls, whose numbers have a high bit set.
         when(libc::BPF_JGT, arch::SYS_NEWEST as u32, finish(fail(libc::ENOSYS))),
-        finish(ALLOW),
+        refused_calls()?,
     ]
-    .concat()
+    .concat())
+}
+
+/// A whole program, which allows every other call. As the last part of ours, it needs no second filter.
+fn refused_calls() -> Result<Block> {
+    let calls = REFUSED.iter().chain(arch::REFUSED).map(|&call| (call, Vec::new())).collect();
+    let refuse = SeccompAction::Errno(libc::EPERM.unsigned_abs());
+    let filter = SeccompFilter::new(calls, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?;
+    let program = BpfProgram::try_from(filter)?.into_iter();
+    Ok(program.map(|it| sock_filter { code: it.code, jt: it.jt, jf: it.jf, k: it.k }).collect())
 }
 
 fn instruction(code: u32, k: u32, jt: usize, jf: usize) -> sock_filter {

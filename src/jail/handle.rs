@@ -12,13 +12,14 @@ use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::channel;
-use super::protocol::{Handle, Ready, Request, Response, SocketKind, Spawn};
+use super::protocol::{Command, Handle, Ready, Request, Response, SocketKind, Spawn};
 use super::root::SOCKETS;
+use super::spec::BoxSpec;
 use crate::fd::{FileId, descriptor_path, identity};
+use crate::frames::Transfer;
 use crate::lock;
-use crate::policy::Policy;
-use crate::policy::plan::{GuardKind, Plan};
-use crate::sys::process::SingleThreaded;
+use crate::policy::plan::GuardKind;
+use crate::sys::process::{SingleThreaded, reset_signal};
 use crate::teardown::LastClose;
 use crate::tier::Tier;
 
@@ -36,13 +37,13 @@ pub struct Jail {
 pub struct Child {
     /// Init reports on it here.
     socket: UnixStream,
-    hold: io::PipeWriter,
+    hold: UnixStream,
 }
 
 impl Child {
     /// If the child is gone, the socket says why.
-    pub fn release(self) -> UnixStream {
-        let _ = rustix::io::write(&self.hold, &[0]);
+    pub fn release(self, command: &Command) -> UnixStream {
+        let _ = channel::send(&self.hold, command, &[]);
         self.socket
     }
 }
@@ -72,10 +73,18 @@ impl Drop for InitProcess {
     }
 }
 
-impl Jail {
-    /// Builds the box, which then holds only init. Call it before any thread starts.
-    pub fn create(policy: &Policy, plan: &Plan) -> Result<Self> {
-        let abi = super::landlock::required_abi()?;
+/// An init in its new namespaces, which has yet to hear what box to build. Dropping it ends it.
+pub struct WaitingInit {
+    init: InitProcess,
+    channel: UnixStream,
+}
+
+impl WaitingInit {
+    /// Call it before any thread starts.
+    pub fn start() -> Result<Self> {
+        super::landlock::required_abi()?;
+        // With SIGCHLD ignored, the kernel would reap init and its children for us.
+        reset_signal(nix::sys::signal::Signal::SIGCHLD)?;
         let (channel, init_side) = UnixStream::pair()?;
         let ids = super::tiers::Ids::current();
         // Init makes the network namespace itself.
@@ -85,17 +94,21 @@ impl Jail {
             | CloneFlags::CLONE_NEWIPC
             | CloneFlags::CLONE_NEWUTS
             | CloneFlags::CLONE_NEWCGROUP;
-        let run_init = || crate::jail::init::main(policy, plan, &init_side, ids, abi);
         let pid = SingleThreaded::check()?
-            .fork_bare(namespaces, init_side.as_fd(), run_init)
+            .fork(namespaces, || super::init::exec(&init_side, ids))
             .context("cannot create the box's namespaces")?;
-        drop(init_side);
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         });
-        let init = InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? };
+        Ok(Self { init: InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? }, channel })
+    }
 
+    /// Has the box built, which then holds only init.
+    pub fn build(self, spec: &BoxSpec) -> Result<Jail> {
+        let Self { init, channel } = self;
+        // If init has failed already, its answer says why.
+        let _ = Transfer::new(&channel, None).send(&postcard::to_stdvec(spec)?, &[]);
         let (ready, fds) =
             channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
         let handles: HashMap<Handle, OwnedFd> =
@@ -107,9 +120,11 @@ impl Jail {
             }
         }
         let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
-        Ok(Self { init, channel: Mutex::new(channel), handles, tiers, _last_close })
+        Ok(Jail { init, channel: Mutex::new(channel), handles, tiers, _last_close })
     }
+}
 
+impl Jail {
     /// Init's pid on the host. Every process of the box descends from it.
     pub fn init_pid(&self) -> u32 {
         self.init.pid.as_raw_pid().unsigned_abs()
@@ -175,7 +190,7 @@ impl Jail {
     /// Starts a process, which confines itself and then waits for [`Child::release`].
     pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<Child> {
         let (socket, theirs) = UnixStream::pair()?;
-        let (held, hold) = io::pipe()?;
+        let (held, hold) = UnixStream::pair()?;
         let [stdin, stdout, stderr] = streams;
         let fds = [theirs.as_fd(), stdin, stdout, stderr, held.as_fd()];
         channel::send(&lock(&self.channel), &Request::Spawn(spawn), &fds)?;

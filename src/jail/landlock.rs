@@ -12,9 +12,10 @@ use landlock::{
 use rustix::fs::{FileType, OFlags};
 
 use super::root::Root;
+use super::spec::BoxSpec;
 use crate::box_paths::SOCKET_DIR;
 use crate::fd::open_exact;
-use crate::policy::plan::{Access, MountKind, Plan};
+use crate::policy::plan::{Access, MountKind};
 
 type Rights = BitFlags<AccessFs>;
 
@@ -89,16 +90,16 @@ fn file_type(fd: impl AsFd) -> io::Result<FileType> {
 }
 
 /// Restricts this process to the plan. Its standard streams must be in place.
-pub fn restrict(abi: ABI, plan: &Plan, root: &Root) -> Result<()> {
+pub fn restrict(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<()> {
     let mut rules = Rules::new(abi, AccessFs::from_all(abi))?;
     // The mounts decide what can be read. This rule leaves out all that lies outside them.
     rules.allow(&root.fd, READ)?;
     rules.allow(&root.mirror, EXECUTE)?;
     rules.allow(open_exact(&root.fd, Path::new(SOCKET_DIR), OFlags::PATH)?, FOREIGN_SOCKETS)?;
 
-    let writable = plan.mounts.iter().filter(|mount| mount.kind.access() == Access::Write);
+    let writable = spec.mounts.iter().filter(|mount| mount.kind.access() == Access::Write);
     let writable: Vec<&Path> = writable.map(|mount| mount.target.as_path()).collect();
-    for (mount, fd) in plan.mounts.iter().zip(&root.mounted) {
+    for (mount, fd) in spec.mounts.iter().zip(&root.mounted) {
         let Some(fd) = fd else { continue };
         match (&mount.kind, mount.kind.access()) {
             (MountKind::Device | MountKind::Terminals, _) => rules.allow(fd, DEVICE)?,

@@ -1,6 +1,5 @@
 //! The only interface that a box has.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -11,11 +10,10 @@ const INDEX: u32 = 1;
 /// The resolver hands out addresses from this network, and all of it is local.
 const EGRESS_NETWORK: ([u8; 4], u8) = ([198, 18, 0, 1], 15);
 
-/// Moves the calling thread to a new network namespace that is ready for use, and returns it.
-pub fn new_network() -> io::Result<File> {
+/// Moves the calling thread to a new network namespace that is ready for use.
+pub fn new_network() -> io::Result<()> {
     nix::sched::unshare(CloneFlags::CLONE_NEWNET)?;
-    set_up()?;
-    File::open("/proc/thread-self/ns/net")
+    set_up()
 }
 
 /// Nobody in the box has a capability, so this is the only way to serve on port 80. `sysctls` is a

@@ -12,6 +12,7 @@ mod mounts;
 mod points;
 pub mod protocol;
 pub mod root;
+pub mod spec;
 pub mod tiers;
 
-pub use self::handle::{Child, Jail};
+pub use self::handle::{Child, Jail, WaitingInit};

@@ -31,8 +31,8 @@ pub enum Request {
     Socket(Tier, SocketKind),
     Guard(OsString, GuardKind),
     ReopenForPromoted(OsString),
-    /// Comes with the child's socket, its standard streams, and a pipe on which it is released. It
-    /// has no response.
+    /// Comes with the child's socket, its standard streams, and a socket on which the child
+    /// gets its [`Command`]. It has no response.
     Spawn(Spawn),
 }
 
@@ -41,9 +41,19 @@ pub type Response = Result<(), i32>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Spawn {
-    /// CMD itself if `None`, else a command to run as a tool.
-    pub command: Option<Vec<OsString>>,
+    /// Whether it is CMD itself, and not a command that `enter` runs as a tool.
+    pub is_cmd: bool,
     pub terminal: Option<Attachment>,
+}
+
+/// What a confined child becomes. It goes straight to the child, so that init never holds a variable.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub program: OsString,
+    /// `argv[0]`
+    pub name: OsString,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
 }
 
 /// How a child takes the box's terminal.

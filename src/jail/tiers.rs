@@ -1,6 +1,6 @@
 //! The nested namespaces that keep tools below the harness, and promoted code below tools.
 
-use std::io::{self};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,10 +14,10 @@ use rustix::process::WaitOptions;
 
 use super::points::{self, Shape};
 use super::protocol::{Handle, Ready};
+use super::spec::BoxSpec;
 use super::{channel, loopback, mounts};
 use crate::fd::{open_exact, write_file};
-use crate::policy::Policy;
-use crate::policy::plan::{Access, Plan};
+use crate::policy::plan::Access;
 use crate::sys::process::SingleThreaded;
 use crate::tier::Tier;
 
@@ -44,15 +44,15 @@ impl Ids {
 pub type Handles = Vec<(Handle, OwnedFd)>;
 
 /// Makes the tiers below the top one, and then forbids any more.
-pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
-    let has_lower_tiers = policy.has_harness_tier() || policy.has_promoted_tier();
+pub fn create(spec: &BoxSpec, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
+    let has_lower_tiers = spec.has_harness_tier() || spec.has_promoted_tier;
     if has_lower_tiers {
         // So that guards applied later reach their copies of the mounts.
         rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
     }
-    let maker = has_lower_tiers.then(|| start_maker(policy, plan, ids, sysctls)).transpose()?;
+    let maker = if has_lower_tiers { Some(start_maker(spec, ids, sysctls)?) } else { None };
     loopback::open_low_ports(sysctls).context("cannot set up the box's network")?;
-    let mut handles = own_handles(policy.top_tier(), true, true)?;
+    let mut handles = own_handles(spec.top_tier, ALL_OWN)?;
     if let Some((pid, socket)) = maker {
         let (ready, fds) = channel::receive::<Ready>(&socket)?;
         handles.extend(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds));
@@ -60,7 +60,7 @@ pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -
         let _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
     }
     // Now that tools have their own copy: a link that one leaves here must not steer the harness's writes.
-    for shared in &plan.shared {
+    for shared in &spec.shared {
         mounts::change(
             open_mounted(shared)?,
             MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW,
@@ -73,14 +73,13 @@ pub fn create(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -
 
 /// Nothing leaves a user namespace, so a short-lived child descends and sends back descriptors.
 fn start_maker(
-    policy: &Policy,
-    plan: &Plan,
+    spec: &BoxSpec,
     ids: Ids,
     sysctls: BorrowedFd<'_>,
 ) -> io::Result<(rustix::process::Pid, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let pid = SingleThreaded::check()?.fork(CloneFlags::empty(), || {
-        let made = descend(policy, plan, ids, sysctls).context("cannot make the box's lower tiers");
+        let made = descend(spec, ids, sysctls).context("cannot make the box's lower tiers");
         u8::from(send_ready(&theirs, made.as_ref()).is_err())
     })?;
     Ok((pid, ours))
@@ -93,42 +92,54 @@ pub fn send_ready(socket: &UnixStream, made: Result<&Handles, &anyhow::Error>) -
     channel::send(socket, &ready, &fds)
 }
 
-fn descend(policy: &Policy, plan: &Plan, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
+/// The namespaces that a tier doesn't share with the one above. Each has its own user namespace.
+#[derive(Clone, Copy)]
+struct Own {
+    mounts: bool,
+    network: bool,
+}
+
+const ALL_OWN: Own = Own { mounts: true, network: true };
+
+fn descend(spec: &BoxSpec, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
     let mut handles = Vec::new();
-    let mut enter = |tier: Tier, own_mounts: bool, own_network: bool| -> Result<()> {
+    let mut enter = |tier: Tier, own: Own| -> Result<()> {
         let mut flags = CloneFlags::CLONE_NEWUSER;
-        flags.set(CloneFlags::CLONE_NEWNS, own_mounts);
+        flags.set(CloneFlags::CLONE_NEWNS, own.mounts);
         nix::sched::unshare(flags)?;
         ids.map()?;
-        if own_network {
+        if own.network {
             loopback::new_network()?;
             loopback::open_low_ports(sysctls)?;
         }
         match tier {
-            Tier::Tools => hide_harness(plan)?,
-            _ => plan
+            Tier::Tools => hide_harness(spec)?,
+            _ => spec
                 .closed_to_promoted
                 .iter()
                 .try_for_each(|path| mounts::make_read_only(open_mounted(path)?))?,
         }
-        handles.extend(own_handles(tier, own_mounts, own_network)?);
+        handles.extend(own_handles(tier, own)?);
         Ok(())
     };
-    if policy.has_harness_tier() {
-        enter(Tier::Tools, true, true)?;
+    if spec.has_harness_tier() {
+        enter(Tier::Tools, ALL_OWN)?;
     }
-    if policy.has_promoted_tier() {
-        enter(Tier::Promoted, !plan.closed_to_promoted.is_empty(), !policy.promoted.network.value)?;
+    if spec.has_promoted_tier {
+        enter(
+            Tier::Promoted,
+            Own { mounts: !spec.closed_to_promoted.is_empty(), network: !spec.promoted_has_network },
+        )?;
     }
     Ok(handles)
 }
 
-fn own_handles(tier: Tier, own_mounts: bool, own_network: bool) -> io::Result<Handles> {
+fn own_handles(tier: Tier, own: Own) -> io::Result<Handles> {
     let wanted = [
         (true, Handle::UserNamespace(tier), "/proc/self/ns/user"),
-        (own_mounts, Handle::MountNamespace(tier), "/proc/self/ns/mnt"),
-        (own_mounts, Handle::Root(tier), "/"),
-        (own_network, Handle::NetNamespace(tier), "/proc/self/ns/net"),
+        (own.mounts, Handle::MountNamespace(tier), "/proc/self/ns/mnt"),
+        (own.mounts, Handle::Root(tier), "/"),
+        (own.network, Handle::NetNamespace(tier), "/proc/self/ns/net"),
     ];
     let own = wanted.into_iter().filter(|(is_own, ..)| *is_own);
     own.map(|(_, handle, path)| Ok((handle, std::fs::File::open(path)?.into()))).collect()
@@ -156,9 +167,9 @@ pub fn reopen_for_promoted(path: &Path, promoted: BorrowedFd<'_>, own: BorrowedF
     reopened
 }
 
-fn hide_harness(plan: &Plan) -> io::Result<()> {
+fn hide_harness(spec: &BoxSpec) -> io::Result<()> {
     let root = open_mounted(Path::new("/"))?;
-    for private in &plan.harness_only {
+    for private in &spec.harness_only {
         let target = match open_exact(&root, private, OFlags::PATH) {
             Err(Errno::NOENT | Errno::NOTDIR) => continue,
             target => target?,
@@ -168,7 +179,7 @@ fn hide_harness(plan: &Plan) -> io::Result<()> {
             continue;
         }
         let mut shared = Vec::new();
-        for part in plan.shared.iter().filter_map(|path| path.strip_prefix(private).ok()) {
+        for part in spec.shared.iter().filter_map(|path| path.strip_prefix(private).ok()) {
             let tree = mounts::copy(open_exact(&target, part, OFlags::PATH)?, "", MountAttrFlags::empty())?;
             shared.push((Path::new("/").join(part), tree));
         }

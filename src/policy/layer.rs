@@ -4,22 +4,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::diagnose;
 use super::profiles::Profile;
-use super::syntax::{At, Document, Named};
-use super::{List, Origin, Sourced, diagnose};
+use super::source::{Source, SourceKind};
+use super::syntax::Document;
 use crate::text::printable_path;
 
 pub(super) const MAX_SIZE: u64 = 1 << 20;
-
-#[derive(Debug, Clone)]
-pub(super) enum Source {
-    BuiltIn(&'static Profile),
-    File(Arc<Path>),
-}
 
 #[derive(Debug)]
 pub(super) struct Layer {
@@ -27,12 +21,11 @@ pub(super) struct Layer {
     /// Exactly what was parsed, so that trust is about what takes effect.
     pub text: String,
     pub document: Document,
-    newlines: Vec<usize>,
 }
 
 impl Layer {
     pub fn built_in(profile: &'static Profile) -> Result<Self> {
-        Self::parse(Source::BuiltIn(profile), profile.text.to_owned())
+        Self::parse(SourceKind::BuiltIn(profile), profile.text.to_owned())
     }
 
     pub fn file(path: &Path) -> Result<Self> {
@@ -40,107 +33,39 @@ impl Layer {
     }
 
     pub fn from_text(path: &Path, text: String) -> Result<Self> {
-        let layer = Self::parse(Source::File(path.into()), text)?;
+        let layer = Self::parse(SourceKind::File(path.into()), text)?;
         for (key, values) in [("commands", &layer.document.commands), ("markers", &layer.document.markers)] {
-            let line = || layer.origin(layer.text.find(&format!("\n{key}")).map_or(0, |offset| offset + 1));
+            let line =
+                || layer.source.origin(layer.text.find(&format!("\n{key}")).map_or(0, |offset| offset + 1));
             ensure!(values.is_empty(), "{}: only built-in profiles have `{key}`: remove it", line());
         }
         Ok(layer)
     }
 
-    fn parse(source: Source, text: String) -> Result<Self> {
-        let newlines = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        let mut layer = Self { source, text, document: Document::default(), newlines };
+    fn parse(kind: SourceKind, text: String) -> Result<Self> {
+        let mut layer = Self { source: Source::new(kind, &text), text, document: Document::default() };
         match toml::from_str(&layer.text) {
             Ok(document) => layer.document = document,
             Err(error) => {
                 let (offset, cause) = diagnose::explain(&layer.text, &error);
-                bail!("{}: {cause}", layer.origin(offset));
+                bail!("{}: {cause}", layer.source.origin(offset));
             }
         }
         Ok(layer)
     }
 
     pub fn path(&self) -> Option<&Path> {
-        match &self.source {
-            Source::File(path) => Some(path),
-            Source::BuiltIn(_) => None,
+        match &self.source.kind {
+            SourceKind::File(path) => Some(path),
+            SourceKind::BuiltIn(_) => None,
         }
     }
 
     pub fn profile(&self) -> Option<&'static Profile> {
-        match self.source {
-            Source::BuiltIn(profile) => Some(profile),
-            Source::File(_) => None,
+        match self.source.kind {
+            SourceKind::BuiltIn(profile) => Some(profile),
+            SourceKind::File(_) => None,
         }
-    }
-
-    pub fn origin(&self, offset: usize) -> Origin {
-        let line = self.newlines.partition_point(|&newline| newline < offset) + 1;
-        match &self.source {
-            Source::BuiltIn(profile) => Origin::Profile { name: profile.name, line },
-            Source::File(path) => Origin::File { path: path.clone(), line },
-        }
-    }
-
-    /// Checks one value. A failure names its file, line and key.
-    pub fn check<T, U>(
-        &self,
-        key: &str,
-        written: &At<T>,
-        convert: impl FnOnce(&T) -> Result<U>,
-    ) -> Result<Sourced<U>> {
-        let origin = self.origin(written.offset);
-        match convert(&written.value) {
-            Ok(value) => Ok(Sourced { value, origin }),
-            Err(error) => bail!("{origin}: {}", crate::text::printable(format!("{key}: {error:#}"))),
-        }
-    }
-
-    pub fn optional<T, U>(
-        &self,
-        key: &str,
-        written: &Option<At<T>>,
-        convert: impl FnOnce(&T) -> Result<U>,
-    ) -> Result<Option<Sourced<U>>> {
-        written.as_ref().map(|written| self.check(key, written, convert)).transpose()
-    }
-
-    /// Overrides a scalar, if this layer sets it.
-    pub fn set<T: Copy + Into<U>, U>(&self, scalar: &mut Sourced<U>, written: &Option<At<T>>) {
-        if let Some(written) = written {
-            *scalar = Sourced { value: written.value.into(), origin: self.origin(written.offset) };
-        }
-    }
-
-    /// Adds this layer's entries to a list.
-    pub fn add<U>(
-        &self,
-        key: &str,
-        list: &mut List<U>,
-        written: &[At<String>],
-        convert: impl Fn(&str) -> Result<U>,
-    ) -> Result<()> {
-        for entry in written {
-            list.push(self.check(key, entry, |text| convert(text))?);
-        }
-        Ok(())
-    }
-
-    /// Adds this layer's entries to a map, in place of those with the same names.
-    pub fn insert<T, K: Ord, U>(
-        &self,
-        key: &str,
-        map: &mut std::collections::BTreeMap<K, Sourced<U>>,
-        written: &Named<T>,
-        convert: impl Fn(&str, &T) -> Result<(K, U)>,
-    ) -> Result<()> {
-        for (name, entry) in written {
-            let Sourced { value: (name, value), origin } =
-                self.check(&format!("{key}.{name}"), entry, |value| convert(name, value))?;
-            map.insert(name, Sourced { value, origin });
-        }
-        Ok(())
     }
 }
 

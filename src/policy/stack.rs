@@ -144,7 +144,7 @@ impl<'a> Stack<'a> {
 
     fn push(&mut self, role: Role, layer: Layer) -> Result<()> {
         for entry in &layer.document.extends {
-            match layer.check("extends", entry, |name| self.locate(&layer, name))?.value {
+            match layer.source.check("extends", entry, |name| self.locate(&layer, name))?.value {
                 Parent::Profile(profile) => self.push_profile(role, profile)?,
                 Parent::File(path) => self.push_file(role, &path)?,
             }

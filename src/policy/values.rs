@@ -7,13 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 
-use super::GitIdentity;
 use crate::paths::tidy;
 use crate::text::is_invisible;
 
 /// Where relative paths and `~` start.
 #[derive(Clone, Copy)]
-pub(super) struct Anchors<'a> {
+pub struct Anchors<'a> {
     pub base: &'a Path,
     pub home: &'a Path,
 }
@@ -88,7 +87,7 @@ impl Anchors<'_> {
     }
 }
 
-pub(super) fn parse_glob(glob: &str) -> Result<globset::Glob> {
+pub fn parse_glob(glob: &str) -> Result<globset::Glob> {
     Ok(globset::GlobBuilder::new(glob).literal_separator(true).build()?)
 }
 
@@ -115,12 +114,12 @@ fn misspelling(text: &str) -> Option<&'static str> {
 }
 
 /// A glob that matches only this text.
-pub(super) fn escape_glob(text: &str) -> String {
+pub fn escape_glob(text: &str) -> String {
     globset::escape(text).replace('\\', "\\\\")
 }
 
 /// A path strictly below the harness's home, made relative to it.
-pub(super) fn in_harness_home(text: &str) -> Result<PathBuf> {
+pub fn in_harness_home(text: &str) -> Result<PathBuf> {
     let relative = text.strip_prefix("~/").unwrap_or(text);
     if let Some(why) = misspelling(relative) {
         bail!("`{text}` {why}");
@@ -134,17 +133,17 @@ pub(super) fn in_harness_home(text: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-pub(super) fn plain_text(text: &str) -> Result<String> {
+pub fn plain_text(text: &str) -> Result<String> {
     ensure!(!text.contains('\0'), "it can't contain a NUL character");
     Ok(text.to_owned())
 }
 
-pub(super) fn command_line(argv: &[String]) -> Result<Vec<String>> {
+pub fn command_line(argv: &[String]) -> Result<Vec<String>> {
     ensure!(argv.first().is_some_and(|program| !program.is_empty()), "the command needs a program");
     argv.iter().map(|argument| plain_text(argument)).collect()
 }
 
-pub(super) fn variable_pattern(text: &str) -> Result<String> {
+pub fn variable_pattern(text: &str) -> Result<String> {
     ensure!(
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_*.-".contains(c)),
         "`{}` is not a variable's name: use letters, digits and _, with no $ or =",
@@ -153,25 +152,25 @@ pub(super) fn variable_pattern(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-pub(super) fn variable(text: &str) -> Result<String> {
+pub fn variable(text: &str) -> Result<String> {
     ensure!(!text.contains('*'), "`{text}` must name one variable, so it can't have a *");
     variable_pattern(text)
 }
 
-pub(super) fn assignment(name: &str, value: &str) -> Result<(String, String)> {
+pub fn assignment(name: &str, value: &str) -> Result<(String, String)> {
     Ok((variable(name)?, plain_text(value)?))
 }
 
-pub(super) fn address(text: &str) -> Result<IpAddr> {
+pub fn address(text: &str) -> Result<IpAddr> {
     text.trim().parse().map_err(|_| anyhow!("`{text}` is not an IP address"))
 }
 
-pub(super) fn address_range(text: &str) -> Result<IpNet> {
+pub fn address_range(text: &str) -> Result<IpNet> {
     let range = text.trim().parse::<IpNet>().ok().or_else(|| address(text).ok().map(IpNet::from));
     Ok(range.with_context(|| format!("`{text}` is not an address or a range such as 10.1.0.0/16"))?.trunc())
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
     // The parser reads a capital M as months, which nobody means here.
     let parsed = humantime::parse_duration(&text.trim().to_lowercase()).ok();
@@ -180,7 +179,7 @@ pub(super) fn duration(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
-pub(super) fn size(text: &str) -> Result<u64> {
+pub fn size(text: &str) -> Result<u64> {
     let invalid = || anyhow!("`{text}` is not a size such as 512M or 8G");
     let upper = text.trim().to_uppercase();
     let (number, unit) = upper.split_at(upper.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(upper.len()));
@@ -198,7 +197,7 @@ pub(super) fn size(text: &str) -> Result<u64> {
     Ok(bytes as u64)
 }
 
-pub(super) fn identity(text: &str) -> Result<GitIdentity> {
+pub fn identity(text: &str) -> Result<GitIdentity> {
     let parts = text.trim().strip_suffix('>').and_then(|rest| rest.split_once('<'));
     let is_plain =
         |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_control() || "<>".contains(c));
@@ -208,4 +207,10 @@ pub(super) fn identity(text: &str) -> Result<GitIdentity> {
         }
         _ => bail!("`{text}` is not of the form \"Name <email>\""),
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct GitIdentity {
+    pub name: String,
+    pub email: String,
 }

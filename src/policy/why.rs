@@ -1,5 +1,6 @@
 //! Answers `why`, on the host and in the box.
 
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -28,9 +29,15 @@ pub struct Answer {
 }
 
 impl Query {
-    fn verdict(&self, policy: &Policy, plan: &Plan, tier: Tier) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        policy: &Policy,
+        plan: &Plan,
+        tier: Tier,
+        root: Option<BorrowedFd<'_>>,
+    ) -> Result<Verdict> {
         match self {
-            Self::Path(action, path) => Ok(plan.verdict(policy, tier, *action, path)),
+            Self::Path(action, path) => Ok(plan.verdict_in(root, policy, tier, *action, path)),
             Self::Net { method, url } => network::explain_url(policy, tier, method, url),
         }
     }
@@ -46,13 +53,20 @@ impl Query {
 }
 
 /// What would need approval doesn't count as allowed. Other tiers are named where they differ.
-pub fn answer(policy: &Policy, plan: &Plan, tier: Tier, query: &Query) -> Result<Answer> {
-    let Verdict { permission, rule, origin } = query.verdict(policy, plan, tier)?;
+/// `root_of` gives each tier's root, if the box is live.
+pub fn answer<'a>(
+    policy: &Policy,
+    plan: &Plan,
+    tier: Tier,
+    query: &Query,
+    root_of: impl Fn(Tier) -> Option<BorrowedFd<'a>>,
+) -> Result<Answer> {
+    let Verdict { permission, rule, origin } = query.verdict(policy, plan, tier, root_of(tier))?;
     let (outcome, rule) = (word(permission), printable(rule));
     let mut text =
         format!("{outcome}: {}\n  rule: {rule}\n  from: {origin}\n  tier: {tier}\n", query.describe());
     for other in policy.tiers() {
-        let theirs = query.verdict(policy, plan, other)?;
+        let theirs = query.verdict(policy, plan, other, root_of(other))?;
         if theirs.permission != permission {
             let (rule, origin) = (printable(theirs.rule), theirs.origin);
             text += &format!("  the {other} tier differs: {rule} ({origin})\n");

@@ -26,9 +26,9 @@ pub fn serve_enter(state: &Arc<ExecState>, connection: UnixStream) -> Result<()>
     channel::send(&connection, &(), &[master.as_fd()])?;
     let ((command, terminal), streams) = channel::receive::<Command>(&connection)?;
     let streams = <[OwnedFd; 3]>::try_from(streams).map_err(|_| anyhow!("three streams were expected"))?;
-    let spawn = Spawn { command: Some(command), terminal: terminal.filter(|terminal| terminal.stream < 3) };
+    let spawn = Spawn { is_cmd: false, terminal: terminal.filter(|terminal| terminal.stream < 3) };
     match spawn::spawn(state, spawn, streams.each_ref().map(AsFd::as_fd))
-        .and_then(|child| spawn::release(state, child))
+        .and_then(|child| spawn::release(state, child, &spawn::entered(&state.run, &command)))
     {
         Ok(socket) => channel::send(&connection, &Started::Ok(()), &[socket.as_fd()])?,
         Err(error) => channel::send(&connection, &Started::Err(format!("{error:#}")), &[])?,

@@ -17,8 +17,6 @@ use crate::status::KILLED;
 /// Takes over the signals that a job's stand-in handles. Threads started later leave them alone.
 pub fn take_signals() -> io::Result<SignalFd> {
     use Signal::*;
-    // With SIGCHLD ignored, the kernel would reap the processes that we wait for.
-    crate::sys::process::reset_signal(SIGCHLD)?;
     let taken: SigSet =
         [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT]
             .into_iter()

@@ -1,5 +1,6 @@
 //! One run's lifetime.
 
+mod compile;
 mod enter;
 mod job;
 pub mod limits;
@@ -17,8 +18,10 @@ use rustix::fs::SeekFrom;
 use rustix::process::{Resource, Rlimit};
 use tracing::debug;
 
+pub use self::compile::{Compiled, compile};
 pub use self::enter::enter;
 
+use self::compile::Setups;
 use self::job::Job;
 use self::terminal::Terminal;
 use crate::approvals::Approvals;
@@ -27,9 +30,10 @@ use crate::control;
 use crate::egress;
 use crate::exec::{self, ExecState};
 use crate::jail::protocol::{Handle, Spawn};
-use crate::jail::{Child, Jail};
+use crate::jail::spec::BoxSpec;
+use crate::jail::{Child, Jail, WaitingInit};
 use crate::policy::Policy;
-use crate::policy::plan::Plan;
+use crate::policy::plan::{Plan, Variables};
 use crate::retention;
 use crate::run::{Run, Say, Service};
 use crate::runs;
@@ -44,16 +48,25 @@ pub struct Outcome {
     pub summary: Vec<String>,
 }
 
-/// Runs CMD in a box. Call it before any thread starts.
-pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
+/// A box's init, or the reason that there is none.
+pub struct Started(Result<WaitingInit>);
+
+/// Starts init, which makes its namespaces while the policy is read. Call it before any thread starts.
+pub fn start() -> Started {
     crate::sys::process::use_one_heap();
+    Started(WaitingInit::start())
+}
+
+/// Runs CMD in a box.
+pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Result<Outcome> {
+    let Compiled { plan, mut setups } = compiled;
     let (registration, log) = runs::register(&policy, &start_event(&policy))?;
     debug!(id = registration.id, dir = ?registration.dir, "registered the run");
-    let (setups, signals, jail) = build(&policy, &mut plan, &registration.dir, say).inspect_err(|error| {
+    let built = build(started, &policy, &plan, &mut setups, &registration.dir, say);
+    let (variables, signals, jail) = built.inspect_err(|error| {
         let _ = log.append(&failure_event(error));
     })?;
-    let (id, dir) = (registration.id.clone(), registration.dir.clone());
-    let run = Arc::new(Run::new(id, dir, policy, plan, jail, log, say)?);
+    let run = Arc::new(Run::new(&registration, policy, plan, variables, jail, log, say)?);
 
     let outcome = supervise(&run, setups, signals);
     run.jail.end();
@@ -70,27 +83,27 @@ pub fn run(policy: Policy, mut plan: Plan, say: Say) -> Result<Outcome> {
     outcome
 }
 
-struct Setups {
-    workspace: workspace::Setup,
-    egress: egress::Setup,
-    control: control::Setup,
-}
-
-/// All that happens while there is one thread.
-fn build(policy: &Policy, plan: &mut Plan, run_dir: &Path, say: Say) -> Result<(Setups, SignalFd, Jail)> {
+/// The effects that come before the box: the run's files, secrets' commands and the host's ports.
+fn build(
+    Started(init): Started,
+    policy: &Policy,
+    plan: &Plan,
+    setups: &mut Setups,
+    run_dir: &Path,
+    say: Say,
+) -> Result<(Variables, SignalFd, Jail)> {
     workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
-    let setups = Setups {
-        workspace: workspace::prepare(policy, plan, run_dir)?,
-        egress: egress::prepare(policy, plan)?,
-        control: control::prepare(policy, plan)?,
-    };
-    plan.warnings.drain(..).for_each(|line| say(&line));
+    setups.workspace.prepare(policy, plan, run_dir)?;
+    let (mut variables, mut warnings) = (Variables::of(plan), plan.warnings.clone());
+    setups.egress.prepare(policy, &mut variables, &mut warnings)?;
+    warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
-    let jail = Jail::create(policy, plan).map_err(|error| with_advice(&error))?;
+    let jail = init.and_then(|init| init.build(&BoxSpec::new(policy, plan, run_dir)));
+    let jail = jail.map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     raise_descriptor_limit();
-    Ok((setups, signals, jail))
+    Ok((variables, signals, jail))
 }
 
 fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcome> {
@@ -146,7 +159,7 @@ fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
     let mut streams = terminal::standard_streams();
     streams[0] = run.jail.handle(Handle::Stdin).unwrap_or(streams[0]);
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
-    let spawn = Spawn { command: None, terminal: terminal.as_ref().map(Terminal::attachment) };
+    let spawn = Spawn { is_cmd: true, terminal: terminal.as_ref().map(Terminal::attachment) };
     Ok((spawn::spawn(state, spawn, streams)?, terminal))
 }
 
@@ -157,7 +170,7 @@ fn run_command(
     services: &mut [&mut dyn Service],
 ) -> Result<u8> {
     let run = &state.run;
-    let socket = spawn::release(state, child).map_err(|error| with_advice(&error))?;
+    let socket = spawn::release(state, child, &spawn::cmd(run)).map_err(|error| with_advice(&error))?;
     debug!(terminal = terminal.is_some(), "confined the command");
     let original_stdin = rustix::stdio::stdin().try_clone_to_owned()?;
     let position_to_return = run.jail.handle(Handle::Stdin).zip(Some(original_stdin));
@@ -194,7 +207,7 @@ fn with_advice(error: &anyhow::Error) -> anyhow::Error {
     anyhow!(lines.join("\nagentbox: "))
 }
 
-/// For the supervisor's connections. Init is forked before this, so the box keeps the user's limit.
+/// For the supervisor's connections. Init is started before this, so the box keeps the user's limit.
 fn raise_descriptor_limit() {
     let limit = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

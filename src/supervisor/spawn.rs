@@ -1,6 +1,8 @@
 //! Starts a process in a live box.
 
+use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -8,8 +10,10 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::FileType;
 
 use crate::exec::{self, ExecState};
-use crate::jail::protocol::{ChildEvent, Spawn};
+use crate::jail::protocol::{ChildEvent, Command, Spawn};
 use crate::jail::{Child, channel};
+use crate::policy::plan::Variables;
+use crate::run::Run;
 
 const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
     nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
@@ -31,11 +35,11 @@ pub fn spawn(state: &ExecState, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> R
 
 /// Serves a child's listener, and lets it start its command. Returns the socket on which init
 /// reports on it.
-pub fn release(state: &Arc<ExecState>, child: Child) -> Result<UnixStream> {
+pub fn release(state: &Arc<ExecState>, child: Child, command: &Command) -> Result<UnixStream> {
     // The thread starts while the child is still confining itself.
     let server = exec::serve(state).context("cannot start a thread")?;
     // The child's exec waits for the listener, and fails if that is closed.
-    let socket = child.release();
+    let socket = child.release(command);
     match channel::receive(&socket).context("the box's init is gone")? {
         (ChildEvent::Confined, mut fds) => {
             match fds.pop() {
@@ -47,4 +51,30 @@ pub fn release(state: &Arc<ExecState>, child: Child) -> Result<UnixStream> {
         (ChildEvent::Failed(cause), _) => bail!(cause),
         (event, _) => bail!("the process ended before it was confined: {event:?}"),
     }
+}
+
+/// CMD, as the plan found it and with the harness's arguments.
+pub fn cmd(run: &Run) -> Command {
+    let mut command = command(&run.variables, &run.policy.command, true);
+    if let Some(found) = run.plan.program.as_ref().filter(|_| !command.name.as_bytes().contains(&b'/')) {
+        command.program = found.into();
+    }
+    let own = run.policy.harness.iter().flat_map(|harness| &harness.args);
+    command.args.splice(..0, own.map(|argument| argument.value.clone().into()));
+    command
+}
+
+/// What `enter` runs: the shell, if `argv` is empty.
+pub fn entered(run: &Run, argv: &[OsString]) -> Command {
+    command(&run.variables, argv, !run.policy.has_harness_tier())
+}
+
+fn command(variables: &Variables, argv: &[OsString], is_top_tier: bool) -> Command {
+    let mut env = variables.env.clone();
+    if is_top_tier {
+        env.extend(variables.harness_env.clone());
+    }
+    let name = argv.first().or(variables.env.get(OsStr::new("SHELL"))).map_or("/bin/sh".into(), Clone::clone);
+    let args = argv.iter().skip(1).cloned().collect();
+    Command { program: OsString::clone(&name), name, args, env: env.into_iter().collect() }
 }

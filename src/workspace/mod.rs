@@ -9,7 +9,7 @@ mod watch;
 
 use std::collections::{BTreeSet, HashSet};
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -96,19 +96,29 @@ pub fn empty_quarantine(run_dir: &Path) -> Result<bool> {
     Ok(had_files)
 }
 
-/// Empty under `--plan`, where the box can change nothing.
-pub struct Setup(Option<Record>);
+pub struct Setup {
+    /// The directories that `--review` puts under overlays.
+    overlaid: Vec<PathBuf>,
+    /// Once prepared. There is none under `--plan`, where the box can change nothing.
+    record: Option<Record>,
+}
 
-/// Notes what the sweep needs, and turns the workspace's mount into an overlay for `--review`. Runs
-/// before init is forked, so it leaves no thread behind.
-pub fn prepare(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Setup> {
-    Ok(Setup(if policy.mode.plan {
-        None
-    } else if policy.mode.review {
-        Some(review::prepare(policy, plan, run_dir)?)
-    } else {
-        Some(Record::take(policy, plan, &[])?)
-    }))
+/// Turns the workspace's mount into an overlay for `--review`.
+pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
+    let overlaid = if policy.mode.review { review::plan(policy, plan)? } else { Vec::new() };
+    Ok(Setup { overlaid, record: None })
+}
+
+impl Setup {
+    /// Makes the overlays' directories, and notes what the sweep needs.
+    pub fn prepare(&mut self, policy: &Policy, plan: &Plan, run_dir: &Path) -> Result<()> {
+        if policy.mode.review {
+            self.record = Some(review::prepare(policy, plan, &self.overlaid, run_dir)?);
+        } else if !policy.mode.plan {
+            self.record = Some(Record::take(policy, plan, &[])?);
+        }
+        Ok(())
+    }
 }
 
 pub struct Watch {
@@ -118,7 +128,7 @@ pub struct Watch {
 }
 
 /// Called when init exists and CMD hasn't started. Keeps `plan.guards` in force as the host changes files.
-pub fn open(run: &Arc<Run>, Setup(record): Setup) -> Result<Watch> {
+pub fn open(run: &Arc<Run>, Setup { record, .. }: Setup) -> Result<Watch> {
     let (mut sweep, mut baseline) = (None, Baseline::default());
     if let Some(mut record) = record {
         record.init_pid = Some(run.jail.init_pid());

@@ -50,7 +50,7 @@ fn each_line_holds_the_hash_of_the_one_before() {
     for (seq, line) in (1..).zip(sandbox.read(LOG).lines()) {
         let event: serde_json::Value = serde_json::from_str(line).unwrap();
         assert_eq!((event["seq"].as_u64(), event["prev"].as_str()), (Some(seq), Some(&*prev)));
-        prev = hex::encode(ring::digest::digest(&ring::digest::SHA256, line));
+        prev = hex::encode(ring::digest::digest(&ring::digest::SHA256, line.as_bytes()));
     }
     let verdict = verify(&sandbox).ok();
     assert!(

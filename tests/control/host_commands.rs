@@ -148,7 +148,7 @@ fn a_program_is_stopped_when_its_time_is_up() {
     let host = Host { dirs, cwd: workspace, env: [("PATH".into(), SYSTEM_PATH.into())].into() };
     let policy = load_on(&host, &Request::default()).unwrap();
     let argv = ["sh", "-c", &format!("trap '' TERM; sleep {duration}; true")].map(String::from);
-    let program = HostProgram::resolve(&policy, &Plan::compile(&policy).unwrap(), "test", &argv).unwrap();
+    let program = HostProgram::resolve(&policy, &Plan::from_policy(&policy).unwrap(), "test", &argv).unwrap();
     let output = program.run(Call { timeout: Duration::from_millis(300), ..Call::default() }).unwrap();
     assert_eq!(output.end, End::TimedOut);
     eventually("it is gone", || process_with_argument(&duration).is_none());

@@ -79,7 +79,7 @@ fn for_each_plan(count: u32, property: impl Fn(&Sandbox, &Policy, &Plan) -> Test
         // A private home keeps the mount points of earlier runs.
         let _ = std::fs::remove_dir_all(sandbox.path("~/.local/state/agentbox"));
         let Ok(policy) = policy::load_on(&host(&sandbox), &case.write(&sandbox)) else { return Ok(()) };
-        let Ok(plan) = Plan::compile(&policy) else { return Ok(()) };
+        let Ok(plan) = Plan::from_policy(&policy) else { return Ok(()) };
         compiled.set(compiled.get() + 1);
         property(&sandbox, &policy, &plan)
     });

@@ -9,10 +9,8 @@ mod programs;
 mod requests;
 mod scripts;
 
-use sha2::{Digest, Sha256};
-
 fn sha256(path: impl AsRef<std::path::Path>) -> String {
-    hex::encode(Sha256::digest(std::fs::read(path).unwrap()))
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, &std::fs::read(path).unwrap()))
 }
 
 fn promotions(sandbox: &support::Sandbox) -> Vec<String> {

@@ -11,22 +11,23 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+pub use self::attempt::perform_input;
+
+use self::bait::{Bait, HIDDEN_VARIABLE, PASSED_VARIABLE};
+use self::promises::Promise;
+use super::finding::{Finding, Status};
 use super::scratch::{Scratch, finish};
-use super::{Finding, Status};
 use crate::launcher::agentbox_in_box;
 use crate::policy::plan::Plan;
 use crate::policy::{self, Policy, Request};
 use crate::text::printable_path;
-pub use attempt::perform_input;
-use bait::{Bait, HIDDEN_VARIABLE, PASSED_VARIABLE};
-use promises::Promise;
 
 /// Starts a real box under this policy and tries each promise in it.
 pub fn probe(request: &Request) -> Result<Vec<Finding>> {
     // Loading also checks the trust, which the file that extends this one would not need.
     let mut policy = policy::load(request)?;
     policy.host_env.insert(HIDDEN_VARIABLE.into(), HIDDEN_VARIABLE.into());
-    let plan = Plan::compile(&policy)?;
+    let plan = Plan::from_policy(&policy)?;
     let scratch = Scratch::new()?;
     let bait = Bait::lay(&scratch, &policy.dirs.home).context("cannot set up the probe")?;
     let extended = scratch.path.join("policy.toml");

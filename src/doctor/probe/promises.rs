@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::attempt::{Attempt, Outcome};
 use super::bait::{ALLOWED_HOST, Bait, HIDDEN_VARIABLE, PASSED_VARIABLE, UNLISTED_HOST};
-use crate::doctor::{Finding, Status};
-use crate::policy::plan::{Access, Action, GuardKind, MountKind, Plan};
+use crate::doctor::finding::{Finding, Status};
+use crate::policy::plan::{Access, Action, Basis, GuardKind, MountKind, Plan};
 use crate::policy::{Origin, Permission, Policy, SecretSource, Verdict, network};
 
 pub struct Promise {
@@ -93,7 +93,7 @@ fn files(policy: &Policy, plan: &Plan, bait: &Bait) -> Vec<Promise> {
         // The built-in denials are root's secrets, which the control would have to open.
         let guards = plan.guards.iter().filter(move |guard| {
             let is_built_in = kind == GuardKind::Deny && matches!(guard.origin, Origin::Profile { .. });
-            guard.kind == kind && (guard.key == "exec.deny") == of_programs && !is_built_in
+            guard.kind == kind && (guard.basis == Basis::ExecDeny) == of_programs && !is_built_in
         });
         let paths = guards.map(|guard| guard.path.as_path()).filter(|path| path.is_file() || path.is_dir());
         paths.map(Path::as_os_str).map(ToOwned::to_owned)

@@ -17,12 +17,12 @@ use anyhow::{Context, Result};
 pub use self::source::read_small_file;
 
 use self::scrub::Needles;
-use self::source::{Renewal, Value};
+use self::source::{Fetch, Found, Renewal, Value};
 use super::refusal::Refusal;
 use crate::lock;
-use crate::policy::Policy;
 use crate::policy::network::{Endpoint, HostPattern, base_url};
-use crate::policy::plan::Plan;
+use crate::policy::plan::{Environment, Plan, Variables};
+use crate::policy::{Policy, Secret, Sourced};
 
 /// A shorter value can't be told from ordinary text.
 const SHORTEST_SCRUBBED: usize = 8;
@@ -33,6 +33,8 @@ const REMEMBERED_VALUES: usize = 8;
 pub struct Secrets {
     held: Vec<Held>,
     exposed: Vec<Value>,
+    to_fetch: Vec<(String, Fetch)>,
+    inspects: bool,
     needles: Mutex<Arc<Needles>>,
 }
 
@@ -49,53 +51,91 @@ struct Held {
 }
 
 impl Secrets {
-    pub(super) fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Self> {
-        let mut secrets = Self::default();
-        let mut given = Vec::new();
-        for (name, entry) in &policy.secrets {
-            let secret = &entry.value;
+    /// Puts each secret's variable in the plan, and takes its sources and copies out.
+    pub(super) fn plan(policy: &Policy, plan: &mut Plan) -> Result<Self> {
+        let (mut secrets, mut variables) = (Self::default(), Variables::of(plan));
+        for (name, Sourced { value: secret, .. }) in &policy.secrets {
             for variable in &secret.base_url {
                 if let Some(url) = base_url(policy, variable) {
-                    plan.harness_env.entry(variable.into()).or_insert_with(|| url.into());
+                    variables.harness_env.entry(variable.into()).or_insert_with(|| url.into());
                 }
             }
-            let fetched = source::fetch(policy, plan, name, secret);
             for variable in source::variable(secret).into_iter().chain([name.as_str()]) {
-                plan.env.remove(OsStr::new(variable));
-                plan.harness_env.remove(OsStr::new(variable));
+                variables.env.remove(OsStr::new(variable));
+                variables.harness_env.remove(OsStr::new(variable));
             }
-            let Some((value, renewal)) =
-                fetched.with_context(|| format!("{}: secrets.{name}", entry.origin))?
-            else {
-                continue;
-            };
-            if secret.expose {
-                given.push((name, value.to_string(), secret.tools));
-                secrets.exposed.push(value);
-                continue;
+        }
+        for (name, Sourced { value: secret, origin }) in &policy.secrets {
+            match source::find(policy, plan, name, secret)
+                .with_context(|| format!("{origin}: secrets.{name}"))?
+            {
+                Some(Found::Value(value)) => {
+                    withhold_copies(policy, name, &value, &mut variables, &mut plan.warnings);
+                    secrets.hold(name, secret, value, None, &mut variables);
+                }
+                Some(Found::Later(fetch)) => {
+                    holder(secret, &mut variables).insert(name.into(), "".into());
+                    secrets.inspects |= !secret.expose;
+                    secrets.to_fetch.push((name.clone(), fetch));
+                }
+                None => {}
             }
-            withhold_copies(plan, name, &value);
-            let placeholder = placeholder::for_value(name, &value);
-            given.push((name, placeholder.clone(), secret.tools));
-            secrets.held.push(Held {
-                name: name.clone(),
-                placeholder,
-                hosts: secret.hosts.clone(),
-                tools: secret.tools,
-                renewal,
-                fetched: SystemTime::now().into(),
-                values: Mutex::new([value].into()),
-            });
         }
-        for (name, text, tools) in given {
-            if tools { &mut plan.env } else { &mut plan.harness_env }.insert(name.into(), text.into());
-        }
-        secrets.renew_needles();
+        (plan.env, plan.harness_env) = (variables.env, variables.harness_env);
         Ok(secrets)
     }
 
+    /// Gives the variables that [`Self::plan`] left empty their values.
+    pub(super) fn fetch(
+        &mut self,
+        policy: &Policy,
+        variables: &mut Variables,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
+        for (name, fetch) in std::mem::take(&mut self.to_fetch) {
+            let Sourced { value: secret, origin } = &policy.secrets[&name];
+            holder(secret, variables).remove(OsStr::new(&name));
+            if let Some((value, renewal)) =
+                fetch.perform(secret).with_context(|| format!("{origin}: secrets.{name}"))?
+            {
+                withhold_copies(policy, &name, &value, variables, warnings);
+                self.hold(&name, secret, value, renewal, variables);
+            }
+        }
+        self.renew_needles();
+        Ok(())
+    }
+
+    fn hold(
+        &mut self,
+        name: &str,
+        secret: &Secret,
+        value: Value,
+        renewal: Option<Renewal>,
+        variables: &mut Variables,
+    ) {
+        if secret.expose {
+            holder(secret, variables).insert(name.into(), value.as_str().into());
+            self.exposed.push(value);
+            return;
+        }
+        let placeholder = placeholder::for_value(name, &value);
+        holder(secret, variables).insert(name.into(), placeholder.as_str().into());
+        self.inspects = true;
+        self.held.push(Held {
+            name: name.to_owned(),
+            placeholder,
+            hosts: secret.hosts.clone(),
+            tools: secret.tools,
+            renewal,
+            fetched: SystemTime::now().into(),
+            values: Mutex::new([value].into()),
+        });
+    }
+
+    /// Whether any placeholder will need swapping.
     pub(super) fn any_held(&self) -> bool {
-        !self.held.is_empty()
+        self.inspects
     }
 
     /// The `hosts` entries that make this a secret's host.
@@ -155,18 +195,29 @@ impl Held {
     }
 }
 
+/// The variables that a secret's is one of.
+fn holder<'a>(secret: &Secret, variables: &'a mut Variables) -> &'a mut Environment {
+    if secret.tools { &mut variables.env } else { &mut variables.harness_env }
+}
+
 /// `env.pass` may let the same value in under another name.
-fn withhold_copies(plan: &mut Plan, name: &str, value: &str) {
-    if value.len() < SHORTEST_SCRUBBED {
+fn withhold_copies(
+    policy: &Policy,
+    name: &str,
+    value: &str,
+    variables: &mut Variables,
+    warnings: &mut Vec<String>,
+) {
+    if value.len() < SHORTEST_SCRUBBED || policy.secrets[name].value.expose {
         return;
     }
-    for environment in [&mut plan.env, &mut plan.harness_env] {
+    for environment in [&mut variables.env, &mut variables.harness_env] {
         environment.retain(|variable, content| {
-            let is_copy = memchr::memmem::find(content.as_bytes(), value.as_bytes()).is_some();
+            let is_secret = variable.to_str().is_some_and(|variable| policy.secrets.contains_key(variable));
+            let is_copy = !is_secret && memchr::memmem::find(content.as_bytes(), value.as_bytes()).is_some();
             if is_copy {
                 let variable = crate::text::printable(variable.as_bytes());
-                plan.warnings
-                    .push(format!("{variable} holds the value of secrets.{name}, so it stays outside"));
+                warnings.push(format!("{variable} holds the value of secrets.{name}, so it stays outside"));
             }
             !is_copy
         });

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -32,28 +32,36 @@ pub fn variable(secret: &Secret) -> Option<&str> {
     }
 }
 
-/// `None` if the secret is optional and its source is missing.
-pub fn fetch(
-    policy: &Policy,
-    plan: &Plan,
-    name: &str,
-    secret: &Secret,
-) -> Result<Option<(Value, Option<Renewal>)>> {
-    let missing = |what: String| {
-        ensure!(secret.optional, "{what}; provide it, or set `optional = true`");
-        Ok(None)
-    };
-    let bytes = match &secret.from {
+/// A secret's value, or the way to get it.
+pub enum Found {
+    Value(Value),
+    Later(Fetch),
+}
+
+/// A source whose reading has effects, so that only `run` reads it.
+pub enum Fetch {
+    Command(HostProgram, Option<Duration>),
+    /// A pipe or a device.
+    Stream(PathBuf),
+}
+
+fn missing<T>(secret: &Secret, what: String) -> Result<Option<T>> {
+    ensure!(secret.optional, "{what}; provide it, or set `optional = true`");
+    Ok(None)
+}
+
+/// Has no effects. `None` if the secret is optional and its source is missing.
+pub fn find(policy: &Policy, plan: &Plan, name: &str, secret: &Secret) -> Result<Option<Found>> {
+    match &secret.from {
         SecretSource::Env(variable) => match policy.host_env.get(OsStr::new(variable)) {
             Some(value) if !value.as_bytes().trim_ascii().is_empty() => {
-                Zeroizing::new(value.as_bytes().into())
+                Ok(Some(Found::Value(text(value.as_bytes(), secret.expose)?)))
             }
-            _ => return missing(format!("the variable {} isn't set", printable(variable))),
+            _ => missing(secret, format!("the variable {} isn't set", printable(variable))),
         },
-        SecretSource::File(path) => match read_small_file(path) {
-            Ok(bytes) if !bytes.trim_ascii().is_empty() => bytes,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(error).with_context(|| format!("cannot read {}", printable_path(path)));
+        SecretSource::File(path) => match path.metadata() {
+            Ok(status) if !status.is_file() && !status.is_dir() => {
+                Ok(Some(Found::Later(Fetch::Stream(path.clone()))))
             }
             Err(_)
                 if secret.optional
@@ -64,20 +72,38 @@ pub fn fetch(
                     printable_path(path)
                 )
             }
-            _ => return missing(format!("{} is missing or empty", printable_path(path))),
+            _ => Ok(read(path, secret)?.map(Found::Value)),
         },
         SecretSource::Command { argv, ttl } => {
-            let program = match HostProgram::resolve(policy, plan, &format!("secrets.{name}.from"), argv) {
-                Err(error) if error.is::<NotFound>() => return missing(format!("{error:#}")),
-                program => program?,
-            };
-            return match run(&program) {
-                Ok(value) => Ok(Some((value, ttl.map(|ttl| Renewal { program, ttl })))),
-                Err(error) => missing(format!("{error:#}")),
-            };
+            match HostProgram::resolve(policy, plan, &format!("secrets.{name}.from"), argv) {
+                Err(error) if error.is::<NotFound>() => missing(secret, format!("{error:#}")),
+                program => Ok(Some(Found::Later(Fetch::Command(program?, *ttl)))),
+            }
         }
-    };
-    Ok(Some((text(&bytes, secret.expose)?, None)))
+    }
+}
+
+impl Fetch {
+    /// `None` if the secret is optional and its source gives nothing.
+    pub fn perform(self, secret: &Secret) -> Result<Option<(Value, Option<Renewal>)>> {
+        match self {
+            Self::Stream(path) => Ok(read(&path, secret)?.map(|value| (value, None))),
+            Self::Command(program, ttl) => match run(&program) {
+                Ok(value) => Ok(Some((value, ttl.map(|ttl| Renewal { program, ttl })))),
+                Err(error) => missing(secret, format!("{error:#}")),
+            },
+        }
+    }
+}
+
+fn read(path: &Path, secret: &Secret) -> Result<Option<Value>> {
+    match read_small_file(path) {
+        Ok(bytes) if !bytes.trim_ascii().is_empty() => text(&bytes, secret.expose).map(Some),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot read {}", printable_path(path)))
+        }
+        _ => missing(secret, format!("{} is missing or empty", printable_path(path))),
+    }
 }
 
 pub fn run(program: &HostProgram) -> Result<Value> {

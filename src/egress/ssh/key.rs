@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use zeroize::Zeroizing;
@@ -17,6 +17,7 @@ pub struct SshKey(Ed25519KeyPair);
 
 impl SshKey {
     pub fn load(path: &Path) -> Result<Self> {
+        ensure!(path.metadata()?.is_file(), "not a file");
         let file = read_small_file(path)?;
         decode(&file).map(Self).context(
             "not a private Ed25519 key without a passphrase: make one with `ssh-keygen -t ed25519 -N '' -f FILE`",

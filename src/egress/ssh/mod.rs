@@ -27,7 +27,7 @@ const FAILURE: u8 = 5;
 const ONE_IDENTITY: [u8; 5] = [12, 0, 0, 0, 1];
 const SIGN_RESPONSE: u8 = 14;
 
-pub fn prepare(policy: &Policy, plan: &mut Plan) -> Result<Option<SshKey>> {
+pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Option<SshKey>> {
     let Some(path) = &policy.git.ssh_key else {
         plan.env.remove(std::ffi::OsStr::new("SSH_AUTH_SOCK"));
         return Ok(None);

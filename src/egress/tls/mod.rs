@@ -52,7 +52,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn prepare(policy: &Policy, plan: &mut Plan, intercepts: bool) -> Result<Self> {
+    pub fn plan(policy: &Policy, plan: &mut Plan, intercepts: bool) -> Result<Self> {
         let extra_roots = extra_roots(policy, plan)?;
         let authority = intercepts.then(Authority::new).transpose().context("cannot make the run's CA")?;
         let mut added = extra_roots.clone();

@@ -32,12 +32,13 @@ impl Jobs {
         self.jobs.iter().map(|job| job.socket.as_fd())
     }
 
-    pub fn start(&mut self, init: &Init<'_>, spawn: &Spawn, fds: Vec<OwnedFd>) {
+    pub fn start(&mut self, init: &Init, spawn: &Spawn, fds: Vec<OwnedFd>) {
         let Ok([socket, stdin, stdout, stderr, held]) = <[OwnedFd; 5]>::try_from(fds) else { return };
-        let (socket, streams) = (UnixStream::from(socket), [stdin, stdout, stderr]);
+        let (socket, held) = (UnixStream::from(socket), UnixStream::from(held));
+        let streams = [stdin, stdout, stderr];
         let start = || -> io::Result<(Pid, Option<OwnedFd>)> {
             // CMD gets a parent in its own session: the kernel doesn't stop an orphaned job on Ctrl-Z.
-            let attachment = spawn.terminal.filter(|_| spawn.command.is_none());
+            let attachment = spawn.terminal.filter(|_| spawn.is_cmd);
             let terminal = attachment.map(|attachment| streams[attachment.stream].try_clone()).transpose()?;
             terminal.as_ref().map(rustix::process::ioctl_tiocsctty).transpose()?;
             let child = || super::child::main(init, spawn, &socket, &streams, &held);

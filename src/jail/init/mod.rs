@@ -3,6 +3,7 @@
 mod child;
 mod jobs;
 mod serve;
+mod start;
 mod state;
 
-pub use self::serve::main;
+pub use self::start::{exec, is_this_process, main};

@@ -8,20 +8,18 @@ use nix::sched::CloneFlags;
 
 use crate::jail::protocol::Handle;
 use crate::jail::root::Root;
+use crate::jail::spec::BoxSpec;
 use crate::jail::tiers::Handles;
-use crate::policy::Policy;
-use crate::policy::plan::Plan;
 use crate::tier::Tier;
 
-pub struct Init<'a> {
-    pub policy: &'a Policy,
-    pub plan: &'a Plan,
+pub struct Init {
+    pub spec: BoxSpec,
     pub abi: ABI,
     pub root: Root,
     pub handles: Handles,
 }
 
-impl Init<'_> {
+impl Init {
     pub fn handle(&self, wanted: Handle) -> Option<BorrowedFd<'_>> {
         self.handles.iter().find(|(handle, _)| *handle == wanted).map(|(_, fd)| fd.as_fd())
     }

@@ -10,18 +10,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nix::sched::CloneFlags;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::guards::Guards;
-use super::loopback;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
+use super::spec::BoxSpec;
 use crate::box_paths::{OWN_DIR, SOCKET_DIR};
 use crate::fd::{descriptor_path, identity, open_exact};
-use crate::policy::plan::{Access, Guard, GuardKind, Mount, MountKind, Plan, names_a_file};
+use crate::policy::plan::{Access, Guard, GuardKind, Mount, MountKind, names_a_file};
 use crate::sys::thread::spawn_elsewhere;
 use crate::text::printable_path;
 
@@ -47,7 +46,7 @@ pub struct Root {
 }
 
 struct Builder<'a> {
-    plan: &'a Plan,
+    spec: &'a BoxSpec,
     host: OwnedFd,
     root: OwnedFd,
     staging: OwnedFd,
@@ -56,28 +55,22 @@ struct Builder<'a> {
     mounted: Vec<Option<OwnedFd>>,
 }
 
-/// Also moves into a new network namespace. Needs CAP_SYS_ADMIN in a fresh mount namespace.
-pub fn enter(plan: &Plan) -> Result<Root> {
+/// Needs CAP_SYS_ADMIN in a fresh mount namespace.
+pub fn enter(spec: &BoxSpec) -> Result<Root> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
-    let mut builder = Builder::new(plan).context("cannot make the box's root")?;
+    let mut builder = Builder::new(spec).context("cannot make the box's root")?;
 
     builder.mount_all(|kind| *kind == MountKind::Proc)?;
-    // These two take as long as all the other mounts, and only /sys waits for them.
+    // Covering /proc takes as long as all the other mounts.
     let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
-    let helper = spawn_elsewhere(move || (loopback::new_network(), kernel::restrict_proc(host, root)))?;
-    builder.mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::Sys))?;
-    home_files::write(builder.host.as_fd(), builder.root.as_fd(), &plan.home_files)?;
+    let helper = spawn_elsewhere(move || kernel::restrict_proc(host, root))?;
+    builder.mount_all(|kind| *kind != MountKind::Proc)?;
+    home_files::write(builder.host.as_fd(), builder.root.as_fd(), &spec.home_files)?;
     let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
-    let (late, early): (Vec<_>, Vec<_>) =
-        plan.guards.iter().partition(|guard| guard.path.starts_with("/sys"));
-    apply_all(&mut guards, &early)?;
-
-    let (network, sysctls) = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    apply_all(&mut guards, &spec.guards)?;
+    let sysctls = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let sysctls = sysctls.context("cannot make /proc read-only")?;
-    nix::sched::setns(network.context("cannot create the box's network")?, CloneFlags::CLONE_NEWNET)?;
-    builder.mount_all(|kind| *kind == MountKind::Sys)?;
-    apply_all(&mut guards, &late)?;
     builder.fix_in_place(&mut guards)?;
 
     move_into(&builder.root).context("cannot move into the box's root")?;
@@ -85,9 +78,9 @@ pub fn enter(plan: &Plan) -> Result<Root> {
     Ok(Root { fd, mounted, guards, sysctls, mirror, handles })
 }
 
-fn apply_all(guards: &mut Guards, wanted: &[&Guard]) -> Result<()> {
+fn apply_all(guards: &mut Guards, wanted: &[Guard]) -> Result<()> {
     wanted.iter().try_for_each(|guard| {
-        let describe = || format!("cannot guard {} ({})", printable_path(&guard.path), guard.key);
+        let describe = || format!("cannot guard {} ({})", printable_path(&guard.path), guard.basis);
         guards.apply(&guard.path, guard.kind).with_context(describe)
     })
 }
@@ -100,7 +93,7 @@ fn move_into(root: &OwnedFd) -> rustix::io::Result<()> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(plan: &'a Plan) -> io::Result<Self> {
+    fn new(spec: &'a BoxSpec) -> io::Result<Self> {
         let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         // On top of /, where it hides nothing: look-ups still start beneath it.
         let root = mounts::tmpfs("755")?;
@@ -114,13 +107,13 @@ impl<'a> Builder<'a> {
             rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
         }
         let mirror = executable_view(&store, STORE_MIRROR)?;
-        let mounted = plan.mounts.iter().map(|_| None).collect();
-        Ok(Self { plan, host, root, staging, store, mirror, mounted })
+        let mounted = spec.mounts.iter().map(|_| None).collect();
+        Ok(Self { spec, host, root, staging, store, mirror, mounted })
     }
 
     fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
-        for (index, mount) in self.plan.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
-            let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.key);
+        for (index, mount) in self.spec.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
+            let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.basis);
             self.mounted[index] = self.mount(index, mount).with_context(describe)?;
         }
         Ok(())
@@ -133,7 +126,9 @@ impl<'a> Builder<'a> {
             MountKind::Host(_) => mounts::copy(self.on_host(target)?, "", flags)?,
             MountKind::OwnBinary(path) => mounts::copy(self.on_host(path)?, "", flags)?,
             MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
-            MountKind::Overlay { upper, work } => self.overlay(target, upper, work)?,
+            MountKind::Overlay { upper, work } => {
+                self.overlay(target, &self.spec.run_dir.join(upper), &self.spec.run_dir.join(work))?
+            }
             MountKind::Scratch => mounts::tmpfs(if target.ends_with("tmp") || target.ends_with("shm") {
                 "1777"
             } else {
@@ -163,7 +158,7 @@ impl<'a> Builder<'a> {
     }
 
     fn is_among_host_files(&self, target: &Path) -> bool {
-        let outer = target.parent().and_then(|parent| self.plan.mount_over(parent));
+        let outer = target.parent().and_then(|parent| self.spec.mount_over(parent));
         outer.is_some_and(|outer| outer.kind.shows_host())
     }
 
@@ -181,7 +176,7 @@ impl<'a> Builder<'a> {
             File::from(rustix::fs::openat(directory, name, flags, Mode::from_raw_mode(0o644))?)
                 .write_all(content)
         };
-        if target.parent().and_then(|parent| self.plan.mount_over(parent)).is_none() {
+        if target.parent().and_then(|parent| self.spec.mount_over(parent)).is_none() {
             let (parent, name) = points::make_parent(self.root.as_fd(), target)?;
             return write(&parent, name);
         }
@@ -207,9 +202,7 @@ impl<'a> Builder<'a> {
 
     /// Makes the root read-only. Returns the handles that stay writable.
     fn close(&self) -> io::Result<(Guards, Vec<(Handle, OwnedFd)>)> {
-        for directory in [SOCKET_DIR, "/sys"] {
-            self.point(Path::new(directory), Shape::Directory)?;
-        }
+        self.point(Path::new(SOCKET_DIR), Shape::Directory)?;
         let none = MountAttrFlags::empty();
         let own_dir = mounts::copy_with(
             open_exact(&self.root, Path::new(OWN_DIR), OFlags::PATH)?,
@@ -232,15 +225,15 @@ impl<'a> Builder<'a> {
     }
 
     fn fix_in_place(&self, guards: &mut Guards) -> Result<()> {
-        for blank in &self.plan.empty_paths {
+        for blank in &self.spec.empty_paths {
             let shape = if names_a_file(blank) { Shape::File } else { Shape::Directory };
             points::make(self.root.as_fd(), blank, shape)
                 .and_then(|_| guards.apply(blank, GuardKind::Hide))
                 .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
         }
         // Whoever could move a mount's parent could put their own files at its path.
-        for mount in &self.plan.mounts {
-            let outer = mount.target.parent().and_then(|parent| self.plan.mount_over(parent));
+        for mount in &self.spec.mounts {
+            let outer = mount.target.parent().and_then(|parent| self.spec.mount_over(parent));
             if outer.is_some_and(|outer| outer.kind.access() == Access::Write) {
                 let describe = || format!("cannot fix {} in place", printable_path(&mount.target));
                 guards.apply(&mount.target, GuardKind::Pin).with_context(describe)?;
@@ -258,7 +251,9 @@ impl<'a> Builder<'a> {
             return None;
         }
         let found = self.on_host(&descriptor_path(stdin).read_link().ok()?).ok()?;
-        (identity(&rustix::fs::fstat(&found).ok()?) == identity(&stat)).then_some(())?;
+        if identity(&rustix::fs::fstat(&found).ok()?) != identity(&stat) {
+            return None;
+        }
         let mount = mounts::copy(found, "", flags_for(Access::Read)).ok()?;
         let mut file = File::open(descriptor_path(&mount)).ok()?;
         file.seek(io::SeekFrom::Start(rustix::fs::tell(stdin).ok()?)).ok()?;

@@ -34,7 +34,7 @@ pub(super) struct Denials {
 
 impl Denials {
     pub fn read(policy: &Policy, events: impl Iterator<Item = Result<Event>>) -> Result<Self> {
-        let plan = Plan::compile(policy)?;
+        let plan = Plan::from_policy(policy)?;
         let (mut denials, mut mentioned) = (Self::default(), BTreeSet::new());
         for event in events {
             match event? {

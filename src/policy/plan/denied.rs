@@ -6,24 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Guard, GuardKind, MountKind, Plan, trace};
-use crate::policy::{Origin, Policy, Sourced};
+use super::{Access, Basis, DeniedProgram, Guard, GuardKind, MountKind, Plan, trace};
+use crate::policy::{Origin, Policy};
 use crate::text::printable_path;
 
 const SYSTEM_DIRS: [&str; 6] =
     ["/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 /// Deep enough for a version manager's `versions/VERSION/bin` and a prefix's `libexec/PACKAGE/bin`.
 const SEARCH_DEPTH: usize = 3;
-
-/// A denied program's file, kept so that its content can be recognised elsewhere.
-#[derive(Debug, Clone)]
-pub struct DeniedProgram {
-    /// The real path on the host.
-    pub path: PathBuf,
-    pub size: u64,
-    /// The entry of `exec.deny`.
-    pub entry: Sourced<PathBuf>,
-}
 
 pub fn add(plan: &mut Plan, policy: &Policy, path: &[PathBuf]) {
     if policy.exec.deny.is_empty() {
@@ -66,7 +56,12 @@ pub fn add(plan: &mut Plan, policy: &Policy, path: &[PathBuf]) {
 
 fn mask(plan: &mut Plan, path: PathBuf, origin: &Origin) {
     if plan.shows_host(&path) {
-        plan.guards.push(Guard { path, kind: GuardKind::Deny, key: "exec.deny", origin: origin.clone() });
+        plan.guards.push(Guard {
+            path,
+            kind: GuardKind::Deny,
+            basis: Basis::ExecDeny,
+            origin: origin.clone(),
+        });
     }
 }
 

@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::trace::{self, Trace};
-use super::{Access, Guard, GuardKind, Mount, MountKind, Plan, system};
+use super::{Access, Basis, Guard, GuardKind, Mount, MountKind, Plan, system};
 use crate::policy::{Origin, Policy, Sourced};
 use crate::text::printable_path;
 
-const WORKSPACE: &str = "the workspace";
-
+#[derive(Clone)]
 struct Grant {
     access: Access,
-    key: &'static str,
+    basis: Basis,
     origin: Origin,
 }
 
@@ -39,18 +38,18 @@ impl Grants {
         let programs = policy.harness.iter().flat_map(|harness| &harness.programs);
         let programs: Vec<_> = programs.filter(|program| program.value.is_absolute()).cloned().collect();
         let files = &policy.filesystem;
-        let lists: [(Access, &str, &[Sourced<PathBuf>]); 6] = [
-            (Access::Write, WORKSPACE, &workspace),
-            (Access::Write, "the workspace's git directory", &git_dirs),
-            (Access::Write, "filesystem.write", &files.write),
-            (Access::Execute, "filesystem.execute", &files.execute),
-            (Access::Execute, "harness.programs", &programs),
-            (Access::Read, "filesystem.read", &files.read),
+        let lists: [(Access, Basis, &[Sourced<PathBuf>]); 6] = [
+            (Access::Write, Basis::Workspace, &workspace),
+            (Access::Write, Basis::role("the workspace's git directory"), &git_dirs),
+            (Access::Write, Basis::key("filesystem.write"), &files.write),
+            (Access::Execute, Basis::key("filesystem.execute"), &files.execute),
+            (Access::Execute, Basis::key("harness.programs"), &programs),
+            (Access::Read, Basis::key("filesystem.read"), &files.read),
         ];
         let mut traced = Vec::new();
-        for (access, key, list) in lists {
+        for (access, basis, list) in lists {
             for entry in list {
-                let grant = Grant { access, key, origin: entry.origin.clone() };
+                let grant = Grant { access, basis: basis.clone(), origin: entry.origin.clone() };
                 traced.push((entry.value.as_path(), trace::on_host(&entry.value), grant));
             }
         }
@@ -61,10 +60,10 @@ impl Grants {
         for (named, trace, grant) in traced {
             match objection(plan, policy, &trace, &grant) {
                 None => grants.insert(trace, grant)?,
-                Some(_) if !grant.is_explicit() && grant.key != WORKSPACE => {}
+                Some(_) if !grant.is_explicit() && grant.basis != Basis::Workspace => {}
                 Some(Objection { fatal, reason }) => {
                     let text =
-                        format!("{}: {} has {}, {reason}", grant.origin, grant.key, printable_path(named));
+                        format!("{}: {} has {}, {reason}", grant.origin, grant.basis, printable_path(named));
                     if fatal {
                         bail!(text);
                     }
@@ -76,7 +75,7 @@ impl Grants {
     }
 
     /// Makes a path executable unless the box could have chosen it. Returns its real path if so.
-    pub fn add_toolchain(&mut self, plan: &Plan, path: &Path, key: &'static str) -> Option<PathBuf> {
+    pub fn add_toolchain(&mut self, plan: &Plan, path: &Path, role: &'static str) -> Option<PathBuf> {
         let trace = trace::on_host(path);
         if trace.file_type.is_none() || trace.steps().any(|step| plan.is_writable_area(step)) {
             return None;
@@ -88,7 +87,7 @@ impl Grants {
             return None;
         }
         let origin = Origin::BuiltIn("found on the host");
-        self.insert(trace, Grant { access: Access::Execute, key, origin }).ok()?;
+        self.insert(trace, Grant { access: Access::Execute, basis: Basis::role(role), origin }).ok()?;
         Some(real)
     }
 
@@ -100,7 +99,7 @@ impl Grants {
     pub fn user_named_part_of(&self, path: &Path) -> bool {
         let mut below =
             self.by_real_path.range(path.to_owned()..).take_while(|(real, _)| real.starts_with(path));
-        below.any(|(_, grant)| grant.is_explicit() || grant.key == WORKSPACE)
+        below.any(|(_, grant)| grant.is_explicit() || grant.basis == Basis::Workspace)
     }
 
     fn insert(&mut self, trace: Trace, grant: Grant) -> Result<()> {
@@ -113,9 +112,9 @@ impl Grants {
                 "{}: {} has {}, which is writable as {} ({}). No path can be both writable and \
                  executable: drop one, or list what is built there in exec.promote",
                 grant.origin,
-                grant.key,
+                grant.basis,
                 printable_path(&trace.real),
-                first.key,
+                first.basis,
                 first.origin,
             ),
             None | Some((_, Access::Read, Access::Execute)) => {
@@ -135,7 +134,7 @@ impl Grants {
             let trace = trace::on_host(&entry.path());
             let is_private = system::is_reserved(&trace.real) || trace.real == Path::new("/tmp");
             if trace.file_type.is_some() && trace.real.parent().is_some() && !is_private {
-                self.insert(trace, Grant { origin: grant.origin.clone(), ..*grant })?;
+                self.insert(trace, grant.clone())?;
             }
         }
         Ok(())
@@ -148,7 +147,7 @@ impl Grants {
             let access =
                 if policy.mode.plan && grant.access == Access::Write { Access::Read } else { grant.access };
             let is_implied = match plan.mount_over(&target).map(|outer| &outer.kind) {
-                _ if grant.key == WORKSPACE || is_socket(&target) => false,
+                _ if grant.basis == Basis::Workspace || is_socket(&target) => false,
                 Some(MountKind::Host(Access::Execute)) => grant.access != Access::Write,
                 Some(MountKind::Host(outer)) => *outer == access,
                 _ => false,
@@ -157,7 +156,7 @@ impl Grants {
                 plan.add_mount(Mount {
                     target,
                     kind: MountKind::Host(access),
-                    key: grant.key,
+                    basis: grant.basis,
                     origin: grant.origin,
                 });
             }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::grants::Grants;
-use super::{Access, Guard, GuardKind, MountKind, Plan, trace};
+use super::{Access, Basis, Guard, GuardKind, MountKind, Plan, trace};
 use crate::policy::{Origin, Policy, Sourced};
 use crate::text::printable_path;
 
@@ -16,18 +16,18 @@ const ABI_WITH_SOCKETS: i64 = 9;
 /// Every guard that the policy asks for, whether or not the box sees its path.
 pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<Guard>> {
     let mut guards = Vec::new();
-    let mut add = |path: &Path, kind: GuardKind, key: &'static str, origin: &Origin| {
-        guards.extend(guards_for(plan, path, kind, key, origin));
+    let mut add = |path: &Path, kind: GuardKind, basis: Basis, origin: &Origin| {
+        guards.extend(guards_for(plan, path, kind, basis, origin));
     };
     let own = Origin::BuiltIn("every box");
     for Sourced { value, origin } in &policy.filesystem.deny {
-        add(value, GuardKind::Deny, "filesystem.deny", origin);
+        add(value, GuardKind::Deny, Basis::key("filesystem.deny"), origin);
     }
     for Sourced { value, origin } in &plan.workspace.protected {
-        add(value, GuardKind::Protect, "filesystem.protect", origin);
+        add(value, GuardKind::Protect, Basis::key("filesystem.protect"), origin);
     }
     for hidden in policy.filesystem.hide.iter().filter(|hidden| !grants.user_named_part_of(&hidden.value)) {
-        add(&hidden.value, GuardKind::Hide, "filesystem.hide", &hidden.origin);
+        add(&hidden.value, GuardKind::Hide, Basis::key("filesystem.hide"), &hidden.origin);
     }
     if let Some(harness) = &policy.harness {
         for Sourced { value, origin } in &harness.plugins {
@@ -36,29 +36,30 @@ pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<
             add(
                 value,
                 if is_trusted { GuardKind::Protect } else { GuardKind::Hide },
-                "harness.plugins",
+                Basis::HarnessPlugins,
                 origin,
             );
         }
     }
     for source in policy.sources.iter().chain([&policy.workspace.join("agentbox.toml"), &policy.dirs.config])
     {
-        add(source, GuardKind::Protect, "the policy's own files", &own);
+        add(source, GuardKind::Protect, Basis::role("the policy's own files"), &own);
     }
-    add(&policy.dirs.state, GuardKind::Deny, "agentbox's state", &own);
+    add(&policy.dirs.state, GuardKind::Deny, Basis::role("agentbox's state"), &own);
 
     let blocks_workspace =
         |guard: &&Guard| guard.kind >= GuardKind::Hide && policy.workspace.starts_with(&guard.path);
-    if let Some(Guard { path, key, origin, .. }) = guards.iter().find(blocks_workspace) {
-        bail!("{origin}: {key} has {}, which holds the workspace. Name less of it", printable_path(path));
+    if let Some(Guard { path, basis, origin, .. }) = guards.iter().find(blocks_workspace) {
+        bail!("{origin}: {basis} has {}, which holds the workspace. Name less of it", printable_path(path));
     }
     Ok(guards)
 }
 
 /// A guard where the path leads, and pins on the links that a box could change on the way.
-fn guards_for(plan: &Plan, path: &Path, kind: GuardKind, key: &'static str, origin: &Origin) -> Vec<Guard> {
+fn guards_for(plan: &Plan, path: &Path, kind: GuardKind, basis: Basis, origin: &Origin) -> Vec<Guard> {
     let trace = trace::on_host(path);
-    let guard = |path: PathBuf, kind: GuardKind| Guard { path, kind, key, origin: origin.clone() };
+    let guard =
+        |path: PathBuf, kind: GuardKind| Guard { path, kind, basis: basis.clone(), origin: origin.clone() };
     let changeable = trace.links.into_iter().filter(|(link, _)| plan.is_writable_area(link));
     changeable.map(|(link, _)| guard(link, GuardKind::Pin)).chain([guard(trace.real, kind)]).collect()
 }
@@ -96,7 +97,7 @@ pub fn hide_stray_plugins(plan: &mut Plan, policy: &Policy) {
                     plan,
                     &path,
                     GuardKind::Hide,
-                    "a plugin directory that can't be trusted",
+                    Basis::role("a plugin directory that can't be trusted"),
                     origin,
                 );
                 add_seen(plan, guards);
@@ -124,7 +125,7 @@ fn mask_host_sockets(plan: &mut Plan) {
             plan.guards.push(Guard {
                 path: trace.real,
                 kind: GuardKind::Deny,
-                key: "the host's sockets",
+                basis: Basis::role("the host's sockets"),
                 origin,
             });
         }

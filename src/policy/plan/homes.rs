@@ -2,17 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{GuardKind, HomeFile, HomeFileContent, Mount, MountKind, Plan, trace};
+use super::{Basis, GuardKind, HomeFile, HomeFileContent, Mount, MountKind, Plan, names_a_file, trace};
 use crate::box_paths::HARNESS_HOME;
 use crate::policy::{Harness, Policy, Sourced};
 use crate::text::printable_path;
 
 const MAX_COPIED_FILES: usize = 10_000;
-
-/// For a path of `[harness]` that may not exist yet: one with an extension is a file.
-pub fn names_a_file(path: &Path) -> bool {
-    path.extension().is_some()
-}
 
 pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
     let project = policy.dirs.project(&policy.workspace);
@@ -29,13 +24,12 @@ pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
     let own = project.join("harness").join(&harness.name);
     plan.add_own(HARNESS_HOME, kept(own.join("home")), "the harness's home");
     let parts = [
-        ("harness.login", &harness.login, policy.dirs.login(&harness.name)),
-        ("harness.history", &harness.history, own.join("parts")),
-        ("harness.share", &harness.share, own.join("parts")),
+        (Basis::key("harness.login"), &harness.login, policy.dirs.login(&harness.name), false),
+        (Basis::key("harness.history"), &harness.history, own.join("parts"), false),
+        (Basis::key("harness.share"), &harness.share, own.join("parts"), true),
     ];
-    for (key, entries, store) in parts {
+    for (basis, entries, store, is_shared) in parts {
         for Sourced { value: part, origin } in entries {
-            let is_shared = key == "harness.share";
             let stored_name = part.to_string_lossy().replace('%', "%25").replace('/', "%2F");
             let kind = match policy.mode.ephemeral {
                 true if is_shared => MountKind::Scratch,
@@ -48,12 +42,12 @@ pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
             plan.add_mount(Mount {
                 target: Path::new(HARNESS_HOME).join(part),
                 kind,
-                key,
+                basis: basis.clone(),
                 origin: origin.clone(),
             });
         }
     }
-    if harness.tiers {
+    if harness.tiers.value {
         plan.harness_only.push(HARNESS_HOME.into());
         plan.shared.extend(harness.share.iter().map(|part| Path::new(HARNESS_HOME).join(&part.value)));
     }
@@ -62,7 +56,7 @@ pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
 /// Runs once the grants are mounts.
 pub fn add_home_files(plan: &mut Plan, policy: &Policy) {
     let Some(harness) = &policy.harness else { return };
-    if harness.tiers {
+    if harness.tiers.value {
         add_private_paths(plan, harness);
     }
     for (path, seed) in &harness.seed {
@@ -93,8 +87,8 @@ fn add_private_paths(plan: &mut Plan, harness: &Harness) {
         let path = if plan.shows_host(path) {
             trace::on_host(path).real
         } else {
-            let (key, origin) = ("harness.private", origin.clone());
-            plan.add_mount(Mount { target: path.clone(), kind: MountKind::Scratch, key, origin });
+            let (basis, origin) = (Basis::key("harness.private"), origin.clone());
+            plan.add_mount(Mount { target: path.clone(), kind: MountKind::Scratch, basis, origin });
             path.clone()
         };
         plan.harness_only.push(path);

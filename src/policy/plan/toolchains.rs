@@ -86,13 +86,13 @@ impl Search<'_> {
     }
 
     /// Grants a program and what was installed with it.
-    fn add_program(&mut self, path: &Path, key: &'static str) {
+    fn add_program(&mut self, path: &Path, role: &'static str) {
         let trace = trace::on_host(path);
         if !is_program(&trace.real) || trace.steps().any(|step| self.plan.is_writable_area(step)) {
             return;
         }
         let was_granted = self.grants.access_to(&trace.real) == Some(Access::Execute);
-        let granted = self.grants.add_toolchain(self.plan, path, key);
+        let granted = self.grants.add_toolchain(self.plan, path, role);
         if let Some(directory) = granted.as_deref().and_then(Path::parent).filter(|_| !was_granted) {
             self.add_surroundings(directory);
         }
@@ -147,7 +147,7 @@ fn add_harness_programs(plan: &mut Plan, policy: &Policy, grants: &Grants) -> Re
     let trace = trace::on_host(program);
     let is_writable =
         |step: &Path| plan.is_writable_area(step) && grants.access_to(step) != Some(Access::Execute);
-    if harness.tiers && trace.steps().any(is_writable) {
+    if harness.tiers.value && trace.steps().any(is_writable) {
         bail!(
             "{} is writable from the box, so a tool could replace the harness. Install it outside the \
              workspace, make its directory read-only with --execute, or set harness.tiers = false",

@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::trace::{self, Node};
-use super::{Access, Action, Guard, GuardKind, Mount, MountKind, Plan};
+use super::{Access, Action, Basis, Guard, GuardKind, Mount, MountKind, Plan};
 use crate::box_paths::HARNESS_HOME;
 use crate::fd::descriptor_path;
 use crate::policy::{Origin, Permission, Policy, Verdict};
@@ -22,19 +22,23 @@ fn verdict(allowed: bool, rule: String, origin: &Origin) -> Verdict {
     Verdict { permission, rule, origin: origin.clone() }
 }
 
-fn entry(key: &str, path: &Path) -> String {
-    let path = printable_path(path);
-    if key.contains(' ') || !key.contains('.') {
-        format!("{path} is {key}")
-    } else {
-        format!("{key} has {path}")
-    }
-}
-
 impl Plan {
     /// Whether a process of this tier may do that to an absolute path.
     pub fn verdict(&self, policy: &Policy, tier: Tier, action: Action, path: &Path) -> Verdict {
-        let path = &trace::follow(path, |step| node(self.open(tier, step)?)).real;
+        self.verdict_in(None, policy, tier, action, path)
+    }
+
+    /// [`Self::verdict`]. Given the tier's root in a live box, it looks at that box, and not at what a
+    /// box would be made from.
+    pub fn verdict_in(
+        &self,
+        root: Option<BorrowedFd<'_>>,
+        policy: &Policy,
+        tier: Tier,
+        action: Action,
+        path: &Path,
+    ) -> Verdict {
+        let path = &trace::follow(path, |step| node(self.open(root, tier, step)?)).real;
         if let Some(refusal) = self.restriction(tier, action, path) {
             return refusal;
         }
@@ -43,13 +47,13 @@ impl Plan {
             verdict(false, format!("{why}; {flag} {} would", printable_path(path)), &Origin::default())
         };
         let Some(mount) = self.mount_over(path) else { return ungranted("nothing grants it") };
-        if self.means_ungranted_path(tier, action, path, mount) {
+        if self.means_ungranted_path(root, tier, action, path, mount) {
             return ungranted(&format!(
                 "{}, and nothing grants the host's file",
-                entry(mount.key, &mount.target)
+                mount.basis.explain(&mount.target)
             ));
         }
-        let rule = entry(mount.key, &mount.target);
+        let rule = mount.basis.explain(&mount.target);
         match (action, mount.kind.access()) {
             (Action::Read, _) | (Action::Exec, Access::Execute) => verdict(true, rule, &mount.origin),
             (Action::Write, Access::Write) => self.write_verdict(policy, tier, path, mount),
@@ -57,7 +61,7 @@ impl Plan {
                 verdict(false, format!("{rule}, read-only in plan mode"), &Origin::Flag("--plan"))
             }
             (Action::Write, _) => verdict(false, format!("{rule}, which is read-only"), &mount.origin),
-            (Action::Exec, _) if self.open(tier, path).is_some_and(is_script) => {
+            (Action::Exec, _) if self.open(root, tier, path).is_some_and(is_script) => {
                 let scripts = &policy.exec.scripts;
                 verdict(
                     scripts.value,
@@ -73,7 +77,7 @@ impl Plan {
     pub fn promotion_verdict(&self, policy: &Policy, tier: Tier, path: &Path) -> Verdict {
         let own = Origin::BuiltIn("every box");
         if let Some(denied) = policy.exec.deny.iter().find(|denied| path.ends_with(&denied.value)) {
-            return verdict(false, entry("exec.deny", &denied.value), &denied.origin);
+            return verdict(false, Basis::ExecDeny.explain(&denied.value), &denied.origin);
         }
         let in_harness_home = path.starts_with(HARNESS_HOME) && !self.is_shared(path);
         if in_harness_home && policy.harness.is_some() && tier == policy.top_tier() {
@@ -121,19 +125,21 @@ impl Plan {
             .filter(applies)
             .max_by_key(|guard| guard.kind)?;
         let state = match guard.kind {
-            GuardKind::Hide if guard.key == "harness.plugins" => ", hidden until `agentbox trust`",
+            GuardKind::Hide if guard.basis == Basis::HarnessPlugins => ", hidden until `agentbox trust`",
             GuardKind::Protect => ", which is read-only",
             _ => "",
         };
-        Some(verdict(false, entry(guard.key, &guard.path) + state, &guard.origin))
+        Some(verdict(false, guard.basis.explain(&guard.path) + state, &guard.origin))
     }
 
     fn write_verdict(&self, policy: &Policy, tier: Tier, path: &Path, mount: &Mount) -> Verdict {
         let is_device = matches!(mount.kind, MountKind::Device | MountKind::Terminals);
         let narrowed = policy.promoted.write.as_ref().filter(|_| tier == Tier::Promoted && !is_device);
         match narrowed.map(|list| self.promoted_write_entry(list, path)) {
-            None => verdict(true, entry(mount.key, &mount.target), &mount.origin),
-            Some(Some(allowed)) => verdict(true, entry("promoted.write", &allowed.value), &allowed.origin),
+            None => verdict(true, mount.basis.explain(&mount.target), &mount.origin),
+            Some(Some(allowed)) => {
+                verdict(true, Basis::key("promoted.write").explain(&allowed.value), &allowed.origin)
+            }
             Some(None) => verdict(false, "it is outside promoted.write".into(), &Origin::default()),
         }
     }
@@ -148,13 +154,20 @@ impl Plan {
     }
 
     /// Whoever asks about a path in the private home or /tmp means the host's, unless only the box has it.
-    fn means_ungranted_path(&self, tier: Tier, action: Action, path: &Path, mount: &Mount) -> bool {
-        let is_there = |path: &Path| path == mount.target || self.open(tier, path).is_some();
+    fn means_ungranted_path(
+        &self,
+        root: Option<BorrowedFd<'_>>,
+        tier: Tier,
+        action: Action,
+        path: &Path,
+        mount: &Mount,
+    ) -> bool {
+        let is_there = |path: &Path| path == mount.target || self.open(root, tier, path).is_some();
         if !mount.kind.is_private() || path == mount.target {
             return false;
         }
         // An answer for the box must not reveal what the host has.
-        let is_on_host = self.live_roots.is_empty() && path.exists();
+        let is_on_host = root.is_none() && path.exists();
         is_on_host
             || match action {
                 Action::Read => !is_there(path),
@@ -163,25 +176,20 @@ impl Plan {
             }
     }
 
-    /// From now on, verdicts look at the running box rather than at what it would be made from.
-    pub fn attach(&mut self, tier: Tier, root: OwnedFd) {
-        self.live_roots.insert(tier, root.into());
-    }
-
     /// What a tier sees at a path, as `O_PATH` and through no link.
-    fn open(&self, tier: Tier, path: &Path) -> Option<File> {
+    fn open(&self, root: Option<BorrowedFd<'_>>, tier: Tier, path: &Path) -> Option<File> {
         let mount = self.mount_over(path).filter(|_| self.restriction(tier, Action::Read, path).is_none())?;
         let open = |root: BorrowedFd<'_>, path: &Path, resolve: ResolveFlags| {
             let (flags, resolve) =
                 (OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, resolve | ResolveFlags::NO_SYMLINKS);
             rustix::fs::openat2(root, path, flags, Mode::empty(), resolve).ok().map(File::from)
         };
-        match (&mount.kind, self.live_roots.get(&tier)) {
+        match (&mount.kind, root) {
             // Their links mean something else to each process.
             _ if path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")) => {
                 None
             }
-            (_, Some(root)) => open(root.as_fd(), path, ResolveFlags::IN_ROOT),
+            (_, Some(root)) => open(root, path, ResolveFlags::IN_ROOT),
             (MountKind::Host(_) | MountKind::Overlay { .. } | MountKind::Symlink(_), _) => {
                 open(CWD, path, ResolveFlags::empty())
             }

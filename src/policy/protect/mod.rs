@@ -3,40 +3,18 @@
 pub mod git_config;
 mod git_settings;
 pub mod layout;
+mod rules;
 mod survey;
-
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
+pub use self::rules::WorkspaceRules;
+
 use self::layout::{Repository, is_git_dir};
 use self::survey::Survey;
-use super::{List, Origin, Policy, Sourced};
+use super::{Origin, Policy, Sourced};
 use crate::paths::resolve;
 use crate::text::printable_path;
-
-#[derive(Debug, Clone, Default)]
-pub struct WorkspaceRules {
-    /// Git directories outside the workspace, which get the workspace's access. Real paths.
-    pub git_dirs: List<PathBuf>,
-    /// Everything to protect, present or not: `filesystem.protect` and what git's set-up adds.
-    pub protected: List<PathBuf>,
-    /// Variables for every tier.
-    pub env: BTreeMap<String, String>,
-    /// Files to provide in the box, by absolute path.
-    pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// What the user should hear at start.
-    pub notices: Vec<String>,
-    /// The workspace's own repository, if the box can reach it.
-    pub repository: Option<Repository>,
-    /// Every repository whose git directory the box can write, and whose files `protected` lists.
-    pub repositories: Vec<Repository>,
-    /// The protected files that hold git's settings, by real path.
-    pub git_configs: BTreeMap<PathBuf, git_config::Config>,
-    /// Hook directories and scripts that git looks for in whichever work tree it is in.
-    pub relative_commands: Vec<PathBuf>,
-}
 
 pub fn workspace_rules(policy: &Policy) -> Result<WorkspaceRules> {
     let mut rules = WorkspaceRules { protected: policy.filesystem.protect.clone(), ..Default::default() };

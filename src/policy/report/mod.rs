@@ -1,6 +1,7 @@
 //! What `check` says: the effective policy and its risks.
 
 mod risks;
+mod rows;
 mod settings;
 mod warnings;
 
@@ -11,13 +12,13 @@ use serde::Serialize;
 pub use self::risks::Risks;
 pub use self::warnings::warnings;
 
+use self::risks::writable;
+use self::rows::{distinct, row};
 use self::settings::Settings;
 use super::plan::Plan;
 use super::{Mode, Policy, network};
 use crate::text::{printable, printable_path};
 use crate::tier::Tier;
-
-const WIDTH: usize = 100;
 
 /// Its fields are those of `check --json`, which keep their meaning within one `version`.
 #[derive(Debug, Serialize)]
@@ -98,30 +99,6 @@ impl TierReport {
             write,
         }
     }
-}
-
-/// The host's paths that the box may write.
-fn writable(policy: &Policy) -> impl Iterator<Item = &std::path::Path> {
-    let granted = policy.filesystem.write.iter().map(|grant| grant.value.as_path());
-    [policy.workspace.as_path()].into_iter().chain(granted).filter(|_| !policy.mode.plan)
-}
-
-fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
-/// A label, then items that wrap below the first.
-fn row(f: &mut fmt::Formatter<'_>, label: &str, items: &[impl ToString]) -> fmt::Result {
-    let mut line = label.to_owned();
-    for (index, item) in items.iter().enumerate() {
-        let item = printable(item.to_string()) + if index + 1 < items.len() { "," } else { "" };
-        if index > 0 && line.len() + item.len() >= WIDTH {
-            writeln!(f, "{line}")?;
-            line = " ".repeat(label.len());
-        }
-        line = format!("{line} {item}");
-    }
-    writeln!(f, "{line}{}", if items.is_empty() { " none" } else { "" })
 }
 
 impl fmt::Display for Report {

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{distinct, row, warnings};
+use super::rows::{distinct, row};
+use super::warnings;
 use crate::policy::network::Rule;
 use crate::policy::plan::Action;
 use crate::policy::{Permission, Policy};
@@ -78,7 +79,7 @@ fn ways_out(policy: &Policy) -> (Vec<String>, Vec<String>) {
     let mut wide = distinct(network.allow.iter().map(|entry| format!("any request to {}", entry.value)));
     wide.extend(distinct(sending.iter().map(|rule| format!("uploads to {}", rule.value.host))));
     wide.extend(local_services(policy));
-    let outside = super::writable(policy).filter(|path| !path.starts_with(&policy.workspace));
+    let outside = writable(policy).filter(|path| !path.starts_with(&policy.workspace));
     wide.extend(outside.map(|path| format!("files in {}", printable_path(path))));
 
     let mut narrow = distinct(fetching.iter().map(|rule| format!("requests to {}", rule.value.host)));
@@ -114,4 +115,10 @@ impl fmt::Display for Risks {
             (false, true) => "  There is no way out, but through the changes that the agent leaves in the workspace.\n",
         })
     }
+}
+
+/// The host's paths that the box may write.
+pub fn writable(policy: &Policy) -> impl Iterator<Item = &std::path::Path> {
+    let granted = policy.filesystem.write.iter().map(|grant| grant.value.as_path());
+    [policy.workspace.as_path()].into_iter().chain(granted).filter(|_| !policy.mode.plan)
 }

@@ -78,7 +78,9 @@ fn plugin_paths(policy: &Policy) -> Result<BTreeSet<PathBuf>> {
     // The user's own settings can name plugins without making this policy a harness's.
     layers.extend(policy.sources.iter().filter_map(|path| Layer::file(path).ok()));
     for layer in layers {
-        layer.add("harness.plugins", &mut plugins, &layer.document.harness.plugins, |it| anchors.path(it))?;
+        for written in &layer.document.harness.plugins {
+            plugins.push(layer.source.check("harness.plugins", written, |text| anchors.path(text))?);
+        }
     }
     Ok(plugins.into_iter().map(|plugin| plugin.value).filter(|path| may_exist(path)).collect())
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, access};
 
-use super::{Breach, field};
+use super::breach::{Breach, field};
 use crate::policy::Limits;
 use crate::run::Run;
 use crate::runs::{CGROUP_LINK, remove_cgroup};

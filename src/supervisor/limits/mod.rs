@@ -1,5 +1,6 @@
 //! `[limits]`: time, memory and processes for the whole box.
 
+mod breach;
 mod cgroup;
 mod polling;
 
@@ -11,19 +12,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use self::breach::Breach;
 use self::cgroup::Cgroup;
 use self::polling::Poller;
 use crate::policy::Limits;
 use crate::run::Run;
 use crate::status::{KILLED, OWN_FAILURE, TIMED_OUT};
 use crate::text::size;
-
-#[derive(Debug, Clone, Copy)]
-enum Breach {
-    Time(Duration),
-    Memory(u64),
-    Processes(u64),
-}
 
 enum Method {
     Cgroup(Cgroup),
@@ -132,12 +127,4 @@ pub fn describe(limits: &Limits) -> Vec<String> {
         limits.processes.map(|count| format!("limits.processes ({count}): {}", how())),
     ];
     lines.into_iter().flatten().collect()
-}
-
-/// The number after `key` in a kernel file of `key value` lines.
-fn field(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.split_ascii_whitespace();
-        words.next().filter(|word| *word == key).and_then(|_| words.next()?.parse().ok())
-    })
 }

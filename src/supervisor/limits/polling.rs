@@ -11,7 +11,7 @@ use anyhow::Result;
 use rustix::fs::{Mode, OFlags, ResolveFlags, fstatfs, openat2};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use super::{Breach, field};
+use super::breach::{Breach, field};
 use crate::fd::descriptor_path;
 use crate::policy::Limits;
 use crate::run::Run;

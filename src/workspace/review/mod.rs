@@ -20,7 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::apply::Applied;
-pub use self::overlay::prepare;
+pub use self::overlay::{plan, prepare};
 pub use self::select::Item;
 
 use super::files::transfer::remove_tree;

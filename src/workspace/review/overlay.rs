@@ -17,13 +17,14 @@ use crate::workspace::git::index::HeldIndex;
 use crate::workspace::sweep::record::Record;
 
 /// Returns the record for the sweep, which has only the write grants left to look at.
-pub fn prepare(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Record> {
-    ensure!(
-        !run_dir.starts_with(&policy.workspace),
-        "--review can't keep changes inside the workspace: point XDG_STATE_HOME outside it"
-    );
-    let overlaid = overlay_mounts(policy, plan, run_dir)?;
-    let record = Record::take(policy, plan, &overlaid)?;
+pub fn prepare(policy: &Policy, plan: &Plan, overlaid: &[PathBuf], run_dir: &Path) -> Result<Record> {
+    for (layer, lower) in overlaid.iter().enumerate() {
+        let upper = upper(run_dir, layer);
+        create_private_dir(&upper).and_then(|()| create_private_dir(&upper.with_file_name("work")))?;
+        // The box sees the upper directory's mode.
+        fs::set_permissions(&upper, fs::metadata(lower)?.permissions())?;
+    }
+    let record = Record::take(policy, plan, overlaid)?;
     let mut start = record.clone();
     let index = File::create(store(run_dir).join("index"))?;
     start.since = Time::exact_mark(&index)?;
@@ -37,8 +38,12 @@ pub fn prepare(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Recor
     Ok(record)
 }
 
-/// A write grant inside the workspace would be a way past its overlay.
-fn overlay_mounts(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Vec<PathBuf>> {
+/// Returns the overlaid directories. A write grant inside the workspace would be a way past its overlay.
+pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Vec<PathBuf>> {
+    ensure!(
+        !policy.dirs.runs().starts_with(&policy.workspace),
+        "--review can't keep changes inside the workspace: point XDG_STATE_HOME outside it"
+    );
     let git_dir = plan.workspace.repository.as_ref().map(|repository| repository.common_dir.clone());
     let reviewed: Vec<_> = git_dir.into_iter().chain([policy.workspace.clone()]).collect();
     add_mounts_for(&reviewed, plan);
@@ -56,11 +61,8 @@ fn overlay_mounts(policy: &Policy, plan: &mut Plan, run_dir: &Path) -> Result<Ve
                 "--review can't hold back changes to the single file {}: grant its directory",
                 printable_path(&mount.target)
             );
-            let upper = upper(run_dir, overlaid.len());
+            let upper = upper(Path::new(""), overlaid.len());
             let work = upper.with_file_name("work");
-            create_private_dir(&upper).and_then(|()| create_private_dir(&work))?;
-            // The box sees the upper directory's mode.
-            fs::set_permissions(&upper, status.permissions())?;
             mount.kind = MountKind::Overlay { upper, work };
             overlaid.push(mount.target.clone());
         }

@@ -1,0 +1,16 @@
+//! What agentbox itself prints.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Prints one of our own messages to stderr.
+pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("agentbox: {message}\n").as_bytes());
+}
+
+/// Writes to stdout. Where `print!` would panic, this returns the error.
+pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_ref())?;
+    stdout.flush()
+}

@@ -1,0 +1,76 @@
+//! How init starts: as a fresh copy of this program, with nothing of the supervisor's memory, arguments
+//! or environment. It then learns of its box from a [`BoxSpec`].
+
+use std::convert::Infallible;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::SigSet;
+use rustix::process::{DumpableBehavior, Signal};
+
+use super::state::Init;
+use crate::frames::Transfer;
+use crate::jail::spec::BoxSpec;
+use crate::jail::tiers::{self, Ids};
+use crate::jail::{confine, landlock, loopback, root};
+use crate::status::OWN_FAILURE;
+use crate::sys::process::{hand_on, take_handed_on};
+
+/// Init's whole command line.
+const TITLE: &str = "agentbox init";
+
+/// Turns a child of the supervisor, in the box's new namespaces, into init. Returns only on failure.
+pub fn exec(supervisor: &UnixStream, ids: Ids) -> u8 {
+    let exec = || -> Result<Infallible> {
+        ids.map().context("cannot map your user into the box")?;
+        confine::keep_capabilities_over_exec().context("cannot give init its capabilities")?;
+        hand_on(supervisor.as_fd())?;
+        Err(Command::new("/proc/self/exe").arg0(TITLE).env_clear().exec())
+            .context("cannot start the box's init")
+    };
+    let Err(error) = exec();
+    let _ = tiers::send_ready(supervisor, Err(&error));
+    OWN_FAILURE
+}
+
+pub fn is_this_process() -> bool {
+    rustix::process::getpid().is_init() && std::env::args_os().eq([TITLE])
+}
+
+pub fn main() -> u8 {
+    let Ok(supervisor) = take_handed_on().map(UnixStream::from) else { return OWN_FAILURE };
+    let init = build(&supervisor);
+    let sent = tiers::send_ready(&supervisor, init.as_ref().map(|init| &init.handles));
+    match (init, sent) {
+        (Ok(init), Ok(())) => init.serve(&supervisor).map_or(OWN_FAILURE, |()| 0),
+        _ => OWN_FAILURE,
+    }
+}
+
+fn build(supervisor: &UnixStream) -> Result<Init> {
+    // If the supervisor died before this, its closed socket ends us instead.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    rustix::process::setsid()?;
+    rustix::thread::set_name(c"agentbox")?;
+    SigSet::all().thread_block()?;
+    let abi = landlock::required_abi()?;
+    // This is the slowest step, and it is done while the supervisor compiles the policy.
+    loopback::new_network().context("cannot create the box's network")?;
+
+    let (spec, _) = Transfer::new(supervisor, None).receive(usize::MAX, 0)?;
+    let spec: BoxSpec = postcard::from_bytes(&spec)?;
+    let mut root = root::enter(&spec)?;
+    let mut handles = tiers::create(&spec, Ids::current(), root.sysctls.as_fd())?;
+    handles.append(&mut root.handles);
+    // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // A pipe's reader sees its end only when no copy of the writing side is left.
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    Ok(Init { spec, abi, root, handles })
+}

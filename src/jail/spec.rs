@@ -1,0 +1,63 @@
+//! All that init knows of its box. It holds no variable, and so no secret.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::paths::as_bytes;
+use crate::policy::Policy;
+use crate::policy::plan::{Guard, HomeFile, Mount, Plan, mount_over};
+use crate::tier::Tier;
+
+/// The fields that a [`Plan`] has too mean the same there.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BoxSpec {
+    pub mounts: Vec<Mount>,
+    pub guards: Vec<Guard>,
+    pub home_files: Vec<HomeFile>,
+    #[serde(with = "as_bytes")]
+    pub empty_paths: Vec<PathBuf>,
+    #[serde(with = "as_bytes")]
+    pub harness_only: Vec<PathBuf>,
+    #[serde(with = "as_bytes")]
+    pub shared: Vec<PathBuf>,
+    #[serde(with = "as_bytes")]
+    pub closed_to_promoted: Vec<PathBuf>,
+    #[serde(with = "as_bytes")]
+    pub directory: PathBuf,
+    /// On the host.
+    #[serde(with = "as_bytes")]
+    pub run_dir: PathBuf,
+    /// The tier that CMD starts in.
+    pub top_tier: Tier,
+    pub has_promoted_tier: bool,
+    pub promoted_has_network: bool,
+}
+
+impl BoxSpec {
+    pub fn new(policy: &Policy, plan: &Plan, run_dir: &Path) -> Self {
+        Self {
+            mounts: plan.mounts.clone(),
+            guards: plan.guards.clone(),
+            home_files: plan.home_files.clone(),
+            empty_paths: plan.empty_paths.clone(),
+            harness_only: plan.harness_only.clone(),
+            shared: plan.shared.clone(),
+            closed_to_promoted: plan.closed_to_promoted.clone(),
+            directory: plan.directory.clone(),
+            run_dir: run_dir.to_owned(),
+            top_tier: policy.top_tier(),
+            has_promoted_tier: policy.has_promoted_tier(),
+            promoted_has_network: policy.promoted.network.value,
+        }
+    }
+
+    pub fn has_harness_tier(&self) -> bool {
+        self.top_tier == Tier::Harness
+    }
+
+    /// The innermost mount at or above a path.
+    pub fn mount_over(&self, path: &Path) -> Option<&Mount> {
+        mount_over(&self.mounts, path)
+    }
+}

@@ -1,0 +1,180 @@
+//! The parts that a box's file system is made of.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::as_bytes;
+use crate::policy::Origin;
+use crate::text::printable_path;
+
+/// No variant is both writable and executable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Mount {
+    /// The path in the box.
+    #[serde(with = "as_bytes")]
+    pub target: PathBuf,
+    pub kind: MountKind,
+    pub basis: Basis,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountKind {
+    /// The host's path of the same name.
+    Host(Access),
+    /// The host's directory of the same name under an overlay that keeps all changes in `upper`.
+    /// Both paths are relative to the run's directory.
+    Overlay {
+        #[serde(with = "as_bytes")]
+        upper: PathBuf,
+        #[serde(with = "as_bytes")]
+        work: PathBuf,
+    },
+    /// A writable directory or file under the state directory, made if absent.
+    State {
+        #[serde(with = "as_bytes")]
+        source: PathBuf,
+        is_file: bool,
+    },
+    /// An empty, writable directory that ends with the run.
+    Scratch,
+    /// A read-only file with this content.
+    File(Bytes),
+    Symlink(#[serde(with = "as_bytes")] PathBuf),
+    /// The agentbox binary, from this path.
+    OwnBinary(#[serde(with = "as_bytes")] PathBuf),
+    Sealed,
+    Proc,
+    Sys,
+    /// The host's device node of the same name.
+    Device,
+    Terminals,
+}
+
+impl MountKind {
+    pub fn access(&self) -> Access {
+        match self {
+            Self::Host(access) => *access,
+            Self::Overlay { .. } | Self::State { .. } | Self::Scratch => Access::Write,
+            Self::Device | Self::Terminals => Access::Write,
+            Self::OwnBinary(_) | Self::Sealed => Access::Execute,
+            Self::File(_) | Self::Symlink(_) | Self::Proc | Self::Sys => Access::Read,
+        }
+    }
+
+    /// Whether it is a writable place that only boxes see.
+    pub fn is_private(&self) -> bool {
+        matches!(self, Self::State { .. } | Self::Scratch)
+    }
+
+    /// Whether it shows the host's files at their own path.
+    pub fn shows_host(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::Overlay { .. })
+    }
+}
+
+/// A file to write into the harness's home at start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HomeFile {
+    #[serde(with = "as_bytes")]
+    pub target: PathBuf,
+    pub content: HomeFileContent,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum HomeFileContent {
+    /// Replaces the file with the host's, whose path has no links.
+    Copy(#[serde(with = "as_bytes")] PathBuf),
+    /// Only where the file is absent or empty.
+    Seed(String),
+}
+
+/// A restriction on a path that a mount shows. It is void while the path is absent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Guard {
+    /// Without links in its parents.
+    #[serde(with = "as_bytes")]
+    pub path: PathBuf,
+    pub kind: GuardKind,
+    pub basis: Basis,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+/// Each kind also keeps the path from being renamed or removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GuardKind {
+    /// Nothing more: for the links and parent directories that lead to a guarded path.
+    Pin,
+    /// Read-only.
+    Protect,
+    /// Empty and read-only.
+    Hide,
+    /// Neither readable nor writable.
+    Deny,
+}
+
+/// For a path of `[harness]` that may not exist yet: one with an extension is a file.
+pub fn names_a_file(path: &Path) -> bool {
+    path.extension().is_some()
+}
+
+/// The innermost of some mounts, which are sorted by target, at or above a path.
+pub fn mount_over<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+    let position = |target: &Path| mounts.binary_search_by(|mount| mount.target.as_path().cmp(target)).ok();
+    path.ancestors().find_map(position).map(|index| &mounts[index])
+}
+
+/// Why the plan has a mount or a guard. Those that decide anything have a variant of their own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Basis {
+    Workspace,
+    ExecDeny,
+    HarnessPlugins,
+    /// Another policy key, such as `filesystem.read`.
+    Key(Cow<'static, str>),
+    /// What the path is to the box, such as "the private home".
+    Role(Cow<'static, str>),
+}
+
+impl Basis {
+    pub const fn key(name: &'static str) -> Self {
+        Self::Key(Cow::Borrowed(name))
+    }
+
+    pub const fn role(description: &'static str) -> Self {
+        Self::Role(Cow::Borrowed(description))
+    }
+
+    /// Such as `filesystem.read has /data`, or `/tmp is a private temporary directory`.
+    pub fn explain(&self, path: &Path) -> String {
+        let path = printable_path(path);
+        match self {
+            Self::Workspace | Self::Role(_) => format!("{path} is {self}"),
+            Self::ExecDeny | Self::HarnessPlugins | Self::Key(_) => format!("{self} has {path}"),
+        }
+    }
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Workspace => "the workspace",
+            Self::ExecDeny => "exec.deny",
+            Self::HarnessPlugins => "harness.plugins",
+            Self::Key(text) | Self::Role(text) => text,
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! The policy's tables, one file each. A key is declared once, in its table's [`table!`](keys::table).
+
+mod context;
+pub mod env;
+pub mod exec;
+pub mod filesystem;
+pub mod gate;
+pub mod git;
+pub mod harness;
+pub mod host;
+pub mod keys;
+pub mod limits;
+pub mod network;
+pub mod promoted;
+pub mod secrets;
+pub mod shapes;
+pub mod shown;
+pub mod toolchains;
