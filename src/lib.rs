@@ -24,6 +24,7 @@ mod runs;
 pub mod shebang;
 pub mod state;
 mod status;
+pub mod steps;
 mod stored;
 pub mod supervisor;
 #[allow(unsafe_code)]
@@ -31,6 +32,7 @@ pub mod sys;
 mod teardown;
 pub mod text;
 pub mod tier;
+pub mod turns;
 pub mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -15,6 +15,7 @@ use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
 use crate::runs::Registration;
 use crate::status::OWN_FAILURE;
+use crate::steps::Steps;
 use crate::text::printable_path;
 
 const MAX_HELD_NOTICES: usize = 100;
@@ -30,6 +31,7 @@ pub struct Run {
     pub plan: Plan,
     pub variables: Variables,
     pub jail: Jail,
+    pub steps: Steps,
     log: Log,
     stopped: OnceLock<(u8, String)>,
     bell: OwnedFd,
@@ -55,6 +57,7 @@ impl Run {
             plan,
             variables,
             jail,
+            steps: Steps::default(),
             log,
             stopped: OnceLock::new(),
             bell: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,

@@ -44,6 +44,13 @@ pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String 
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    const MOST: usize = 6;
+    let shown = names[..names.len().min(MOST)].join(", ");
+    if names.len() <= MOST { shown } else { format!("{shown} and {} more", names.len() - MOST) }
+}
+
 /// Such as `512 B` or `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     let power = bytes.max(1).ilog(1024).min(4) as usize;

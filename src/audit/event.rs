@@ -46,6 +46,15 @@ pub struct Exec {
     pub tier: Tier,
     /// As the host numbers it.
     pub pid: u32,
+    /// The parent process, as the host numbers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<u32>,
+    /// Whether the harness itself started it. Only a run that has steps says so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub command: bool,
+    /// The command's number, from 1, until a turn calls a tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
     pub path: String,
     pub argv: Vec<String>,
     /// Of the sealed copy that ran, if one did.
@@ -153,6 +162,13 @@ pub struct Turn {
     pub model: Option<String>,
     pub tools: Vec<ToolCall>,
     pub tokens: Tokens,
+}
+
+/// How many steps have begun. Commands count only in a run where no turn called a tool.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct StepCount {
+    pub turns: u32,
+    pub commands: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,11 @@
 //! The audit log: the event type, the hash chain, and reading it back.
 
 mod event;
+mod fold;
 mod head;
+mod housekeeping;
 mod read;
+pub mod row;
 pub mod story;
 mod verify;
 mod write;
@@ -13,7 +16,7 @@ use std::fmt::Write;
 use serde::Deserialize;
 
 pub use event::*;
-pub use read::{Reader, records};
+pub use read::{Reader, count_steps, records};
 pub use verify::{Ending, Verified, verify};
 pub use write::Log;
 

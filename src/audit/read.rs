@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::head::check_version;
-use super::{LOG_FILE, MAX_LINE, Record};
+use super::{Event, LOG_FILE, MAX_LINE, Record, StepCount};
 use crate::text::{printable, printable_path};
 
 pub struct Reader {
@@ -25,6 +25,19 @@ pub fn records(run_dir: &Path) -> Result<impl Iterator<Item = Result<Record>> + 
         reader.take_if(|_| matches!(next, Some(Err(_))));
         next
     }))
+}
+
+/// How many steps the log has so far.
+pub fn count_steps(run_dir: &Path) -> Result<StepCount> {
+    let mut count = StepCount::default();
+    for record in records(run_dir)? {
+        match record?.event {
+            Event::Turn(turn) => count.turns = count.turns.max(turn.step.unwrap_or(0)),
+            Event::Exec(exec) => count.commands = count.commands.max(exec.step.unwrap_or(0)),
+            _ => {}
+        }
+    }
+    Ok(count)
 }
 
 impl Reader {

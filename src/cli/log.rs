@@ -1,12 +1,13 @@
 //! `agentbox log`
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::audit::story::Formatter;
+use crate::audit::row::{Formatter, Row};
+use crate::audit::story::Story;
 use crate::audit::{self, Ending, Event, Reader, Verified};
 use crate::runs;
 use crate::state::Dirs;
@@ -14,11 +15,12 @@ use crate::text::printable;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Show what a run did: its commands, promotions, connections, questions and changes
+/// Show what a run did: its steps, with the commands, connections and changes under each
 ///
 /// Examples:
 ///   agentbox log                     the story of this workspace's latest run
 ///   agentbox log --follow            the same, as it happens
+///   agentbox log --denied            only what was refused
 ///   agentbox log 3fa9 --json | jq 'select(.decision == "deny")'
 ///   agentbox log --verify ./artifact/3fa9c2d1
 #[derive(Debug, clap::Args)]
@@ -26,6 +28,12 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Args {
     /// A run's id, the start of one, or the path of a run's directory [default: this workspace's latest]
     run: Option<String>,
+    /// Show every event, with nothing folded
+    #[arg(long)]
+    all: bool,
+    /// Show only what was denied
+    #[arg(long)]
+    denied: bool,
     /// Print the log's own lines, one JSON object each
     #[arg(long)]
     json: bool,
@@ -43,7 +51,7 @@ pub fn main(args: Args) -> Result<u8> {
         Some(path) if path.contains('/') => (printable(path), PathBuf::from(path)),
         run => runs::named_or_latest(&Dirs::from_env()?, run).map(|run| (run.id, run.dir))?,
     };
-    let prints_events = !args.verify || args.json || args.follow;
+    let prints_events = !args.verify || args.json || args.follow || args.all || args.denied;
     if prints_events {
         print_events(&dir, &args).with_context(|| format!("the log of run {name}"))?;
     }
@@ -81,20 +89,36 @@ fn print_events(dir: &Path, args: &Args) -> Result<()> {
     }
     let mut reader = Reader::open(dir)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let (mut formatter, mut exited) = (Formatter::default(), false);
+    let (mut formatter, mut story, mut exited) = (Formatter::default(), None, false);
+    if !(args.json || args.all || args.denied) {
+        // Damage is reported when the reading gets there, after all that comes before it.
+        let (is_over, count) = (!runs::is_live(dir), audit::count_steps(dir).unwrap_or_default());
+        story = Some(Story::new(count, is_over || !args.follow, None));
+    }
+    let has_colour =
+        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     loop {
         // Looked at first, so that all that a dying run wrote is still read.
         let live = runs::is_live(dir);
         while let Some(record) = reader.next_record()? {
             exited = matches!(record.event, Event::Exit(_));
+            if let Some(story) = &mut story {
+                write_rows(&mut out, &story.tell(&record), has_colour)?;
+                continue;
+            }
+            let row = formatter.tell(&record);
+            if args.denied && !row.denied {
+                continue;
+            }
             if args.json {
                 writeln!(out, "{}", audit::inert_json(&String::from_utf8_lossy(reader.line())))?;
             } else {
-                writeln!(out, "{}", formatter.tell(&record))?;
+                write_rows(&mut out, &[row], has_colour)?;
             }
         }
         let done = exited || !live || !args.follow;
         if done && !exited && !args.json {
+            write_rows(&mut out, &story.as_mut().map(Story::finish).unwrap_or_default(), has_colour)?;
             writeln!(out, "{:11}{}", "", unfinished(live))?;
         }
         out.flush()?;
@@ -103,4 +127,12 @@ fn print_events(dir: &Path, args: &Args) -> Result<()> {
         }
         std::thread::sleep(FOLLOW_INTERVAL);
     }
+}
+
+fn write_rows(out: &mut impl Write, rows: &[Row], has_colour: bool) -> std::io::Result<()> {
+    rows.iter().try_for_each(|row| match row {
+        Row { denied: true, .. } if has_colour => writeln!(out, "\x1b[31m{row}\x1b[0m"),
+        Row { step: Some(_), .. } if has_colour => writeln!(out, "\x1b[1m{row}\x1b[0m"),
+        _ => writeln!(out, "{row}"),
+    })
 }

@@ -13,6 +13,7 @@ mod harness;
 mod installed;
 mod launch;
 mod memory;
+mod origin;
 mod pool;
 mod program;
 mod redirect;

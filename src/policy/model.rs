@@ -84,6 +84,11 @@ impl Policy {
         self.harness.as_ref().is_some_and(|harness| harness.tiers.value)
     }
 
+    /// Whether the log divides the run into steps.
+    pub fn has_steps(&self) -> bool {
+        self.harness.is_some()
+    }
+
     /// The tier that CMD starts in.
     pub fn top_tier(&self) -> Tier {
         if self.has_harness_tier() { Tier::Harness } else { Tier::Tools }

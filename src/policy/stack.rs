@@ -10,6 +10,8 @@ use super::values::Anchors;
 use super::{Host, PROJECT_FILE, Request, answers};
 use crate::text::printable_path;
 
+/// For all users of the machine.
+const ADMINISTRATORS_FILE: &str = "/etc/agentbox/config.toml";
 const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 256;
 
@@ -63,6 +65,7 @@ impl<'a> Stack<'a> {
             stack.push_profile(Role::BuiltIn, profile)?;
         }
         let detected_at = stack.layers.len();
+        stack.push_if_present(Role::Config, Path::new(ADMINISTRATORS_FILE))?;
         stack.push_if_present(Role::Config, &host.dirs.config.join("config.toml"))?;
         match &request.policy {
             Some(path) => stack.push_file(Role::Named, &host.anchors().absolute(path))?,

@@ -12,7 +12,18 @@ const HEAD: &str = "run/audit.head";
 
 fn exec(argv: Vec<String>) -> Event {
     let (decision, tier, path) = (Decision::Allow, Tier::Tools, "/bin/x".into());
-    Event::Exec(Exec { decision, tier, pid: 7, path, argv, sha256: None, reason: None })
+    Event::Exec(Exec {
+        decision,
+        tier,
+        pid: 7,
+        parent: None,
+        command: false,
+        step: None,
+        path,
+        argv,
+        sha256: None,
+        reason: None,
+    })
 }
 
 fn exit() -> Event {

@@ -12,6 +12,7 @@ mod parsers;
 mod proxies;
 mod secrets;
 mod servers;
+mod shipper;
 mod ssh;
 #[path = "../support/mod.rs"]
 mod support;

@@ -95,3 +95,11 @@ fn script_lines_and_control_messages_survive_mutation() {
     mutate(b"#!/usr/bin/env python3 -u\nprint()", properties::shebang);
     mutate(br#"{"version":1,"body":{"Host":{"name":"pane","args":["%3"]}}}"#, properties::control_message);
 }
+
+#[test]
+fn a_models_answer_survives_mutation() {
+    mutate(
+        br#"{"type":"message","content":[{"type":"tool_use","name":"a","input":{"b":1}}]}"#,
+        properties::turns,
+    );
+}

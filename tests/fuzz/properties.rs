@@ -121,3 +121,26 @@ pub fn control_message(bytes: &[u8]) {
         assert!(!error.to_string().is_empty());
     }
 }
+
+/// A model's answer gives the same turns wherever it is cut, in bounded memory. A zero byte ends a
+/// WebSocket's message.
+pub fn turns(bytes: &[u8]) {
+    use agentbox::turns::{Api, Framing, MEMORY_BOUND, Reader};
+    for api in [Api::Anthropic, Api::OpenAiResponses, Api::OpenAiChat, Api::Gemini] {
+        for framing in [Framing::Events, Framing::Json, Framing::WebSocket] {
+            let read = |piece_length: usize| {
+                let (mut reader, mut turns) = (Reader::new(api, framing), Vec::new());
+                for message in bytes.split(|byte| *byte == 0) {
+                    for piece in message.chunks(piece_length) {
+                        turns.extend(reader.push(piece));
+                        assert!(reader.held() <= MEMORY_BOUND);
+                    }
+                    turns.extend(reader.end_message());
+                }
+                turns.extend(reader.finish());
+                turns
+            };
+            assert_eq!(read(usize::MAX), read(bytes.len() % 23 + 1));
+        }
+    }
+}

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::approvals::{Answer, Pending};
-use crate::audit::story::{Formatter, Step};
-use crate::audit::{Event, Reader};
+use crate::audit::row::Row;
+use crate::audit::story::Story;
+use crate::audit::{self, Event, Reader};
 use crate::control::user_socket;
 use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
 
-const MAX_STEPS: usize = 5000;
-const MAX_STEP_LENGTH: usize = 1000;
+const MAX_ROWS: usize = 5000;
+const MAX_ROW_LENGTH: usize = 1000;
 /// How much of a log is read at a time. A run that writes faster is skipped through.
 const TAIL_BYTES: u64 = 512 << 10;
 /// How long an ended run stays in the list.
@@ -27,7 +28,7 @@ pub struct Watched {
     pub state: String,
     pub ended: Option<Instant>,
     reader: Option<Reader>,
-    formatter: Formatter,
+    story: Story,
 }
 
 pub struct Model {
@@ -41,9 +42,9 @@ pub struct Model {
     /// The only run whose activity is shown.
     pub focus: Option<String>,
     pub denials_only: bool,
-    /// How many of the newest steps are scrolled out of sight.
+    /// How many of the newest rows are scrolled out of sight.
     pub scrolled: usize,
-    steps: VecDeque<(String, Step)>,
+    rows: VecDeque<(String, Row)>,
     message: Option<(String, Instant)>,
     chosen_vanished: Option<Instant>,
 }
@@ -59,7 +60,7 @@ impl Model {
             focus: None,
             denials_only: false,
             scrolled: 0,
-            steps: VecDeque::new(),
+            rows: VecDeque::new(),
             message: None,
             chosen_vanished: None,
         }
@@ -69,21 +70,22 @@ impl Model {
     pub fn refresh(&mut self) -> Result<bool> {
         for run in runs::live(&self.dirs)? {
             if self.runs.iter().all(|known| known.run.id != run.id) {
-                let formatter = Formatter { start: Some(run.started) };
-                self.runs.push(Watched { run, state: String::new(), ended: None, reader: None, formatter });
+                let story =
+                    Story::new(audit::count_steps(&run.dir).unwrap_or_default(), false, Some(run.started));
+                self.runs.push(Watched { run, state: String::new(), ended: None, reader: None, story });
             }
         }
         self.runs.retain(|watched| watched.ended.is_none_or(|ended| ended.elapsed() < LINGER));
-        let (mut steps, mut questions) = (Vec::new(), Vec::new());
+        let (mut rows, mut questions) = (Vec::new(), Vec::new());
         for watched in self.runs.iter_mut().filter(|watched| watched.ended.is_none()) {
-            watched.refresh(&mut steps, &mut questions);
+            watched.refresh(&mut rows, &mut questions);
         }
-        steps.sort_by(|(time, _), (other, _)| time.cmp(other));
-        for (_, step) in steps {
-            self.scrolled += usize::from(self.scrolled > 0 && self.shows(&step));
-            self.steps.push_back(step);
+        rows.sort_by(|(time, _), (other, _)| time.cmp(other));
+        for (_, row) in rows {
+            self.scrolled += usize::from(self.scrolled > 0 && self.shows(&row));
+            self.rows.push_back(row);
         }
-        self.steps.drain(..self.steps.len().saturating_sub(MAX_STEPS));
+        self.rows.drain(..self.rows.len().saturating_sub(MAX_ROWS));
         Ok(self.replace_questions(questions))
     }
 
@@ -113,12 +115,12 @@ impl Model {
     }
 
     /// Those that the filters let through, newest first, each with its run's id.
-    pub fn steps(&self) -> impl Iterator<Item = &(String, Step)> {
-        self.steps.iter().rev().filter(|step| self.shows(step))
+    pub fn rows(&self) -> impl Iterator<Item = &(String, Row)> {
+        self.rows.iter().rev().filter(|row| self.shows(row))
     }
 
-    fn shows(&self, (run, step): &(String, Step)) -> bool {
-        self.focus.as_ref().is_none_or(|focus| focus == run) && (step.denied || !self.denials_only)
+    fn shows(&self, (run, row): &(String, Row)) -> bool {
+        self.focus.as_ref().is_none_or(|focus| focus == run) && (row.denied || !self.denials_only)
     }
 
     pub fn answer(&mut self, answer: Answer) {
@@ -170,8 +172,8 @@ impl Model {
 }
 
 impl Watched {
-    /// Adds its new steps, each after its time, and its questions.
-    fn refresh(&mut self, steps: &mut Vec<(String, (String, Step))>, questions: &mut Vec<Pending>) {
+    /// Adds its new rows, each after its time, and its questions.
+    fn refresh(&mut self, rows: &mut Vec<(String, (String, Row))>, questions: &mut Vec<Pending>) {
         // Looked at first, so that all that a dying run wrote is still read.
         let live = self.run.is_live();
         let pending = if live { user_socket::pending(&self.run).unwrap_or_default() } else { Vec::new() };
@@ -189,13 +191,14 @@ impl Watched {
         let Some(reader) = &mut self.reader else { return };
         let _ = reader.skip_to_last(TAIL_BYTES);
         let workspace = crate::text::printable_path(&self.run.workspace) + "/";
-        for record in std::iter::from_fn(|| reader.next_record().ok()?).take(MAX_STEPS) {
-            let mut step = self.formatter.tell(&record);
-            step.text = shorten(&step.text, &workspace);
+        for record in std::iter::from_fn(|| reader.next_record().ok()?).take(MAX_ROWS) {
+            for row in self.story.tell(&record) {
+                let row = Row { text: shorten(&row.text, &workspace), ..row };
+                rows.push((record.time.clone(), (self.run.id.clone(), row)));
+            }
             if let Event::Exit(exit) = record.event {
                 (self.state, self.ended) = (format!("exit {}", exit.status), Some(Instant::now()));
             }
-            steps.push((record.time, (self.run.id.clone(), step)));
         }
     }
 }
@@ -207,6 +210,6 @@ fn shorten(text: &str, workspace: &str) -> String {
         (_, Some(name)) if !name.contains('/') => name.to_owned(),
         _ => word.to_owned(),
     };
-    let start: String = text.chars().take(MAX_STEP_LENGTH).collect();
+    let start: String = text.chars().take(MAX_ROW_LENGTH).collect();
     start.split(' ').map(short).collect::<Vec<_>>().join(" ")
 }

@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, BorderType, Padding, Paragraph};
 
 use super::model::{Model, Watched};
 use crate::approvals::{Pending, Question};
-use crate::audit::story::Step;
+use crate::audit::row::Row;
 use crate::text::command_line;
 
 const MAX_RUN_ROWS: usize = 6;
@@ -168,12 +168,12 @@ fn draw_whole_question(frame: &mut Frame<'_>, area: Rect, model: &mut Model) {
 
 fn draw_activity(frame: &mut Frame<'_>, area: Rect, model: &mut Model) {
     let height = usize::from(area.height.saturating_sub(2));
-    model.scrolled = model.scrolled.min(model.steps().count().saturating_sub(height));
-    let steps: Vec<_> = model.steps().skip(model.scrolled).take(height).collect();
+    model.scrolled = model.scrolled.min(model.rows().count().saturating_sub(height));
+    let rows: Vec<_> = model.rows().skip(model.scrolled).take(height).collect();
     let of_several_runs =
-        steps.iter().any(|(id, _)| *id != steps[0].0) || (model.runs.len() > 1 && model.focus.is_none());
+        rows.iter().any(|(id, _)| *id != rows[0].0) || (model.runs.len() > 1 && model.focus.is_none());
     let lines: Vec<_> =
-        steps.iter().rev().map(|(id, step)| step_line(of_several_runs.then_some(id), step)).collect();
+        rows.iter().rev().map(|(id, row)| activity_line(of_several_runs.then_some(id), row)).collect();
     let title = [
         Some(if model.denials_only { "Denials" } else { "Activity" }.to_owned()),
         model.focus.as_ref().map(|id| format!("run {id}")),
@@ -183,21 +183,20 @@ fn draw_activity(frame: &mut Frame<'_>, area: Rect, model: &mut Model) {
     draw_panel(frame, area, panel(title, Color::DarkGray), lines);
 }
 
-fn step_line<'a>(run: Option<&str>, step: &'a Step) -> Line<'a> {
-    let colour = match step.verb {
-        _ if step.denied => Color::Red,
+fn activity_line<'a>(run: Option<&str>, row: &'a Row) -> Line<'a> {
+    let colour = match row.verb {
+        _ if row.denied => Color::Red,
         "promote" => Color::Magenta,
         "connect" | "request" => Color::Blue,
-        "approved" => Color::Green,
-        "host" | "file" => Color::Yellow,
-        "start" | "exit" => Color::Cyan,
+        "approved" | "granted" => Color::Green,
+        "host" | "file" | "files" => Color::Yellow,
+        "start" | "step" | "exit" => Color::Cyan,
         _ => Color::Reset,
     };
-    let text = if step.denied { step.text.as_str().red() } else { step.text.as_str().into() };
-    let own =
-        [format!("{:>7}  ", step.elapsed).dim(), Span::styled(format!("{:9}", step.verb), colour), text];
+    let text = if row.denied { row.text.as_str().red() } else { row.text.as_str().into() };
+    let own = [format!("{:>7}  ", row.elapsed).dim(), Span::styled(row.label() + " ", colour), text];
     let line: Line<'_> = run.map(run_id).into_iter().chain(own).collect();
-    if step.verb == "close" { line.dim() } else { line }
+    if row.step.is_some() { line.bold() } else { line }
 }
 
 /// Breaks at the edge rather than at words, so that no character is dropped and spaces keep their number.
