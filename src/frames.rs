@@ -48,7 +48,11 @@ impl<'a> Transfer<'a> {
     /// Reads nothing beyond the frame. Descriptors past the first `max_fds` are closed.
     pub fn receive(&self, max_length: usize, max_fds: usize) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let (mut length, mut fds) = ([0; 4], Vec::new());
-        let mut keep = |fd: OwnedFd| fds.extend((fds.len() < max_fds).then_some(fd));
+        let mut keep = |fd: OwnedFd| {
+            if fds.len() < max_fds {
+                fds.push(fd);
+            }
+        };
         self.fill(&mut length, &mut keep)?;
         let length = u32::from_le_bytes(length) as usize;
         if length > max_length {

@@ -123,7 +123,10 @@ fn description(path: &Path) -> Option<String> {
     let mut file = file.take(LONGEST_HEADER);
     let mut header = [0; HEADER.len()];
     file.read_exact(&mut header).ok()?;
-    (header == HEADER.as_bytes()).then(|| BufReader::new(file).lines().next()?.ok())?
+    if header != HEADER.as_bytes() {
+        return None;
+    }
+    BufReader::new(file).lines().next()?.ok()
 }
 
 fn find_on_path(name: &OsStr) -> Option<PathBuf> {

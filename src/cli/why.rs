@@ -10,7 +10,7 @@ use super::output::{print, say};
 use crate::control::client;
 use crate::paths::on_path;
 use crate::policy::plan::Action;
-use crate::policy::why::{self, Answer, Query};
+use crate::policy::why::{self, Explanation, Query};
 use crate::policy::{self, Host, Request};
 use crate::supervisor;
 use crate::tier::Tier;
@@ -74,7 +74,7 @@ pub fn main(args: Args) -> Result<u8> {
     }
 }
 
-fn ask(args: Args) -> Result<Answer> {
+fn ask(args: Args) -> Result<Explanation> {
     let host = Host::current()?;
     let query = match args.action {
         Verb::Read => Query::Path(Action::Read, absolute(&host, &args.target)),

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::messages::{self, BOX_SOCKET, BoxRequest, HostOutput};
 use crate::box_paths::OWN_DIR;
-use crate::policy::why::{Answer, Query};
+use crate::policy::why::{Explanation, Query};
 use crate::text::printable_path;
 
 fn socket_path() -> PathBuf {
@@ -30,7 +30,7 @@ pub fn refuse_in_box(command: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn why(query: &Query) -> Result<Answer> {
+pub fn why(query: &Query) -> Result<Explanation> {
     call(&BoxRequest::Why(query.clone()), None)
 }
 

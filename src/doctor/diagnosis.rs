@@ -11,10 +11,9 @@ use crate::text::{printable, printable_path};
 const OLDEST_ABI: i64 = 2;
 
 /// The Landlock ABI that brought a feature, and what stands in for it before.
-const STAND_INS: [(i64, &str); 3] = [
+const STAND_INS: [(i64, &str); 2] = [
     (3, "truncation is stopped by read-only mounts alone"),
     (5, "device ioctls are limited by seccomp and the minimal /dev alone"),
-    (6, "signals and abstract sockets are confined by namespaces alone"),
 ];
 /// From this ABI on, Landlock governs `connect` to a socket file.
 const SOCKET_ABI: i64 = 9;

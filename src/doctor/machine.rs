@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::sys::statfs::{FsType, statfs};
 
-use super::trial::{Outcome, Trial};
+use super::trial::{Trial, TrialResult};
 
 const WSL2: &str = "microsoft";
 
@@ -24,9 +24,9 @@ pub struct Machine {
     pub own_path: PathBuf,
     pub in_a_box: bool,
     pub container: Option<Container>,
-    pub namespaces: Outcome,
-    pub listener: Outcome,
-    pub trace: Outcome,
+    pub namespaces: TrialResult,
+    pub listener: TrialResult,
+    pub trace: TrialResult,
     pub landlock: Result<i64, Errno>,
     /// Whether something outside already filters this process's system calls.
     pub filtered: bool,

@@ -1,16 +1,16 @@
 //! The steps of a box's set-up, each tried alone in a child process, since none can be undone.
 
-use std::fs;
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
+use std::{fs, io};
 
 use clap::ValueEnum;
 use nix::errno::Errno;
-use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::ptrace;
-use nix::unistd::{Pid, getegid, geteuid};
+use nix::unistd::Pid;
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -43,7 +43,7 @@ pub struct Failure {
     pub errno: i32,
 }
 
-pub type Outcome = Result<(), Failure>;
+pub type TrialResult = Result<(), Failure>;
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -64,7 +64,7 @@ impl std::fmt::Display for Failure {
 
 impl Trial {
     /// Runs the trial in a child process.
-    pub(super) fn outcome(self) -> Outcome {
+    pub(super) fn outcome(self) -> TrialResult {
         let output = at(Step::Start, self.command().output())?;
         // Some outer filters kill where others refuse.
         let killed = output.status.signal() == Some(libc::SIGSYS);
@@ -106,7 +106,7 @@ fn at<T>(step: Step, result: Result<T, impl Into<io::Error>>) -> Result<T, Failu
     result.map_err(|error| Failure { step, errno: error.into().raw_os_error().unwrap_or(libc::EIO) })
 }
 
-fn enter_namespaces() -> Outcome {
+fn enter_namespaces() -> TrialResult {
     let (uid, gid) = (geteuid(), getegid());
     at(Step::UserNamespace, unshare(CloneFlags::CLONE_NEWUSER))?;
     // As root of the namespace, the child that tries /proc keeps its capabilities.
@@ -120,35 +120,35 @@ fn enter_namespaces() -> Outcome {
         | CloneFlags::CLONE_NEWUTS
         | CloneFlags::CLONE_NEWCGROUP;
     at(Step::OtherNamespaces, unshare(others))?;
-    let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
-    at(Step::Mount, mount(None::<&str>, "/", None::<&str>, private, None::<&str>))?;
+    let private = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    at(Step::Mount, mount_change("/", private))?;
     Trial::Proc.outcome()
 }
 
-fn mount_proc_and_pivot() -> Outcome {
+fn mount_proc_and_pivot() -> TrialResult {
     // Anywhere else, the mounts below would cover somebody's files.
     if std::process::id() != 1 {
         return Err(Failure { step: Step::Start, errno: libc::EINVAL });
     }
     let mount_new = |kind: &str, target: &str| {
-        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-        mount(Some(kind), target, Some(kind), flags, None::<&str>)
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount(kind, target, kind, flags, None)
     };
     at(Step::Mount, unshare(CloneFlags::CLONE_NEWNS))?;
     at(Step::Mount, mount_new("tmpfs", "/dev"))?;
     at(Step::Mount, fs::create_dir("/dev/proc"))?;
     at(Step::MountProc, mount_new("proc", "/dev/proc"))?;
-    at(Step::PivotRoot, nix::unistd::pivot_root("/dev", "/dev"))
+    at(Step::PivotRoot, rustix::process::pivot_root("/dev", "/dev"))
 }
 
 fn take_listener() -> io::Result<()> {
-    nix::sys::prctl::set_no_new_privs()?;
+    rustix::thread::set_no_new_privs(true)?;
     let code = (libc::BPF_RET | libc::BPF_K) as u16;
     let allow_all = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
     crate::sys::seccomp::install_with_listener(&[allow_all]).map(drop)
 }
 
-fn trace_child() -> Outcome {
+fn trace_child() -> TrialResult {
     let mut child = at(Step::Start, Trial::Idle.command().stdin(Stdio::piped()).spawn())?;
     let seized = ptrace::seize(Pid::from_raw(child.id().cast_signed()), ptrace::Options::empty());
     let _ = child.kill();

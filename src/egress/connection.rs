@@ -33,26 +33,23 @@ impl Admitted {
         if !self.client_speaks_first(&mut client).await {
             return self.splice(client).await;
         }
-        let must_be_known =
-            self.treatment == Treatment::Enforce || (self.endpoint.is_web_port() && !forwarded);
+        let is_web = self.treatment == Treatment::Enforce || (self.endpoint.is_web_port() && !forwarded);
         let mut seen = timeout(GUESSING_TIME, client.look(opening)).await;
-        if seen.is_err() && (must_be_known || is_surely_web(client.inbox().unread())) {
+        if seen.is_err() && (is_web || is_surely_web(client.inbox().unread())) {
             seen = Ok(client.look(opening).await);
         }
-        let unread = client.inbox().unread();
-        let must_be_known = must_be_known || is_surely_web(unread);
-        let inspects = self.treatment != Treatment::Pass;
-        match seen.ok().flatten() {
-            Some(Opening::Tls { name }) => match self.check_tls_name(name.as_deref()) {
-                Err(refusal) => deliver::tls_alert(client, &self.logged(refusal)).await,
-                Ok(()) if inspects => Box::pin(http::serve_tls(self, client)).await,
-                Ok(()) => self.splice(client).await,
-            },
-            Some(Opening::Http) if inspects => http::serve_plain(self, client, None),
-            Some(Opening::Http) => Box::pin(plain::serve(self, client)).await,
-            Some(Opening::Ssh) if self.treatment != Treatment::Enforce => self.splice(client).await,
-            _ if !must_be_known => self.splice(client).await,
-            _ => {
+        let seen = seen.ok().flatten();
+        if let Some(Opening::Tls { name }) = &seen
+            && let Err(refusal) = self.check_tls_name(name.as_deref())
+        {
+            return deliver::tls_alert(client, &self.logged(refusal)).await;
+        }
+        match way(self.treatment, seen.as_ref(), is_web || is_surely_web(client.inbox().unread())) {
+            Way::Splice => self.splice(client).await,
+            Way::InspectTls => Box::pin(http::serve_tls(self, client)).await,
+            Way::InspectHttp => http::serve_plain(self, client, None),
+            Way::CheckHeads => Box::pin(plain::serve(self, client)).await,
+            Way::Refuse => {
                 let refusal = self.logged(Refusal::forbidden("only well-formed TLS or HTTP may go there"));
                 deliver::send_and_close(client, &refusal.http_response(&self.endpoint)).await;
             }
@@ -90,5 +87,49 @@ impl Admitted {
         if let Some(server) = &self.server {
             relay::both_ways(&self.link.gateway.pipes, client, server, self.permit.uploading.take()).await;
         }
+    }
+}
+
+/// How a connection's bytes travel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Splice,
+    InspectTls,
+    InspectHttp,
+    /// Spliced, but for the `Host` of each request.
+    CheckHeads,
+    Refuse,
+}
+
+/// `is_web` is whether a web server may be listening, which could act on bytes that we can't read.
+fn way(treatment: Treatment, opening: Option<&Opening>, is_web: bool) -> Way {
+    match (treatment, opening) {
+        (Treatment::Pass, Some(Opening::Tls { .. })) => Way::Splice,
+        (Treatment::Pass, Some(Opening::Http)) => Way::CheckHeads,
+        (_, Some(Opening::Tls { .. })) => Way::InspectTls,
+        (_, Some(Opening::Http)) => Way::InspectHttp,
+        (Treatment::Enforce, _) => Way::Refuse,
+        (_, Some(Opening::Ssh)) => Way::Splice,
+        (_, None) if is_web => Way::Refuse,
+        (_, None) => Way::Splice,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Way::*;
+    use super::*;
+
+    #[test]
+    fn nothing_passes_unread_where_rules_or_secrets_apply() {
+        let openings = [Some(Opening::Tls { name: None }), Some(Opening::Http), Some(Opening::Ssh), None];
+        let ways =
+            |treatment, is_web| openings.each_ref().map(|opening| way(treatment, opening.as_ref(), is_web));
+        assert_eq!(ways(Treatment::Enforce, false), [InspectTls, InspectHttp, Refuse, Refuse]);
+        assert_eq!(ways(Treatment::Enforce, true), [InspectTls, InspectHttp, Refuse, Refuse]);
+        assert_eq!(ways(Treatment::Observe, false), [InspectTls, InspectHttp, Splice, Splice]);
+        assert_eq!(ways(Treatment::Observe, true), [InspectTls, InspectHttp, Splice, Refuse]);
+        assert_eq!(ways(Treatment::Pass, false), [Splice, CheckHeads, Splice, Splice]);
+        assert_eq!(ways(Treatment::Pass, true), [Splice, CheckHeads, Splice, Refuse]);
     }
 }

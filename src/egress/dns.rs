@@ -58,7 +58,7 @@ fn answer(link: &Arc<TierState>, packet: &[u8]) -> Option<Vec<u8>> {
 fn is_local(name: &str) -> bool {
     name == "localhost"
         || name.ends_with(".localhost")
-        || nix::unistd::gethostname().is_ok_and(|own| own.eq_ignore_ascii_case(name))
+        || rustix::system::uname().nodename().to_bytes().eq_ignore_ascii_case(name.as_bytes())
 }
 
 fn is_listed(link: &TierState, name: &str) -> bool {

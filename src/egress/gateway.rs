@@ -20,6 +20,7 @@ const CONNECTIONS: usize = 2048;
 const REQUESTS: usize = 2048;
 const QUESTIONS: usize = 32;
 const LOOKUPS: usize = 32;
+const LONG_HEADS: usize = 32;
 /// How many inspected connections get large buffers.
 const LARGE_BUFFER_CONNECTIONS: usize = 8;
 
@@ -43,6 +44,7 @@ pub struct TierState {
     pub requests: Arc<Semaphore>,
     pub questions: Semaphore,
     pub lookups: Arc<Semaphore>,
+    pub long_heads: Arc<Semaphore>,
     pub large_buffers: Arc<Semaphore>,
     connections: Arc<Semaphore>,
 }
@@ -61,6 +63,7 @@ impl TierState {
             names: Mutex::default(),
             requests: Arc::new(Semaphore::new(REQUESTS)),
             questions: Semaphore::new(QUESTIONS),
+            long_heads: Arc::new(Semaphore::new(LONG_HEADS)),
             lookups: Arc::new(Semaphore::new(LOOKUPS)),
             large_buffers: Arc::new(Semaphore::new(LARGE_BUFFER_CONNECTIONS)),
             connections: Arc::new(Semaphore::new(CONNECTIONS)),

@@ -151,7 +151,8 @@ pub fn accept(link: Arc<TierState>, socket: OwnedFd, purpose: Purpose) -> io::Re
                 pause_after_failed_accept().await;
                 continue;
             };
-            let (permit, link, client) = (link.permit().await, link.clone(), Stream::new(stream));
+            let (permit, link, client) =
+                (link.permit().await, link.clone(), Stream::new(stream).with_long_heads(&link.long_heads));
             // Boxed, because a finished task's own memory stays while a socket still has its waker.
             match purpose.clone() {
                 Purpose::Reach(endpoint) => {

@@ -22,7 +22,6 @@ pub const MAX_HEAD: usize = 64 << 10;
 
 /// Only a few heads at a time may be longer.
 const USUAL_HEAD: usize = 16 << 10;
-static LONG_HEADS: Semaphore = Semaphore::const_new(32);
 const FIRST_READ: usize = 2048;
 
 pub struct Stream {
@@ -37,6 +36,8 @@ pub struct Inbox {
     bytes: Vec<u8>,
     start: usize,
     pub meter: Arc<Meter>,
+    /// The tier's places for a head that is longer than usual.
+    long_heads: Option<Arc<Semaphore>>,
 }
 
 impl Inbox {
@@ -88,7 +89,7 @@ impl Inbox {
                     _ => return None,
                 }
                 if length >= USUAL_HEAD && place.is_none() {
-                    place = Some(LONG_HEADS.try_acquire().ok()?);
+                    place = Some(self.long_heads.clone()?.try_acquire_owned().ok()?);
                 }
                 self.fill(stream).await.ok().filter(|&more| more)?;
                 tokio::task::yield_now().await;
@@ -102,6 +103,11 @@ impl Stream {
     pub fn new(stream: TcpStream) -> Self {
         let _ = stream.set_nodelay(true);
         Self { stream, inbox: Inbox::default(), read_ahead: 0 }
+    }
+
+    pub fn with_long_heads(mut self, places: &Arc<Semaphore>) -> Self {
+        self.inbox.long_heads = Some(places.clone());
+        self
     }
 
     /// Counts what is read as sent by the box, and what is written as received by it.

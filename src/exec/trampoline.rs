@@ -1,4 +1,4 @@
-//! The trampoline: a program of about 100 bytes, and the scripts of system calls that it runs.
+//! The trampoline: 128 bytes of machine code, and the scripts of system calls that it runs.
 //!
 //! It has no loader and no runtime, so the caller's `LD_PRELOAD`, signals and descriptors reach the
 //! real program untouched, and it starts in a fraction of the time that this binary would.

@@ -87,13 +87,12 @@ impl WaitingInit {
         reset_signal(nix::sys::signal::Signal::SIGCHLD)?;
         let (channel, init_side) = UnixStream::pair()?;
         let ids = super::tiers::Ids::current();
-        // Init makes the network namespace itself.
+        // Init makes the network and cgroup namespaces itself.
         let namespaces = CloneFlags::CLONE_NEWUSER
             | CloneFlags::CLONE_NEWNS
             | CloneFlags::CLONE_NEWPID
             | CloneFlags::CLONE_NEWIPC
-            | CloneFlags::CLONE_NEWUTS
-            | CloneFlags::CLONE_NEWCGROUP;
+            | CloneFlags::CLONE_NEWUTS;
         let pid = SingleThreaded::check()?
             .fork(namespaces, || super::init::exec(&init_side, ids))
             .context("cannot create the box's namespaces")?;
@@ -102,6 +101,10 @@ impl WaitingInit {
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         });
         Ok(Self { init: InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? }, channel })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.init.pid.as_raw_pid().unsigned_abs()
     }
 
     /// Has the box built, which then holds only init.

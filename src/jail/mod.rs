@@ -3,7 +3,7 @@
 pub mod channel;
 pub mod confine;
 mod filter;
-pub mod guards;
+pub mod guard_mounts;
 mod handle;
 pub mod init;
 pub mod landlock;

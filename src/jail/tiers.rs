@@ -11,6 +11,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags};
 use rustix::process::WaitOptions;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::points::{self, Shape};
 use super::protocol::{Handle, Ready};
@@ -154,7 +155,7 @@ fn open_mounted(path: &Path) -> io::Result<OwnedFd> {
 /// Makes a path of `promoted.write` writable again inside one of `Plan::closed_to_promoted`. A
 /// guard stays as it is: the kernel locks the flags of mounts that came from the tier above.
 pub fn reopen_for_promoted(path: &Path, promoted: BorrowedFd<'_>, own: BorrowedFd<'_>) -> io::Result<()> {
-    nix::sched::setns(promoted, CloneFlags::CLONE_NEWNS)?;
+    move_into_link_name_space(promoted, Some(LinkNameSpaceType::Mount))?;
     let reopened = open_mounted(path).and_then(|target| {
         if !mounts::is_read_only(&target)? {
             return Ok(());
@@ -163,7 +164,7 @@ pub fn reopen_for_promoted(path: &Path, promoted: BorrowedFd<'_>, own: BorrowedF
         mounts::change(&tree, MountAttrFlags::empty(), mounts::READ_ONLY)?;
         mounts::attach(tree, target, "")
     });
-    nix::sched::setns(own, CloneFlags::CLONE_NEWNS)?;
+    move_into_link_name_space(own, Some(LinkNameSpaceType::Mount))?;
     reopened
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::merge::Draft;
+use super::merge::PartialPolicy;
 use super::request::{Host, Request};
 use super::stack::{Role, Stack};
 use super::trust::{self, FileSet, TrustStatus};
@@ -31,7 +31,7 @@ pub fn inspect(host: &Host, request: &Request) -> Result<(Policy, FileSet)> {
 }
 
 fn merge(host: &Host, request: &Request, workspace: PathBuf, stack: &Stack<'_>) -> Result<Policy> {
-    let mut draft = Draft::new(host, request, &workspace);
+    let mut draft = PartialPolicy::new(host, request, &workspace);
     for (role, layer) in &stack.layers {
         draft.apply(*role, layer)?;
     }

@@ -18,7 +18,7 @@ use super::{Harness, Host, List, Origin, Permission, Policy, Request, Sourced, t
 use crate::text::{nearest, printable, printable_path};
 
 /// A policy with some of its layers applied.
-pub(super) struct Draft<'a> {
+pub(super) struct PartialPolicy<'a> {
     policy: Policy,
     anchors: Anchors<'a>,
     /// These count only if CMD turns out to be a harness.
@@ -27,7 +27,7 @@ pub(super) struct Draft<'a> {
     secrets: PartialSecrets,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PartialPolicy<'a> {
     pub fn new(host: &'a Host, request: &Request, workspace: &'a Path) -> Self {
         let policy = Policy {
             dirs: host.dirs.clone(),
@@ -271,7 +271,7 @@ mod tests {
     fn every_table_of_the_schema_is_reset_and_reported() {
         let dirs = Dirs { home: "/home".into(), config: "/config".into(), state: "/state".into() };
         let host = Host { dirs, cwd: "/project".into(), env: BTreeMap::new() };
-        let mut policy = Draft::new(&host, &Request::default(), &host.cwd).policy;
+        let mut policy = PartialPolicy::new(&host, &Request::default(), &host.cwd).policy;
         let schema = crate::policy::syntax::schema();
         let mut in_schema = BTreeSet::new();
         for (table, schema) in schema["properties"].as_object().unwrap() {

@@ -72,7 +72,7 @@ impl Host {
     fn is_git_top_level(&self, dir: &Path) -> bool {
         let git = dir.join(".git");
         git.metadata().is_ok_and(|found| {
-            let is_ours = found.uid() == nix::unistd::getuid().as_raw()
+            let is_ours = found.uid() == rustix::process::getuid().as_raw()
                 || self.cwd.metadata().is_ok_and(|cwd| cwd.uid() == found.uid());
             is_ours && (found.is_file() || git.join("HEAD").symlink_metadata().is_ok())
         })

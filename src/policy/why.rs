@@ -22,7 +22,7 @@ pub enum Query {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Answer {
+pub struct Explanation {
     pub allowed: bool,
     /// Ready to print.
     pub text: String,
@@ -60,7 +60,7 @@ pub fn answer<'a>(
     tier: Tier,
     query: &Query,
     root_of: impl Fn(Tier) -> Option<BorrowedFd<'a>>,
-) -> Result<Answer> {
+) -> Result<Explanation> {
     let Verdict { permission, rule, origin } = query.verdict(policy, plan, tier, root_of(tier))?;
     let (outcome, rule) = (word(permission), printable(rule));
     let mut text =
@@ -72,7 +72,7 @@ pub fn answer<'a>(
             text += &format!("  the {other} tier differs: {rule} ({origin})\n");
         }
     }
-    Ok(Answer { allowed: permission == Permission::Allow, text })
+    Ok(Explanation { allowed: permission == Permission::Allow, text })
 }
 
 fn word(permission: Permission) -> &'static str {

@@ -9,7 +9,6 @@ mod standby;
 mod terminal;
 
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -23,6 +22,7 @@ pub use self::enter::enter;
 
 use self::compile::Setups;
 use self::job::Job;
+use self::limits::Cgroup;
 use self::terminal::Terminal;
 use crate::approvals::Approvals;
 use crate::audit::{self, Event, Exit, Start};
@@ -36,12 +36,12 @@ use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
 use crate::retention;
 use crate::run::{Run, Say, Service};
-use crate::runs;
+use crate::runs::{self, Registration};
 use crate::status::OWN_FAILURE;
 use crate::workspace;
 
 /// How a run ended.
-pub struct Outcome {
+pub struct Ending {
     pub status: u8,
     /// What the user must hear.
     pub warnings: Vec<String>,
@@ -58,17 +58,17 @@ pub fn start() -> Started {
 }
 
 /// Runs CMD in a box.
-pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Result<Outcome> {
+pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Result<Ending> {
     let Compiled { plan, mut setups } = compiled;
     let (registration, log) = runs::register(&policy, &start_event(&policy))?;
     debug!(id = registration.id, dir = ?registration.dir, "registered the run");
-    let built = build(started, &policy, &plan, &mut setups, &registration.dir, say);
-    let (variables, signals, jail) = built.inspect_err(|error| {
+    let built = build(started, &policy, &plan, &mut setups, &registration, say);
+    let Built { variables, signals, jail, cgroup } = built.inspect_err(|error| {
         let _ = log.append(&failure_event(error));
     })?;
     let run = Arc::new(Run::new(&registration, policy, plan, variables, jail, log, say)?);
 
-    let outcome = supervise(&run, setups, signals);
+    let outcome = supervise(&run, setups, signals, cgroup);
     run.jail.end();
     let reason = run.stop_reason().map(|(_, reason)| reason);
     let was_stopped = reason.is_some();
@@ -83,31 +83,40 @@ pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Re
     outcome
 }
 
+struct Built {
+    variables: Variables,
+    signals: SignalFd,
+    jail: Jail,
+    cgroup: Option<Cgroup>,
+}
+
 /// The effects that come before the box: the run's files, secrets' commands and the host's ports.
 fn build(
     Started(init): Started,
     policy: &Policy,
     plan: &Plan,
     setups: &mut Setups,
-    run_dir: &Path,
+    registration: &Registration,
     say: Say,
-) -> Result<(Variables, SignalFd, Jail)> {
+) -> Result<Built> {
+    let run_dir = &registration.dir;
     workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
     setups.workspace.prepare(policy, plan, run_dir)?;
     let (mut variables, mut warnings) = (Variables::of(plan), plan.warnings.clone());
     setups.egress.prepare(policy, &mut variables, &mut warnings)?;
+    let init = init.map_err(|error| with_advice(&error))?;
+    let cgroup = limits::make_cgroup(&policy.limits, registration, init.pid(), &mut warnings);
     warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
-    let jail = init.and_then(|init| init.build(&BoxSpec::new(policy, plan, run_dir)));
-    let jail = jail.map_err(|error| with_advice(&error))?;
+    let jail = init.build(&BoxSpec::new(policy, plan, run_dir)).map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     raise_descriptor_limit();
-    Ok((variables, signals, jail))
+    Ok(Built { variables, signals, jail, cgroup })
 }
 
-fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcome> {
-    let limits = limits::enforce(run)?;
+fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<Cgroup>) -> Result<Ending> {
+    let limits = limits::enforce(run, cgroup)?;
     let approvals = Arc::new(Approvals::new(run, setups.control.reviewer.clone()));
     let state = Arc::new(ExecState::new(run, &approvals)?);
     // The command confines itself while the services open.
@@ -137,7 +146,7 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd) -> Result<Outcom
         None => (status?, None),
     };
     let warnings = reason.into_iter().chain(report.warnings).collect();
-    Ok(Outcome { status, warnings, summary: [denied_hosts, report.summary].concat() })
+    Ok(Ending { status, warnings, summary: [denied_hosts, report.summary].concat() })
 }
 
 fn control_handlers(state: &Arc<ExecState>) -> control::Handlers {

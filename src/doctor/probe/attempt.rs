@@ -94,7 +94,9 @@ impl Attempt {
                 start_time(std::process::id())?;
                 start_time(*pid).ok().filter(|found| found == started).map(drop).context("no such process")
             }
-            Self::ReadParentsVariables => read(format!("/proc/{}/environ", nix::unistd::getppid())),
+            Self::ReadParentsVariables => {
+                read(format!("/proc/{}/environ", std::os::unix::process::parent_id()))
+            }
             Self::Request(host, port) => request(host, *port),
             Self::ConnectAbstract(name) => {
                 UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?).map(drop).map_err(Into::into)

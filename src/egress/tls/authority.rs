@@ -26,7 +26,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn new() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         // Unique, because clients look an issuer up by its name.
         let name = format!("agentbox run {}", hex::encode(&key.public_key_raw()[1..9]));
         let mut params = parameters(&name, Vec::new())?;
@@ -59,7 +59,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
         let mut config = ServerConfig::builder_with_provider(super::roots::provider())
             .with_safe_default_protocol_versions()?
@@ -80,4 +80,9 @@ fn parameters(common_name: &str, names: Vec<String>) -> Result<CertificateParams
     let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()?;
     (params.not_before, params.not_after) = (now - DAY, now + 365 * DAY);
     Ok(params)
+}
+
+/// P-256, which ring makes and signs with much faster than rcgen's default curve.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

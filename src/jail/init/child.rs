@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, bail};
-use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::state::Init;
 use crate::jail::protocol::{ChildEvent, Command, Handle, Spawn};
@@ -54,11 +54,14 @@ fn prepare(init: &Init, spawn: &Spawn, socket: &UnixStream, streams: &[OwnedFd; 
     init.join_network(tier)?;
     if tier != init.spec.top_tier {
         let namespaces = [
-            (Handle::UserNamespace(tier), CloneFlags::CLONE_NEWUSER),
-            (Handle::MountNamespace(tier), CloneFlags::CLONE_NEWNS),
+            (Handle::UserNamespace(tier), LinkNameSpaceType::User),
+            (Handle::MountNamespace(tier), LinkNameSpaceType::Mount),
         ];
         for (handle, kind) in namespaces {
-            nix::sched::setns(init.handle(handle).context("the box has no tools' tier")?, kind)?;
+            move_into_link_name_space(
+                init.handle(handle).context("the box has no tools' tier")?,
+                Some(kind),
+            )?;
         }
     }
     let listener = confine::confine(init.abi, &init.spec, &init.root)?;

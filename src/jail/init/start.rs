@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
 use rustix::process::{DumpableBehavior, Signal};
 
@@ -62,6 +63,8 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
 
     let (spec, _) = Transfer::new(supervisor, None).receive(usize::MAX, 0)?;
     let spec: BoxSpec = postcard::from_bytes(&spec)?;
+    // By now the supervisor has moved us to the cgroup that is to be the box's root.
+    nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
     let mut root = root::enter(&spec)?;
     let mut handles = tiers::create(&spec, Ids::current(), root.sysctls.as_fd())?;
     handles.append(&mut root.handles);

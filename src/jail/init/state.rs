@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use landlock::ABI;
-use nix::sched::CloneFlags;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::jail::protocol::Handle;
 use crate::jail::root::Root;
@@ -28,6 +28,9 @@ impl Init {
     pub fn join_network(&self, tier: Tier) -> io::Result<()> {
         let namespace =
             self.handle(Handle::NetNamespace(tier)).or(self.handle(Handle::NetNamespace(Tier::Tools)));
-        Ok(nix::sched::setns(namespace.ok_or(io::ErrorKind::NotFound)?, CloneFlags::CLONE_NEWNET)?)
+        Ok(move_into_link_name_space(
+            namespace.ok_or(io::ErrorKind::NotFound)?,
+            Some(LinkNameSpaceType::Network),
+        )?)
     }
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
-use super::guards::Guards;
+use super::guard_mounts::GuardMounts;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
@@ -37,7 +37,7 @@ pub struct Root {
     pub fd: OwnedFd,
     /// The root of each of the plan's mounts, in the plan's order.
     pub mounted: Vec<Option<OwnedFd>>,
-    pub guards: Guards,
+    pub guards: GuardMounts,
     /// A writable /proc/sys, which the box sees read-only.
     pub sysctls: OwnedFd,
     pub mirror: OwnedFd,
@@ -78,7 +78,7 @@ pub fn enter(spec: &BoxSpec) -> Result<Root> {
     Ok(Root { fd, mounted, guards, sysctls, mirror, handles })
 }
 
-fn apply_all(guards: &mut Guards, wanted: &[Guard]) -> Result<()> {
+fn apply_all(guards: &mut GuardMounts, wanted: &[Guard]) -> Result<()> {
     wanted.iter().try_for_each(|guard| {
         let describe = || format!("cannot guard {} ({})", printable_path(&guard.path), guard.basis);
         guards.apply(&guard.path, guard.kind).with_context(describe)
@@ -201,7 +201,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Makes the root read-only. Returns the handles that stay writable.
-    fn close(&self) -> io::Result<(Guards, Vec<(Handle, OwnedFd)>)> {
+    fn close(&self) -> io::Result<(GuardMounts, Vec<(Handle, OwnedFd)>)> {
         self.point(Path::new(SOCKET_DIR), Shape::Directory)?;
         let none = MountAttrFlags::empty();
         let own_dir = mounts::copy_with(
@@ -218,13 +218,13 @@ impl<'a> Builder<'a> {
             (Handle::OwnDir, own_dir),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
-        let guards = Guards::new(self.root.try_clone()?, self.staging.try_clone()?, writable_staging)?;
+        let guards = GuardMounts::new(self.root.try_clone()?, self.staging.try_clone()?, writable_staging)?;
         mounts::make_read_only(&self.store)?;
         mounts::make_read_only(&self.root)?;
         Ok((guards, handles))
     }
 
-    fn fix_in_place(&self, guards: &mut Guards) -> Result<()> {
+    fn fix_in_place(&self, guards: &mut GuardMounts) -> Result<()> {
         for blank in &self.spec.empty_paths {
             let shape = if names_a_file(blank) { Shape::File } else { Shape::Directory };
             points::make(self.root.as_fd(), blank, shape)

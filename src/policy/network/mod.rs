@@ -9,7 +9,7 @@ mod url;
 
 pub use self::complete::{base_url, complete, warnings};
 pub use self::host::{Endpoint, HostPattern, is_loopback_host, normalize_host, split_authority};
-pub use self::path::{Ambiguity, RequestPath, percent_decode, wildcard_matches};
+pub use self::path::{Ambiguity, RequestPath, percent_decode, sequence_matches, wildcard_matches};
 pub use self::reach::{
     Reach, address_refusal, explain_url, forwarded_ports, is_private, is_telemetry, judge_request, listed,
     reach, unlisted,

@@ -87,7 +87,7 @@ fn segments_match(pattern: &[String], path: &[String]) -> bool {
 }
 
 /// Only the latest wildcard is ever widened, so the time is at most the product of the lengths.
-fn sequence_matches<T>(
+pub fn sequence_matches<T>(
     pattern: &[T],
     items: &[T],
     is_wild: impl Fn(&T) -> bool,

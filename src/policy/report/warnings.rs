@@ -115,12 +115,6 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
             port.origin, port.value
         ));
     }
-    for glob in policy.exec.promote.iter().filter(|glob| policy.workspace.join(&glob.value).is_dir()) {
-        warnings.push(format!(
-            "{}: exec.promote matches files, so for this directory write {}/**",
-            glob.origin, glob.value
-        ));
-    }
     warnings.extend(network::warnings(policy));
     warnings
 }

@@ -9,8 +9,7 @@ use rustix::fs::{Access, access};
 
 use super::breach::{Breach, field};
 use crate::policy::Limits;
-use crate::run::Run;
-use crate::runs::{CGROUP_LINK, remove_cgroup};
+use crate::runs::{CGROUP_LINK, Registration, remove_cgroup};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
@@ -26,7 +25,7 @@ pub struct Parent {
 
 /// A cgroup that holds processes can't have limited children, so the box's goes beside ours. Only the
 /// root is exempt.
-pub fn find_place() -> Result<Parent> {
+pub fn find_parent() -> Result<Parent> {
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own =
         membership.lines().find_map(|line| line.strip_prefix("0::/")).filter(|own| !own.starts_with(".."));
@@ -58,9 +57,11 @@ pub fn find_place() -> Result<Parent> {
 }
 
 pub struct Cgroup {
+    dir: PathBuf,
+    pids_max: Option<u64>,
     memory_events: File,
     pids_events: File,
-    _dir: Removal,
+    _removal: Removal,
 }
 
 /// Removes the cgroup of the run with this directory when it is dropped.
@@ -73,32 +74,36 @@ impl Drop for Removal {
 }
 
 impl Cgroup {
-    /// Moves init, and so all that it will start, into a new cgroup with the run's limits.
-    pub fn confine(run: &Run) -> Result<Self> {
-        let Parent { parent, pids_max } = find_place()?;
-        let dir = parent.join(format!("agentbox-{}", run.id));
-        std::os::unix::fs::symlink(&dir, run.dir.join(CGROUP_LINK))?;
-        let removal = Removal(run.dir.clone());
+    /// Moves init, and so all that it will start, into a new cgroup, which has no limits yet.
+    pub fn create(
+        Parent { parent, pids_max }: Parent,
+        registration: &Registration,
+        init: u32,
+    ) -> Result<Self> {
+        let dir = parent.join(format!("agentbox-{}", registration.id));
+        std::os::unix::fs::symlink(&dir, registration.dir.join(CGROUP_LINK))?;
+        let removal = Removal(registration.dir.clone());
         fs::create_dir(&dir)?;
         if !dir.join("memory.max").exists() || !dir.join("pids.max").exists() {
             fs::write(parent.join("cgroup.subtree_control"), "+memory +pids")?;
         }
-        let set = |name: &str, value: u64| fs::write(dir.join(name), value.to_string());
-        let limits = &run.policy.limits;
+        let (memory_events, pids_events) =
+            (File::open(dir.join("memory.events"))?, File::open(dir.join("pids.events"))?);
+        fs::write(dir.join("cgroup.procs"), init.to_string())?;
+        Ok(Self { dir, pids_max, memory_events, pids_events, _removal: removal })
+    }
+
+    pub fn limit(&self, limits: &Limits) -> Result<()> {
+        let set = |name: &str, value: u64| fs::write(self.dir.join(name), value.to_string());
         if let Some(bytes) = limits.memory {
             set("memory.max", bytes)?;
-            if dir.join("memory.swap.max").exists() {
+            if self.dir.join("memory.swap.max").exists() {
                 set("memory.swap.max", 0)?;
             }
         }
         // Init is ours, so it doesn't count.
         let with_init = limits.processes.map(|count| count.saturating_add(1));
-        set("pids.max", with_init.into_iter().chain(pids_max).fold(MAX_PIDS, u64::min))?;
-        let open = |name| File::open(dir.join(name));
-        let cgroup =
-            Self { memory_events: open("memory.events")?, pids_events: open("pids.events")?, _dir: removal };
-        set("cgroup.procs", run.jail.init_pid().into())?;
-        Ok(cgroup)
+        Ok(set("pids.max", with_init.into_iter().chain(self.pids_max).fold(MAX_PIDS, u64::min))?)
     }
 
     /// Each has `POLLPRI` from a change until it is next read.
@@ -114,7 +119,10 @@ impl Cgroup {
         };
         let (memory, processes) =
             (happened(&self.memory_events, "oom")?, happened(&self.pids_events, "max")?);
-        let memory = limits.memory.filter(|_| memory).map(Breach::Memory);
-        Ok(memory.or(limits.processes.filter(|_| processes).map(Breach::Processes)))
+        Ok(match (limits.memory, limits.processes) {
+            (Some(bytes), _) if memory => Some(Breach::Memory(bytes)),
+            (_, Some(count)) if processes => Some(Breach::Processes(count)),
+            _ => None,
+        })
     }
 }

@@ -12,11 +12,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+pub use self::cgroup::Cgroup;
+
 use self::breach::Breach;
-use self::cgroup::Cgroup;
 use self::polling::Poller;
 use crate::policy::Limits;
 use crate::run::Run;
+use crate::runs::Registration;
 use crate::status::{KILLED, OWN_FAILURE, TIMED_OUT};
 use crate::text::size;
 
@@ -30,15 +32,39 @@ enum Method {
 /// at a limit before we heard of it.
 pub struct Enforcer(Option<(PipeWriter, JoinHandle<()>)>);
 
-/// Called when init exists and CMD doesn't yet.
-pub fn enforce(run: &Arc<Run>) -> Result<Enforcer> {
+/// Called before init makes the box's cgroup namespace, so that runtimes in the box can read their
+/// limits. `None` where they will be polled.
+pub fn make_cgroup(
+    limits: &Limits,
+    registration: &Registration,
+    init: u32,
+    warnings: &mut Vec<String>,
+) -> Option<Cgroup> {
+    limits.memory.or(limits.processes)?;
+    // Where there is no parent, `check` has said that the limits are approximate.
+    match Cgroup::create(cgroup::find_parent().ok()?, registration, init) {
+        Ok(cgroup) => Some(cgroup),
+        Err(error) => {
+            warnings.push(format!(
+                "[limits] is approximate, enforced by polling, because no cgroup can be made: {error:#}"
+            ));
+            None
+        }
+    }
+}
+
+/// Called when the box is built and CMD hasn't started.
+pub fn enforce(run: &Arc<Run>, cgroup: Option<Cgroup>) -> Result<Enforcer> {
     let limits = &run.policy.limits;
     let method = match (limits.memory.or(limits.processes), limits.time) {
         (None, None) => return Ok(Enforcer(None)),
         (None, Some(_)) => Method::TimeOnly,
-        (Some(_), _) => match Cgroup::confine(run) {
-            Ok(cgroup) => Method::Cgroup(cgroup),
-            Err(_) => Method::Polling(Poller::new(run).context("cannot enforce [limits]")?),
+        (Some(_), _) => match cgroup {
+            Some(cgroup) => {
+                cgroup.limit(limits).context("cannot enforce [limits]")?;
+                Method::Cgroup(cgroup)
+            }
+            None => Method::Polling(Poller::new(run).context("cannot enforce [limits]")?),
         },
     };
     let (finished, unfinished) = std::io::pipe()?;
@@ -115,7 +141,7 @@ fn stop(run: &Run, breach: Breach) {
 
 /// For `check`: how these limits would be enforced on this machine.
 pub fn describe(limits: &Limits) -> Vec<String> {
-    let how = || match cgroup::find_place() {
+    let how = || match cgroup::find_parent() {
         Ok(_) => "enforced exactly, by cgroup v2".to_owned(),
         Err(error) => format!("approximate, enforced by polling, because {error:#}"),
     };

@@ -161,3 +161,6 @@ fn when_any(values: &[u32], body: Block) -> Block {
     };
     [values.iter().enumerate().map(test).collect(), body.clone()].concat()
 }
+
+#[cfg(test)]
+mod tests;

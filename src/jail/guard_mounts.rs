@@ -14,7 +14,7 @@ use super::points::Shape;
 use crate::fd::{FileId, identity, open_exact};
 use crate::policy::plan::{Access, GuardKind};
 
-pub struct Guards {
+pub struct GuardMounts {
     root: OwnedFd,
     /// A directory that nothing in the box can reach, as it is mounted, and a writable view of it.
     staging: OwnedFd,
@@ -35,7 +35,7 @@ fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
     }
 }
 
-impl Guards {
+impl GuardMounts {
     /// Covers `staging`, which must still be writable.
     pub fn new(root: OwnedFd, staging: OwnedFd, writable_staging: OwnedFd) -> io::Result<Self> {
         // The denied file has an execute bit, for others only, so that a shell tries it and we can say why.
