@@ -1,5 +1,7 @@
 //! Questions, answered by `approve` and `deny`.
 
+use rustix::pty::OpenptFlags;
+
 use crate::helpers::{ASKING_ECHO, Control, asking_about_a_server, text, with_policy};
 use crate::support::{Background, Sandbox, eventually};
 use crate::tmux::Tmux;
@@ -146,6 +148,22 @@ fn a_ci_job_waits_only_if_a_script_is_looking() {
         sandbox.pending().iter().any(|asked| asked["seconds_left"].as_u64() < Some(77))
     });
     assert_eq!(answer(&sandbox, &mut run, &["approve"]), "a");
+}
+
+#[test]
+fn a_terminal_keeps_its_questions_waiting_even_where_ci_is_set() {
+    let mut sandbox = with_policy(&format!("{ASKING_ECHO}[gate]\ntimeout = '3s'"));
+    sandbox.env("CI", "true");
+    let master = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    rustix::pty::unlockpt(&master).unwrap();
+    let terminal = rustix::pty::ioctl_tiocgptpeer(
+        &master,
+        OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+    )
+    .unwrap();
+    crate::support::outcome(sandbox.boxed(&["agentbox", "host", "say", "a"]).stdin(terminal))
+        .fails_with("not approved");
+    assert_eq!(sandbox.events("approval")[0]["by"], "timeout");
 }
 
 #[test]

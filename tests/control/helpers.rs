@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+pub use crate::support::unique_duration;
 use crate::support::{Background, Sandbox, eventually};
 
 /// A host command that always asks, and prints its argument.
@@ -92,10 +93,4 @@ pub fn process_with_argument(argument: &str) -> Option<u32> {
         line.split(|byte| *byte == 0).find(|word| *word == argument.as_bytes())?;
         entry.file_name().to_str()?.parse().ok()
     })
-}
-
-/// An argument for `sleep` that no other process has.
-pub fn unique_duration() -> String {
-    static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    format!("300.{:07}{:03}", std::process::id(), NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
 }

@@ -57,22 +57,30 @@ fn work_within_the_limits_is_left_alone_and_shared_pages_count_once() {
 }
 
 #[test]
-fn check_says_how_the_limits_are_enforced_and_no_cgroup_is_left_behind() {
+fn check_says_how_the_limits_are_enforced() {
     let sandbox = limited("memory = '64M'");
     let check = sandbox.agentbox(&["check", "--policy", "../policy.toml"]).ok();
-    let cgroup_of_latest = || std::fs::read_link(sandbox.latest_run_dir().join("cgroup")).ok();
+    let _run = sandbox.start_idle("");
+    assert_eq!(check.contains("approximate"), !sandbox.latest_run_dir().join("cgroup").exists(), "{check}");
+}
+
+#[test]
+#[ignore = "needs a delegated cgroup v2: tests/kernels runs it"]
+fn the_box_reads_its_cgroups_limits_and_no_cgroup_is_left_behind() {
+    let sandbox = limited("memory = '64M'");
+    assert_eq!(sandbox.sh("cat /sys/fs/cgroup/memory.max").ok(), (64 << 20).to_string());
+    let cgroup_of_latest = || std::fs::read_link(sandbox.latest_run_dir().join("cgroup")).unwrap();
     let mut run = sandbox.start_idle("");
     let cgroup = cgroup_of_latest();
-    assert_eq!(check.contains("approximate"), cgroup.is_none(), "{check}");
-    assert!(cgroup.is_some() || std::env::var_os("AGENTBOX_TEST_CGROUPS").is_none(), "{check}");
+    assert!(cgroup.exists());
     run.wait();
-    assert!(!cgroup.is_some_and(|dir| dir.exists()));
+    assert!(!cgroup.exists());
 
     let killed = sandbox.start_idle("");
     let cgroup = cgroup_of_latest();
     drop(killed);
     eventually("a later run removes it", || {
         sandbox.run(&["true"]).ok();
-        !cgroup.as_ref().is_some_and(|dir| dir.exists())
+        !cgroup.exists()
     });
 }

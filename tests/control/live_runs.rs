@@ -86,7 +86,7 @@ fn enter_runs_a_command_in_the_live_box_with_the_tools_authority() {
     assert_eq!(enter("cat /tmp/note; echo \"$AGENTBOX<$HARNESS_ONLY>\"").ok(), "shared\n1<>");
     enter("exit 7").exits(7);
     enter("cat ~/private").fails_with("No such file");
-    assert_ne!(enter(&format!("cat {harness_home}/login")).code, 0);
+    enter(&format!("cat {harness_home}/login")).fails_with("No such file");
     enter("cp /bin/true mine; ./mine").exits(126);
     assert!(
         sandbox

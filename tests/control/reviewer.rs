@@ -50,7 +50,8 @@ fn the_reviewer_is_never_asked_about_what_a_deny_forbids() {
     let sandbox = reviewed_by("cat >> ~/heard; echo allow", policy);
     sandbox.unboxed("cp /usr/bin/tac forbidden; cp /bin/true harmless").ok();
     sandbox.sh("agentbox promote harmless").ok();
-    assert_ne!(sandbox.sh("curl -fs http://no.test/ || agentbox promote forbidden").code, 0);
+    assert!(sandbox.sh("curl -s http://no.test/").ok().contains("network.deny has no.test"));
+    sandbox.sh("agentbox promote forbidden").fails_with("which exec.deny has");
     assert_eq!(sandbox.read("~/heard").lines().count(), 1);
 }
 

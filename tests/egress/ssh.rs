@@ -50,6 +50,27 @@ fn ssh_to_a_host_that_is_not_allowed_says_why() {
 }
 
 #[test]
+fn known_hosts_lines_apply_in_the_box_exactly_where_ssh_applies_them() {
+    let mut sandbox = with_key();
+    let key = sandbox.read("~/.ssh/agent.pub");
+    sandbox.policy("git.ssh_key = '~/.ssh/agent'\nnetwork.allow = ['git.corp.test:22']");
+    let applies = ["@revoked *", "@cert-authority *.corp.test", "g?t.CORP.test", "other.test,git.*"];
+    let ignored = ["*.corp.test,!git.*", "#git.corp.test", "@revoked *.other.test", "[git.corp.test]:2222"];
+    for hosts in applies.into_iter().chain(ignored) {
+        sandbox.write(
+            "~/.ssh/known_hosts",
+            [&b"# caf\xe9\r\n"[..], format!("{hosts} {key}").as_bytes()].concat(),
+        );
+        let find = |file: &str| {
+            format!("ssh-keygen -F git.corp.test -f {file} | sed -n 's/.*found: line [0-9]*/found/p'")
+        };
+        let outside = sandbox.unboxed(&find("~/.ssh/known_hosts")).ok();
+        assert_eq!(outside.contains("found"), applies.contains(&hosts), "{hosts}");
+        assert_eq!(sandbox.sh(&find("/run/agentbox/known_hosts")).ok(), outside, "{hosts}");
+    }
+}
+
+#[test]
 fn ssh_checks_the_host_against_the_users_known_hosts() {
     let mut sandbox = with_key();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,3 +1,4 @@
+use rustix::fs::inotify;
 use std::fs::File;
 use std::os::unix::fs::symlink;
 
@@ -119,7 +120,9 @@ fn no_grant_exposes_the_state_directory() {
         if !grant.contains("..") {
             assert_eq!(sandbox.sh(&format!("cat {state}/other/file")).ok(), "visible");
         }
-        assert_ne!(sandbox.sh(&format!("ls {state}/agentbox/runs")).code, 0, "{grant}");
+        let listed = sandbox.sh(&format!("ls {state}/agentbox/runs"));
+        let is_refused = ["Permission denied", "No such file"].iter().any(|why| listed.stderr.contains(why));
+        assert!(is_refused && listed.stdout.is_empty(), "{grant}: {listed:?}");
     }
     sandbox.unboxed("ls ~/.local/state/agentbox/runs").ok();
     sandbox.policy("filesystem.read = ['~/.local/state/agentbox/runs']").sh("true").exits(125);
@@ -141,25 +144,27 @@ fn the_workspace_holds_no_file_of_ours() {
     assert_eq!(sandbox.unboxed("ls -A").ok(), "");
 }
 
-// The workspace has a link loop and an unreadable directory.
+// The workspace also has a link loop and an unreadable directory.
 #[test]
-fn starting_opens_nothing_deep_in_the_workspace() {
+fn starting_opens_only_a_few_directories_of_a_large_workspace() {
     let sandbox = Sandbox::new();
-    sandbox
-        .unboxed("mkdir -p deep/inner locked && touch deep/inner/file && ln -s loop loop && chmod 0 locked")
-        .ok();
-    let mut traced = sandbox.command("strace");
-    traced.args(["-o", "../trace", "-e", "trace=%file"]).arg(binary()).args([
-        "run",
-        "--dry-run",
-        "--",
-        "true",
-    ]);
-    outcome(&mut traced).ok();
-    let trace = sandbox.read("../trace");
-    assert!(trace.contains("agentbox.toml") && !trace.contains("deep"), "{trace}");
-    sandbox.sh("test -e deep/inner/file").ok();
+    sandbox.unboxed("mkdir locked && ln -s loop loop && chmod 0 locked").ok();
+    let watcher = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
+    for number in 0..2000 {
+        let dir = sandbox.write(&format!("deep/{number}/file"), "").with_file_name("");
+        inotify::add_watch(&watcher, dir, inotify::WatchFlags::OPEN).unwrap();
+    }
+    // The command's own open ends the count.
+    let mut run = sandbox.start(": <deep/0/file; echo started; read line");
+    assert_eq!(run.line(), "started");
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+    let (mut events, mut opened) = (inotify::Reader::new(&watcher, &mut buffer), 0);
+    while events.next().unwrap().file_name().is_none_or(|name| name != c"file") {
+        opened += 1;
+    }
+    drop(run);
     sandbox.unboxed("chmod 700 locked").ok();
+    assert!(opened < 500, "{opened}");
 }
 
 #[test]

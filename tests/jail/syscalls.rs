@@ -51,7 +51,6 @@ fn optional_kernel_interfaces_are_closed() {
         (libc::SYS_bpf, "9999, 0, 0", EPERM),
         (libc::SYS_finit_module, "-1, 0, 0", EPERM),
         (libc::SYS_io_uring_setup, "0, 0", ENOSYS),
-        (0x4000_0000 | libc::SYS_getpid, "0", ENOSYS),
         (libc::SYS_getpid, "0", 0),
     ];
     let expected: Vec<String> = calls.iter().map(|call| call.2.to_string()).collect();

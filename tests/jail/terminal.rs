@@ -1,4 +1,4 @@
-use crate::support::{Sandbox, eventually, processes_named};
+use crate::support::{Sandbox, eventually, processes_named, unique_duration};
 use crate::tmux::Tmux;
 
 /// Starts an interactive shell in a box.
@@ -77,10 +77,10 @@ fn ctrl_z_returns_to_the_outer_shell_and_fg_resumes() {
 fn while_agentbox_is_stopped_so_is_the_whole_box() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
-    let marker = format!("8{}", std::process::id());
-    tmux.type_line(&format!("$AB run -- sh -c 'setsid sleep 8$0 & read line' {}", std::process::id()));
+    let marker = unique_duration();
+    tmux.type_line(&format!("$AB run -- sh -c 'setsid sleep $0 & read line' {marker}"));
     let state = || {
-        let stat = |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        let stat = |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
         processes_named(&marker).iter().map(stat).collect::<String>()
     };
     eventually("the daemon runs", || state().contains("(sleep) S"));
@@ -169,7 +169,7 @@ fn a_background_run_leaves_the_keyboard_alone_until_fg() {
 #[test]
 fn closing_the_terminal_ends_the_box() {
     let sandbox = Sandbox::new();
-    let marker = format!("7{}", std::process::id());
+    let marker = unique_duration();
     let tmux = inner_shell(&sandbox);
     tmux.type_line(&format!("sleep {marker}"));
     eventually("it runs", || !processes_named(&marker).is_empty());

@@ -114,3 +114,12 @@ fn check_warns_of_grants_that_amount_to_the_users_authority() {
         assert_eq!(check(&sandbox, harmless)["warnings"], json!([]), "{harmless}");
     }
 }
+
+#[test]
+fn a_directory_in_exec_promote_works_and_gets_no_warning() {
+    let mut sandbox = Sandbox::new();
+    sandbox.unboxed("mkdir mine && cp /bin/true mine").ok();
+    sandbox.run(&["mine/true"]).exits(126);
+    sandbox.policy("exec.promote = ['mine']").run(&["mine/true"]).ok();
+    assert_eq!(check(&sandbox, "exec.promote = ['mine']")["warnings"], json!([]));
+}

@@ -1,10 +1,15 @@
 # Shared by the test scripts, which source it from the top of the checkout.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The scripts use these variables.
 
 export AGENTBOX_TEST_TOOLS=${AGENTBOX_TEST_TOOLS:-/var/tmp/agentbox-test-tools}
 # The ordinary user that root runs tests as.
 TEST_USER=agentbox-test
 SYSTEM_PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin
+
+# These need only a shell, git, curl, make, a C compiler, Perl and Python, but for tests marked `ignore`.
+BASIC_SUITES=(control jail policy promotion ship tiers workspace)
+# These need what tests/setup installs.
+FURTHER_SUITES=(egress harness toolchains)
 
 say() { printf '== %s\n' "$*" >&2; }
 

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-fn source() -> PathBuf {
+pub fn source() -> PathBuf {
     std::env::var_os("AGENTBOX_TEST_SOURCE").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into()).into()
 }
 
-fn files(dirs: &[&str], extension: &str) -> Vec<(PathBuf, String)> {
+pub fn files(dirs: &[&str], extension: &str) -> Vec<(PathBuf, String)> {
     let entries = dirs.iter().flat_map(|dir| walkdir::WalkDir::new(source().join(dir)));
     let paths = entries.map(|entry| entry.unwrap().into_path());
     let paths = paths.filter(|path| path.extension().is_some_and(|found| found == extension));
@@ -63,4 +63,22 @@ fn every_test_that_the_manual_names_exists() {
         }
     }
     assert!(names > 0 && missing.is_empty(), "{missing:#?}");
+}
+
+#[test]
+fn the_test_command_runs_every_suite() {
+    let script = fs::read_to_string(source().join("tests/scripts/common.sh")).unwrap();
+    let lists = script.lines().filter(|line| line.contains("_SUITES=("));
+    let mut named: Vec<_> = lists.flat_map(|line| line.split(['(', ' ', ')']).skip(1)).collect();
+    // The soaks take minutes, and have a command of their own.
+    named.push("stress");
+    let suites =
+        files(&["tests"], "rs").into_iter().map(|(path, _)| path).filter(|path| path.ends_with("main.rs"));
+    let suites: Vec<_> =
+        suites.filter(|path| path.ancestors().nth(2) == Some(&source().join("tests"))).collect();
+    let missing: Vec<_> = suites
+        .iter()
+        .filter(|path| !named.iter().any(|name| path.parent().unwrap().ends_with(name)))
+        .collect();
+    assert!(!suites.is_empty() && missing.is_empty(), "{missing:?}");
 }

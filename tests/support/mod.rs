@@ -9,7 +9,12 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
+
 pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// For one command. It only keeps a broken test from holding up the suite.
+const DEADLINE: Duration = Duration::from_secs(900);
 
 pub fn binary() -> PathBuf {
     env::var_os("AGENTBOX_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_agentbox").into(), PathBuf::from)
@@ -154,7 +159,11 @@ impl Background {
     pub fn line(&mut self) -> String {
         use std::io::Read;
         let (stdout, mut line, mut byte) = (self.0.stdout.as_mut().unwrap(), Vec::new(), [0]);
-        while stdout.read(&mut byte).unwrap() == 1 && byte != *b"\n" {
+        loop {
+            await_readable(&*stdout, "a line");
+            if stdout.read(&mut byte).unwrap() == 0 || byte == *b"\n" {
+                break;
+            }
             line.push(byte[0]);
         }
         String::from_utf8_lossy(&line).into_owned()
@@ -167,6 +176,8 @@ impl Background {
 
     /// Closes its stdin and returns its exit status.
     pub fn wait(&mut self) -> i32 {
+        drop(self.0.stdin.take());
+        eventually("it exits", || self.0.try_wait().unwrap().is_some());
         status_code(self.0.wait().unwrap())
     }
 }
@@ -209,9 +220,24 @@ impl Outcome {
 }
 
 pub fn outcome(command: &mut Command) -> Outcome {
+    let (_running, ended) = std::sync::mpsc::channel::<()>();
+    let name = format!("{command:?}");
+    std::thread::spawn(move || {
+        if ended.recv_timeout(DEADLINE) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            let _ = rustix::io::write(std::io::stderr(), format!("{name} didn't end\n").as_bytes());
+            std::process::exit(101);
+        }
+    });
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Outcome { code: status_code(output.status), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+#[track_caller]
+fn await_readable(source: impl std::os::fd::AsFd, what: &str) {
+    let deadline = Timespec::try_from(DEADLINE).unwrap();
+    let poll = || rustix::event::poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&deadline));
+    assert_eq!(rustix::io::retry_on_intr(poll), Ok(1), "gave up waiting for {what}");
 }
 
 /// Negative if the process itself died of a signal.
@@ -260,4 +286,10 @@ pub fn processes_named(marker: &str) -> Vec<u32> {
 
 pub fn send_signal(pid: u32, signal: nix::sys::signal::Signal) {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+/// An argument for `sleep` that no other process has.
+pub fn unique_duration() -> String {
+    static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    format!("300.{:07}{:03}", std::process::id(), NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
 }

@@ -51,7 +51,13 @@ fn the_harnesss_hosts_are_closed_to_tools() {
     assert_eq!(agent.harness(&fetch("model.test", port)).ok(), "hello");
     assert_eq!(agent.harness(&fetch("docs.test", port)).ok(), "hello");
     assert_eq!(agent.tool(&fetch("docs.test", port)).ok(), "hello");
-    assert!(!agent.tool(&fetch("model.test", port)).stdout.contains("hello"));
+    let request =
+        format!("exec 3<>/dev/tcp/model.test/{port}; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3");
+    let refused = agent.tool(&request).ok();
+    assert!(
+        refused.contains("harness.allow is for the harness alone") && !refused.contains("hello"),
+        "{refused}"
+    );
 }
 
 #[test]
