@@ -312,9 +312,11 @@ impl Totals {
     }
 }
 
+/// The end stays, so that one long argument doesn't hide those after it.
 fn cut(text: &str) -> String {
-    match text.char_indices().nth(LONGEST_TEXT) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
+    if text.len() <= LONGEST_TEXT {
+        return text.to_owned();
     }
+    let (end, resume) = (LONGEST_TEXT * 2 / 3, text.len() - LONGEST_TEXT / 3);
+    format!("{}…{}", &text[..text.floor_char_boundary(end)], &text[text.ceil_char_boundary(resume)..])
 }
