@@ -46,9 +46,9 @@ pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String 
 
 /// The first few names, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
-    const MOST: usize = 6;
-    let shown = names[..names.len().min(MOST)].join(", ");
-    if names.len() <= MOST { shown } else { format!("{shown} and {} more", names.len() - MOST) }
+    const MAX_SHOWN: usize = 6;
+    let shown = names[..names.len().min(MAX_SHOWN)].join(", ");
+    if names.len() <= MAX_SHOWN { shown } else { format!("{shown} and {} more", names.len() - MAX_SHOWN) }
 }
 
 /// Such as `512 B` or `1.5 MiB`.

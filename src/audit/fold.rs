@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::text::some_of;
 
 const ROWS_FOR_EACH_NAME: usize = 3;
-const MOST_NAMES: usize = 4096;
+const MAX_NAMES: usize = 4096;
 
 #[derive(Default)]
 pub struct Fold {
@@ -18,7 +18,7 @@ pub struct Fold {
 impl Fold {
     /// Whether a row of this name is shown, where there is room for `most` rows of all names.
     pub fn admits(&mut self, name: &str, most: usize) -> bool {
-        if self.counts.len() >= MOST_NAMES && !self.counts.contains_key(name) {
+        if self.counts.len() >= MAX_NAMES && !self.counts.contains_key(name) {
             return true;
         }
         let (seen, hidden) = self.counts.entry(name.to_owned()).or_default();

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::VERSION;
+use super::line::VERSION;
 use crate::hash::sha256;
 
 pub const HEAD_FILE: &str = "audit.head";

@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::Exec;
+use super::event::Exec;
 use crate::tier::Tier;
 
 /// A harness with several agents has several calls under way.
@@ -14,7 +14,7 @@ const REMEMBERED_PROCESSES: usize = 1 << 16;
 const COMPARED_WORDS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum Purpose {
     /// The command of a tool call, which the call's own row shows.
     Call,
     Work,
@@ -22,7 +22,7 @@ pub enum Origin {
 }
 
 #[derive(Default)]
-pub struct Origins {
+pub struct Classifier {
     calls: VecDeque<String>,
     /// What the harness ran before it had any call to carry out.
     own_programs: HashSet<String>,
@@ -32,7 +32,7 @@ pub struct Origins {
     has_calls: bool,
 }
 
-impl Origins {
+impl Classifier {
     pub fn note_call(&mut self, command: &str) {
         self.has_calls = true;
         self.calls.truncate(REMEMBERED_CALLS - 1);
@@ -45,32 +45,32 @@ impl Origins {
         self.calls.iter().any(|call| !call.is_empty() && line.contains(call))
     }
 
-    pub fn classify(&mut self, exec: &Exec) -> Origin {
-        let origin = if exec.tier == Tier::Harness || !self.has_calls {
-            Origin::Housekeeping
+    pub fn classify(&mut self, exec: &Exec) -> Purpose {
+        let purpose = if exec.tier == Tier::Harness || !self.has_calls {
+            Purpose::Housekeeping
         } else if !exec.command {
             let known =
                 [Some(exec.pid), exec.parent].into_iter().find_map(|pid| self.is_housekeeping.get(&pid?));
-            if *known.unwrap_or(&self.last_was_housekeeping) { Origin::Housekeeping } else { Origin::Work }
+            if *known.unwrap_or(&self.last_was_housekeeping) { Purpose::Housekeeping } else { Purpose::Work }
         } else if self.is_called_for(exec) {
-            Origin::Call
+            Purpose::Call
         } else if self.own_programs.contains(&exec.path) || exec.argv.get(1).is_some_and(|flag| flag == "-c")
         {
-            Origin::Housekeeping
+            Purpose::Housekeeping
         } else {
-            Origin::Work
+            Purpose::Work
         };
         if self.is_housekeeping.len() >= REMEMBERED_PROCESSES {
             self.is_housekeeping.clear();
         }
-        self.is_housekeeping.insert(exec.pid, origin == Origin::Housekeeping);
+        self.is_housekeeping.insert(exec.pid, purpose == Purpose::Housekeeping);
         if exec.command {
-            self.last_was_housekeeping = origin == Origin::Housekeeping;
+            self.last_was_housekeeping = purpose == Purpose::Housekeeping;
             if !self.has_calls && self.own_programs.len() < REMEMBERED_PROCESSES {
                 self.own_programs.insert(exec.path.clone());
             }
         }
-        origin
+        purpose
     }
 }
 

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::event::{Event, StepCount};
 use super::head::check_version;
-use super::{Event, LOG_FILE, MAX_LINE, Record, StepCount};
+use super::line::{LOG_FILE, MAX_LINE, Record};
 use crate::text::{printable, printable_path};
 
 pub struct Reader {

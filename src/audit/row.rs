@@ -5,7 +5,8 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
-use super::{Checkpoint, Decision, Event, Net, Record, ToolCall};
+use super::event::{Checkpoint, Decision, Event, Net, ToolCall};
+use super::line::Record;
 use crate::text::{command_line, printable, size};
 use crate::tier::Tier;
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use super::event::{Checkpoint, Decision, Event, Exec, File, Net, Occasion, StepCount, Tokens, Turn};
 use super::fold::Fold;
-use super::housekeeping::{Origin, Origins};
+use super::housekeeping::{Classifier, Purpose};
+use super::line::Record;
 use super::row::{Formatter, Row, gist};
-use super::{Checkpoint, Decision, Event, Exec, File, Net, Occasion, Record, StepCount, Tokens, Turn};
 use crate::text::{printable, size, some_of};
 use crate::tier::Tier;
 
@@ -15,7 +16,7 @@ const CONNECTIONS_IN_A_STEP: usize = 6;
 const LONGEST_TEXT: usize = 240;
 /// After this, a program that was folded is shown again.
 const PAUSE: Duration = Duration::from_secs(10);
-const MOST_HELD: usize = 1000;
+const MAX_HELD: usize = 1000;
 
 /// What the steps are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,7 @@ pub struct Story {
     elapsed: String,
     last_time: Option<SystemTime>,
     is_in_step: bool,
-    origins: Origins,
+    classifier: Classifier,
     commands: Fold,
     connections: Fold,
     denials: Fold,
@@ -76,7 +77,7 @@ impl Story {
             elapsed: String::new(),
             last_time: None,
             is_in_step: false,
-            origins: Origins::default(),
+            classifier: Classifier::default(),
             commands: Fold::default(),
             connections: Fold::default(),
             denials: Fold::default(),
@@ -90,11 +91,11 @@ impl Story {
     /// The rows that this record adds, if any.
     pub fn tell(&mut self, record: &Record) -> Vec<Row> {
         let is_early = |exec: &Exec| {
-            let is_unexplained = || self.awaits_turn && exec.command && !self.origins.is_called_for(exec);
+            let is_unexplained = || self.awaits_turn && exec.command && !self.classifier.is_called_for(exec);
             exec.decision == Decision::Allow && (!self.held.is_empty() || is_unexplained())
         };
         match &record.event {
-            Event::Exec(exec) if self.held.len() < MOST_HELD && is_early(exec) => {
+            Event::Exec(exec) if self.held.len() < MAX_HELD && is_early(exec) => {
                 self.held.push(record.clone())
             }
             Event::Turn(turn) => {
@@ -166,7 +167,7 @@ impl Story {
         let row = self.formatter.tell(record);
         for call in &turn.tools {
             let gist = gist(call);
-            self.origins.note_call(&gist);
+            self.classifier.note_call(&gist);
             let text = cut(&printable(format!("{}: {gist}", call.name)));
             self.rows.push(Row { verb: "step", step: Some(step), text, ..row.clone() });
         }
@@ -179,14 +180,14 @@ impl Story {
 
     fn exec(&mut self, exec: &Exec, row: Row) {
         self.totals.commands += 1;
-        let origin = self.origins.classify(exec);
+        let purpose = self.classifier.classify(exec);
         match (self.numbering, exec.step) {
             (Numbering::Commands, Some(step)) => {
                 self.begin_step(step);
                 self.rows.push(Row { verb: "step", step: Some(step), text: cut(&row.text), ..row });
             }
-            (Numbering::Turns, _) if origin == Origin::Call => {}
-            (Numbering::Turns, _) if origin == Origin::Housekeeping => self.totals.housekeeping += 1,
+            (Numbering::Turns, _) if purpose == Purpose::Call => {}
+            (Numbering::Turns, _) if purpose == Purpose::Housekeeping => self.totals.housekeeping += 1,
             _ if exec.tier == Tier::Harness => self.totals.housekeeping += 1,
             _ => self.push_command(&exec.path, row),
         }
@@ -223,7 +224,7 @@ impl Story {
             if self.commands.admits(&printable(reason), usize::MAX) {
                 self.push(row);
             }
-        } else if !self.totals.has_checkpoints && self.files.len() < MOST_HELD {
+        } else if !self.totals.has_checkpoints && self.files.len() < MAX_HELD {
             self.files.push(file.clone());
         }
     }
@@ -266,7 +267,7 @@ impl Story {
         self.close_step();
         let files = std::mem::take(&mut self.files);
         if !files.is_empty() {
-            self.push_changes(&files, if files.len() < MOST_HELD { 0 } else { self.totals.files });
+            self.push_changes(&files, if files.len() < MAX_HELD { 0 } else { self.totals.files });
         }
         self.push_own("total", self.totals.describe());
     }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::event::Event;
 use super::head::Head;
-use super::{Event, Reader};
+use super::read::Reader;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {

@@ -11,8 +11,9 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::event::Event;
 use super::head::{HEAD_FILE, Head};
-use super::{Event, LOG_FILE, MAX_LINE, inert_json, is_plain};
+use super::line::{LOG_FILE, MAX_LINE, inert_json, is_plain};
 
 /// Appends to one run's log, from any thread.
 pub struct Log(Mutex<Chain>);

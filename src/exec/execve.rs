@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 
 use super::call::{Call, MAX_LIST_BYTES};
 use super::caller::{Caller, path_of};
-use super::origin::Origin;
+use super::lineage::Lineage;
 use super::program::{ELF_MAGIC, Program};
 use super::seal::{self, Reason};
 use super::tickets::Launch;
@@ -240,14 +240,14 @@ impl Start<'_> {
     fn record(&self, refusal: Option<Reason>) -> Result<()> {
         let (argv, is_cut) = self.caller.memory().strings(self.argv, LOGGED_ARGV_BYTES)?;
         let text = |word: OsString| word.into_string().unwrap_or_else(|word| word.to_string_lossy().into());
-        let origin = Origin::of(self.caller, self.from, self.to, refusal.is_none());
+        let lineage = Lineage::of(self.caller, self.from, self.to, refusal.is_none());
         let event = Exec {
             decision: if refusal.is_some() { Decision::Deny } else { Decision::Allow },
             tier: self.to,
             pid: self.caller.call.tid,
-            parent: origin.parent,
-            command: origin.is_command,
-            step: origin.step,
+            parent: lineage.parent,
+            command: lineage.is_command,
+            step: lineage.step,
             path: text(self.absolute_path().into()),
             argv: argv.into_iter().map(text).chain(is_cut.then(|| "…".into())).collect(),
             sha256: self.sha256.as_deref().filter(|hash| !hash.is_empty()).map(String::from),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::audit::{ToolCall, Turn};
 
-pub const MOST_CALLS: usize = 64;
+pub const MAX_CALLS: usize = 64;
 /// Of a call's input as JSON text. Only the start of a longer one is kept.
 pub const LARGEST_INPUT: usize = 64 << 10;
 /// Of each string in a logged input, so that the log doesn't hold each file that is written.
@@ -158,7 +158,7 @@ impl Answer {
             Value::Null => String::new(),
             input => input.to_string(),
         };
-        if self.calls.len() < MOST_CALLS {
+        if self.calls.len() < MAX_CALLS {
             let name = start_of(name.as_str().unwrap_or_default(), LONGEST_NAME).into();
             self.calls.push(Call { index, name, input: start_of(&text, LARGEST_INPUT).into() });
         }

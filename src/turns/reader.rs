@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::answer::{Answer, LARGEST_INPUT, MOST_CALLS};
+use super::answer::{Answer, LARGEST_INPUT, MAX_CALLS};
 use super::framing::{Framing, LARGEST_MESSAGE, Sink, Splitter};
 use crate::audit::Turn;
 
 /// The most bytes that a reader keeps between two pieces.
-pub const MEMORY_BOUND: usize = 2 * LARGEST_MESSAGE + MOST_CALLS * LARGEST_INPUT;
+pub const MEMORY_BOUND: usize = 2 * LARGEST_MESSAGE + MAX_CALLS * LARGEST_INPUT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Api {

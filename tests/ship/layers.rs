@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["approvals", "workspace"],
     &["run"],
     &["jail", "host_program", "runs"],
-    &["policy"],
+    &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
     &["frames", "sys"],
     &["box_paths", "cursor", "fd", "hash", "paths", "shebang", "status", "text", "tier"],

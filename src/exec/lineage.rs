@@ -5,14 +5,14 @@ use std::io::Read;
 use super::caller::Caller;
 use crate::tier::Tier;
 
-pub struct Origin {
+pub struct Lineage {
     pub parent: Option<u32>,
     /// Whether the harness itself started it.
     pub is_command: bool,
     pub step: Option<u32>,
 }
 
-impl Origin {
+impl Lineage {
     /// For a command that will run, it waits for the checkpoint before it.
     pub fn of(caller: &Caller<'_>, from: Tier, to: Tier, is_allowed: bool) -> Self {
         let (parent, policy) = (parent_of(caller), &caller.run.policy);
