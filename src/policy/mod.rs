@@ -1,6 +1,7 @@
 //! TOML layers → [`Policy`] → [`plan::Plan`].
 
 pub mod answers;
+pub mod credential;
 mod diagnose;
 mod edit;
 pub mod init;
