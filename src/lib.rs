@@ -16,7 +16,9 @@ mod hash;
 pub mod host_program;
 pub mod jail;
 pub mod launcher;
+mod logins;
 mod paths;
+mod placeholder;
 pub mod policy;
 mod retention;
 mod run;
@@ -29,6 +31,7 @@ mod stored;
 pub mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod tap;
 mod teardown;
 pub mod text;
 pub mod tier;

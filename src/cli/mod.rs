@@ -14,6 +14,7 @@ mod flags;
 mod host;
 mod init;
 mod log;
+mod logout;
 mod man;
 mod output;
 mod pending;
@@ -66,6 +67,7 @@ enum Cli {
     Why(why::Args),
     Init(init::Args),
     Trust(trust::Args),
+    Logout(logout::Args),
     Doctor(doctor::Args),
     Shim(shim::Args),
     Completions(completions::Args),
@@ -116,6 +118,7 @@ pub fn main() -> ExitCode {
         Cli::Why(args) => why::main(args),
         Cli::Init(args) => init::main(args),
         Cli::Trust(args) => trust::main(args),
+        Cli::Logout(args) => logout::main(args),
         Cli::Doctor(args) => doctor::main(args),
         Cli::Shim(args) => shim::main(args),
         Cli::Completions(args) => completions::main(args, command()),

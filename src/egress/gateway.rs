@@ -13,6 +13,7 @@ use super::tls::Tls;
 use crate::approvals::Approvals;
 use crate::policy::Policy;
 use crate::run::Run;
+use crate::tap::Observer;
 use crate::tier::Tier;
 
 // Each tier has its own share, so that tools can't starve the harness.
@@ -28,6 +29,7 @@ pub struct Gateway {
     pub run: Arc<Run>,
     pub ledger: Arc<Ledger>,
     pub secrets: Secrets,
+    pub observer: Option<Arc<dyn Observer>>,
     pub trust: Tls,
     pub approvals: Arc<Approvals>,
     pub proxies: ParentProxies,

@@ -58,6 +58,10 @@ pub struct OpenEntry {
 }
 
 impl OpenEntry {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     pub fn meter(&self) -> &Arc<Meter> {
         &self.meter
     }

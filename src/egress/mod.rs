@@ -40,6 +40,7 @@ use crate::run::Service;
 pub struct Egress {
     approvals: Arc<Approvals>,
     ledger: Arc<ledger::Ledger>,
+    logins: Option<Arc<secrets::LiveLogins>>,
     /// Until the worker takes it.
     setup: Option<Setup>,
     worker: Option<worker::Worker>,
@@ -50,7 +51,11 @@ pub fn open(approvals: &Arc<Approvals>, mut setup: Setup) -> Result<Egress> {
     let run = &approvals.run;
     setup.listeners.extend(listeners::bind_in_box(run, setup.identity.is_some())?);
     let ledger = Arc::new(ledger::Ledger::new(run));
-    Ok(Egress { approvals: approvals.clone(), ledger, setup: Some(setup), worker: None })
+    let logins = setup.secrets.logins.clone();
+    if let Some(logins) = logins.as_ref().filter(|_| run.policy.mode.ephemeral) {
+        logins.kept.lend(run.jail.root(run.policy.top_tier()))?;
+    }
+    Ok(Egress { approvals: approvals.clone(), ledger, logins, setup: Some(setup), worker: None })
 }
 
 impl Service for Egress {
@@ -70,6 +75,9 @@ impl Egress {
     pub fn finish(self) -> Vec<String> {
         if let Some(worker) = self.worker {
             worker.drain();
+        }
+        if let Some(Err(error)) = self.logins.map(|logins| logins.finish()) {
+            self.ledger.notice(format!("{error:#}"));
         }
         self.ledger.close()
     }

@@ -34,7 +34,7 @@ pub struct Worker {
 impl Worker {
     /// The thread sleeps, with no runtime, until the box first uses the network.
     pub fn spawn(approvals: &Arc<Approvals>, ledger: &Arc<Ledger>, setup: Setup) -> Result<Self> {
-        let Setup { secrets, trust, identity, listeners } = setup;
+        let Setup { secrets, observer, trust, identity, listeners } = setup;
         // The box may have sent its last words already, and end before the thread first runs.
         let awake = Arc::new(AtomicBool::new(is_used(&listeners, Some(&Timespec::default()))));
         let (stop, stopped) = oneshot::channel();
@@ -49,6 +49,7 @@ impl Worker {
                 run: run.clone(),
                 ledger,
                 secrets,
+                observer,
                 trust,
                 approvals,
                 pipes: Pipes::default(),
@@ -101,6 +102,10 @@ fn serve(
         Ok(())
     });
     let _ = report.send(());
+    // A provider's answer may be on its way, with the only copy of a new refresh token.
+    if let Some(logins) = &gateway.secrets.logins {
+        drop(runtime.block_on(logins.saving.write()));
+    }
     runtime.shutdown_background();
     served
 }

@@ -9,7 +9,7 @@ pub mod init;
 pub mod landlock;
 mod loopback;
 mod mounts;
-mod points;
+pub mod points;
 pub mod protocol;
 pub mod root;
 pub mod spec;

@@ -40,6 +40,7 @@ fn merge(host: &Host, request: &Request, workspace: PathBuf, stack: &Stack<'_>) 
     if let Some(harness) = &mut policy.harness {
         harness.plugins_trusted = trust::covers_plugins(&policy.dirs, &policy.workspace, &harness.plugins)?;
     }
+    super::repository::bind(&mut policy)?;
     network::complete(&mut policy)?;
     Ok(policy)
 }

@@ -44,6 +44,8 @@ impl<'a> PartialPolicy<'a> {
             env: Default::default(),
             network: Default::default(),
             secrets: BTreeMap::new(),
+            carried_secrets: Vec::new(),
+            logins: BTreeMap::new(),
             harness: None,
             promoted: Default::default(),
             git: Default::default(),
@@ -96,6 +98,7 @@ impl<'a> PartialPolicy<'a> {
             env,
             network,
             secrets,
+            logins,
             harness,
             promoted,
             git,
@@ -114,6 +117,7 @@ impl<'a> PartialPolicy<'a> {
         policy.env.merge(env, context)?;
         policy.network.merge(network, context)?;
         self.secrets.merge(secrets, context)?;
+        tables::logins::merge(&mut policy.logins, logins, context)?;
         let earlier_args = self.harness.args.len();
         self.harness.merge(harness, context)?;
         // A profile's arguments mean nothing to a shell or a launcher that runs under that profile.
@@ -132,8 +136,10 @@ impl<'a> PartialPolicy<'a> {
             ["secrets"] => self.secrets.0.clear(),
             ["secrets", name] => drop(self.secrets.0.remove(name)),
             ["secrets", name, "hosts"] => {
-                self.secrets.0.entry(name.to_owned()).and_modify(|secret| secret.value.hosts.clear());
+                self.secrets.0.entry(name.to_owned()).and_modify(|secret| secret.value.reset_hosts());
             }
+            ["logins"] => self.policy.logins.clear(),
+            ["logins", name] => drop(self.policy.logins.remove(name)),
             ["host"] => self.policy.host_commands.clear(),
             ["host", name] => drop(self.policy.host_commands.remove(name)),
             _ => return self.reset_fixed_key(key),
@@ -152,7 +158,7 @@ impl<'a> PartialPolicy<'a> {
             }
             Some((_, Reset::Scalar)) | None => {
                 let lists = keys.iter().filter(|(_, reset)| *reset == Reset::Clears).map(|(name, _)| *name);
-                let lists: Vec<_> = lists.chain(["secrets", "host"]).collect();
+                let lists: Vec<_> = lists.chain(["secrets", "logins", "host"]).collect();
                 let example = nearest(key, &lists).unwrap_or("exec.promote");
                 bail!("`{key}` is not a list that can be reset; did you mean `{example}`?")
             }

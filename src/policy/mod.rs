@@ -1,6 +1,7 @@
 //! TOML layers → [`Policy`] → [`plan::Plan`].
 
 pub mod answers;
+pub mod carried;
 pub mod credential;
 mod diagnose;
 mod edit;
@@ -15,6 +16,7 @@ pub mod plan;
 pub mod profiles;
 pub mod protect;
 pub mod report;
+mod repository;
 mod request;
 mod source;
 mod stack;
@@ -25,6 +27,7 @@ mod values;
 pub mod why;
 mod written;
 
+pub use self::carried::CarriedSecret;
 pub use self::load::{inspect, load, load_on};
 pub use self::model::{Mode, Policy};
 pub use self::origin::{List, Origin, Permission, Sourced, Verdict};

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::carried::CarriedSecret;
 use super::origin::Sourced;
 use super::tables::env::Env;
 use super::tables::exec::Exec;
@@ -19,6 +20,7 @@ use super::tables::harness::Harness;
 use super::tables::host::HostCommand;
 use super::tables::keys::Keys;
 use super::tables::limits::Limits;
+use super::tables::logins::Login;
 use super::tables::network::Network;
 use super::tables::promoted::Promoted;
 use super::tables::secrets::Secret;
@@ -48,6 +50,10 @@ pub struct Policy {
     pub env: Env,
     pub network: Network,
     pub secrets: BTreeMap<String, Sourced<Secret>>,
+    /// Found in the user's own files.
+    pub carried_secrets: Vec<CarriedSecret>,
+    /// Empty when CMD is no harness.
+    pub logins: BTreeMap<String, Sourced<Login>>,
     /// `None` when CMD is no harness.
     pub harness: Option<Harness>,
     pub promoted: Promoted,

@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::tables::{
-    env, exec, filesystem, gate, git, harness, host, limits, network, promoted, secrets, toolchains,
+    env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets, toolchains,
 };
 use super::written::{At, Named, Table};
 
@@ -48,6 +48,8 @@ pub(super) struct Document {
     pub network: Table<network::Written>,
     /// Credentials by variable name. The box holds a placeholder.
     pub secrets: Named<Table<secrets::Written>>,
+    /// Providers whose logins are kept outside the box. The harness holds placeholders.
+    pub logins: Named<Table<logins::Written>>,
     pub harness: Table<harness::Written>,
     pub promoted: Table<promoted::Written>,
     pub git: Table<git::Written>,

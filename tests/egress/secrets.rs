@@ -266,3 +266,15 @@ fn a_base_url_may_come_from_flags() {
     let real: Vec<_> = server.seen().iter().map(|seen| seen.header("authorization") == REAL).collect();
     assert_eq!(real, [true, false]);
 }
+
+#[test]
+fn a_secret_with_urls_goes_only_to_those_paths() {
+    let server = Server::tls();
+    let sandbox =
+        with_secret(&server, &SECRET.replace("hosts = ['api.test']", "urls = ['api.test/mine/**']"));
+    for (path, sent) in [("mine/x", bearer(REAL)), ("theirs/x", String::new()), ("mine/../x", String::new())]
+    {
+        sandbox.sh(&format!("{CURL} --path-as-is $API/{path}")).ok();
+        assert_eq!(server.last().header("authorization"), sent);
+    }
+}

@@ -48,7 +48,7 @@ fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness, runs: Run
         Runs::InTurn => projects.iter().for_each(run),
     }
     let mut calls = lab.requests().into_iter().filter(|request| request["results"].get(0).is_some());
-    assert!(calls.all(|call| call["headers"].to_string().contains(".access-2")), "{:#?}", lab.requests());
+    assert!(calls.all(|call| call["headers"].to_string().contains("RealAccess-2")), "{:#?}", lab.requests());
 
     // Only builtins, since any program that this shell starts is a tool.
     let search = "shopt -s globstar dotglob; for file in ~/**; do [[ -f $file ]] && while read -r line; do \

@@ -12,12 +12,12 @@ const LAYERS: &[&[&str]] = &[
     &["supervisor"],
     &["doctor"],
     &["control", "egress", "exec", "retention"],
-    &["approvals", "workspace"],
+    &["approvals", "logins", "workspace"],
     &["run"],
     &["jail", "host_program", "runs"],
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
-    &["frames", "sys"],
+    &["frames", "placeholder", "sys", "tap"],
     &["box_paths", "cursor", "fd", "hash", "paths", "shebang", "status", "text", "tier"],
 ];
 

@@ -1,5 +1,6 @@
-//! A body on its way through: counted, scrubbed if need be, and never collected.
+//! A body on its way through: counted, rewritten if need be, and collected only on request.
 
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +12,9 @@ use hyper::body::{Frame, Incoming, SizeHint};
 
 use super::exchange::Exchange;
 use super::headers;
+use crate::egress::secrets::aws::ChunkSigner;
 use crate::egress::secrets::scrub::Scrubber;
+use crate::tap::Tap;
 
 #[derive(Default)]
 pub struct Body {
@@ -19,9 +22,16 @@ pub struct Body {
     first: Bytes,
     rest: Option<Incoming>,
     trailers: Option<HeaderMap>,
-    scrubber: Option<Scrubber>,
+    rewriter: Option<Rewriter>,
+    tap: Option<Box<dyn Tap>>,
     exchange: Option<Arc<Exchange>>,
     from_box: bool,
+}
+
+/// Neither changes the body's length.
+enum Rewriter {
+    Scrub(Scrubber),
+    Sign(Box<ChunkSigner>),
 }
 
 impl Body {
@@ -34,59 +44,82 @@ impl Body {
         Self { first, rest: Some(rest), exchange: Some(exchange.clone()), from_box: true, ..Self::default() }
     }
 
-    pub fn response(exchange: Arc<Exchange>, body: Incoming) -> Self {
-        let scrubber = exchange.scrubs.then(Scrubber::default);
-        Self { rest: Some(body), scrubber, exchange: Some(exchange), ..Self::default() }
+    pub fn response(exchange: Arc<Exchange>, body: Incoming, tap: Option<Box<dyn Tap>>) -> Self {
+        let rewriter = exchange.scrubs.then(|| Rewriter::Scrub(Scrubber::default()));
+        Self { rest: Some(body), rewriter, tap, exchange: Some(exchange), ..Self::default() }
     }
 
-    fn take_in(&mut self, frame: Option<Frame<Bytes>>) {
-        let needles =
-            self.exchange.as_ref().and_then(|exchange| exchange.needles()).filter(|_| !self.from_box);
-        match frame.map(Frame::into_data) {
-            Some(Ok(data)) => {
-                self.first = match (&mut self.scrubber, needles) {
-                    (Some(scrubber), Some(needles)) => scrubber.push(&needles, data),
-                    _ => data,
-                };
-            }
-            end => {
+    pub fn sign_chunks(&mut self, mut signer: ChunkSigner) -> io::Result<()> {
+        self.first = signer.push(&self.first)?;
+        self.rewriter = Some(Rewriter::Sign(Box::new(signer)));
+        Ok(())
+    }
+
+    /// All of it, unless it has more than `limit` bytes. Either way it can still be sent on.
+    pub async fn peek(&mut self, limit: usize) -> io::Result<Option<Bytes>> {
+        let mut start = Vec::from(std::mem::take(&mut self.first));
+        while self.rest.is_some() && start.len() <= limit {
+            start.extend_from_slice(&std::future::poll_fn(|cx| self.poll_piece(cx)).await?);
+        }
+        self.first = start.into();
+        Ok((self.first.len() <= limit).then(|| self.first.clone()))
+    }
+
+    /// The next bytes of `rest`, rewritten. There may be none.
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(Bytes::new())) };
+        let frame = ready!(hyper::body::Body::poll_frame(Pin::new(rest), cx))
+            .transpose()
+            .map_err(io::Error::other)?;
+        let needles = self.exchange.as_ref().and_then(|exchange| exchange.needles()).unwrap_or_default();
+        Poll::Ready(Ok(match (frame.map(Frame::into_data), &mut self.rewriter) {
+            (Some(Ok(data)), None) => data,
+            (Some(Ok(data)), Some(Rewriter::Scrub(scrubber))) => scrubber.push(&needles, data),
+            (Some(Ok(data)), Some(Rewriter::Sign(signer))) => signer.push(&data)?,
+            (end, rewriter) => {
                 self.rest = None;
-                self.first = self.scrubber.as_mut().map(Scrubber::finish).unwrap_or_default();
                 // A request's trailers would be headers that no check has seen.
                 self.trailers =
                     end.and_then(|frame| frame.err()?.into_trailers().ok()).filter(|_| !self.from_box);
-                if let (Some(trailers), Some(needles)) = (&mut self.trailers, needles) {
-                    headers::scrub(trailers, &needles);
+                self.trailers.iter_mut().for_each(|trailers| headers::scrub(trailers, &needles));
+                match rewriter {
+                    None => Bytes::new(),
+                    Some(Rewriter::Scrub(scrubber)) => scrubber.finish(),
+                    Some(Rewriter::Sign(signer)) => signer.finish()?,
                 }
             }
-        }
+        }))
     }
 
     fn buffered(&self) -> usize {
-        self.first.len() + self.scrubber.as_ref().map_or(0, Scrubber::held)
+        self.first.len()
+            + match &self.rewriter {
+                None => 0,
+                Some(Rewriter::Scrub(scrubber)) => scrubber.held(),
+                Some(Rewriter::Sign(signer)) => signer.held(),
+            }
     }
 }
 
 impl hyper::body::Body for Body {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = io::Error;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         while self.first.is_empty() {
-            let Some(rest) = &mut self.rest else {
+            if self.rest.is_none() {
                 return Poll::Ready(self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
-            };
-            let frame = ready!(Pin::new(rest).poll_frame(cx)).transpose()?;
-            self.take_in(frame);
+            }
+            self.first = ready!(self.poll_piece(cx))?;
         }
+        let piece = std::mem::take(&mut self.first);
         if let Some(meter) = self.exchange.as_ref().map(|exchange| exchange.entry.meter()) {
-            if self.from_box { &meter.sent } else { &meter.received }
-                .fetch_add(self.first.len() as u64, Relaxed);
+            if self.from_box { &meter.sent } else { &meter.received }.fetch_add(piece.len() as u64, Relaxed);
         }
-        Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.first)))))
+        if let Some(tap) = &mut self.tap {
+            tap.data(&piece);
+        }
+        Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 
 use super::body::Body;
+use super::credentials::{self, Prepared, Sent};
 use super::exchange::Exchange;
 use super::push::{self, Rejection};
 use super::session::Session;
@@ -20,7 +21,9 @@ use super::{headers, websocket};
 use crate::egress::admit::Admitted;
 use crate::egress::ledger::RequestLine;
 use crate::egress::refusal::{Cause, Refusal};
+use crate::egress::secrets::aws;
 use crate::policy::network::{Reach, judge_request, reach};
+use crate::tap::{self, Tap};
 
 const MAX_LOGGED_URL: usize = 2048;
 /// How long a refused client may go on sending.
@@ -31,6 +34,8 @@ struct Approved {
     /// What the checks read of the body.
     body_start: Bytes,
     upgrade: Option<OnUpgrade>,
+    /// The headers as they came, if an AWS signature covers them.
+    signed_headers: Option<HeaderMap>,
 }
 
 pub async fn handle(
@@ -92,11 +97,12 @@ async fn approve(session: &Session, head: &mut Parts, body: &mut Incoming) -> Re
     let Admitted { link, endpoint, .. } = &session.admitted;
     let authority = headers::authority(endpoint, head)?;
     headers::check_framing(&head.headers)?;
+    let signed_headers = aws::Authorization::parse(&head.headers).map(|_| head.headers.clone());
     let upgrade = headers::asks_for_websocket(head).then(|| head.extensions.remove::<OnUpgrade>()).flatten();
     headers::remove_hop_by_hop(&mut head.headers);
     head.headers.remove(header::HOST);
     let query = head.uri.query().unwrap_or("");
-    link.gateway.secrets.refuse_foreign(endpoint, &mut head.headers, query)?;
+    link.gateway.secrets.refuse_foreign(&session.destination(&head.method, &head.uri), &mut head.headers)?;
     let mut body_start = Bytes::new();
     if let Reach::Rules(rules) = reach(link.policy(), link.tier, endpoint) {
         headers::refuse_overrides(head)?;
@@ -107,7 +113,7 @@ async fn approve(session: &Session, head: &mut Parts, body: &mut Incoming) -> Re
             body_start = push::check(&matching, head, body).await?;
         }
     }
-    Ok(Approved { authority, body_start, upgrade })
+    Ok(Approved { authority, body_start, upgrade, signed_headers })
 }
 
 async fn forward(
@@ -115,21 +121,33 @@ async fn forward(
     pool: &Pool,
     mut head: Parts,
     body: Incoming,
-    Approved { authority, body_start, upgrade }: Approved,
+    Approved { authority, body_start, upgrade, signed_headers }: Approved,
 ) -> Result<Response<Body>, Failure> {
-    let session = &exchange.session;
+    let (session, meter) = (&exchange.session, exchange.entry.meter());
+    let mut tap = begin_tap(session, &mut head).await;
+    let (mut body, mut sent) = (Body::request(exchange, body_start, body), Sent::default());
     if exchange.scrubs {
-        add_secrets(session, &mut head).await?;
+        match Box::pin(credentials::prepare(exchange, &authority, signed_headers, &mut head, &mut body))
+            .await?
+        {
+            Prepared::Send(with) => sent = with,
+            Prepared::Answered(response) => {
+                let _ = meter.status.set(response.status().as_u16());
+                return Ok(*response);
+            }
+        }
     }
     if upgrade.is_some() {
         headers::mark_as_websocket(&mut head.headers);
     }
-    let request = Request::from_parts(head, Body::request(exchange, body_start, body));
-    let mut response = pool.send(session, &authority, request).await?;
-    let _ = exchange.entry.meter().status.set(response.status().as_u16());
-    let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    let mut response = pool.send(session, &authority, Request::from_parts(head, body)).await?;
+    let (status, is_compressed) = (response.status(), headers::is_compressed(response.headers()));
+    let _ = meter.status.set(status.as_u16());
+    let switches = status == StatusCode::SWITCHING_PROTOCOLS;
     if let Some(needles) = exchange.needles() {
-        if headers::is_compressed(response.headers()) && (switches || !response.body().is_end_stream()) {
+        // S3 returns an object as it was stored.
+        let is_stored = sent.is_signed && status.is_success();
+        if is_compressed && !is_stored && (switches || !response.body().is_end_stream()) {
             let reason = "the server compressed its answer unasked, so it can't be searched for secrets";
             return Err(Refusal::new(Cause::Untrusted, reason).into());
         }
@@ -141,32 +159,34 @@ async fn forward(
     }
     headers::remove_hop_by_hop(response.headers_mut());
     *response.version_mut() = Version::default();
-    if !switches {
-        return Ok(response.map(|body| Body::response(exchange.clone(), body)));
+    if let Some(tap) = &mut tap {
+        let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        tap.head(status.as_u16(), kind.unwrap_or(""), is_compressed);
     }
-    let client = upgrade.ok_or_else(|| Refusal::failed("the server switched protocols unasked"))?;
-    headers::mark_as_websocket(response.headers_mut());
-    tokio::spawn(websocket::relay(exchange.clone(), client, hyper::upgrade::on(&mut response)));
-    Ok(response.map(|_| Body::default()))
+    let mut response = if switches {
+        let client = upgrade.ok_or_else(|| Refusal::failed("the server switched protocols unasked"))?;
+        headers::mark_as_websocket(response.headers_mut());
+        tokio::spawn(websocket::relay(exchange.clone(), client, hyper::upgrade::on(&mut response), tap));
+        response.map(|_| Body::default())
+    } else {
+        response.map(|body| Body::response(exchange.clone(), body, tap))
+    };
+    if let Some(login) = sent.login {
+        login.check_answer(&mut response).await?;
+    }
+    Ok(response)
 }
 
-async fn add_secrets(session: &Session, head: &mut Parts) -> Result<(), Refusal> {
-    let Admitted { link, endpoint, .. } = &session.admitted;
-    let (gateway, headers) = (&link.gateway, &mut head.headers);
-    // An echo can't be found in a compressed answer.
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-    if !session.secure && !matches!(reach(link.policy(), link.tier, endpoint), Reach::Forwarded(_)) {
-        if let Some(name) = gateway.secrets.presented(endpoint, headers) {
-            gateway
-                .ledger
-                .notice(format!("{endpoint} got the placeholder of secrets.{name}: a secret needs https"));
-        }
-    } else if gateway.secrets.swap(endpoint, link.tier == link.policy().top_tier(), headers).await? {
-        // Nor in an answer that is fetched a few bytes at a time.
-        headers.remove(header::RANGE);
-    }
-    Ok(())
+async fn begin_tap(session: &Session, head: &mut Parts) -> Option<Box<dyn Tap>> {
+    let Admitted { link, endpoint, entry, .. } = &session.admitted;
+    let (host, port) = (endpoint.host.as_str(), endpoint.port);
+    let observer = link.gateway.observer.as_ref().filter(|observer| observer.watches(host, port))?;
+    let (method, path) = (head.method.as_str(), head.uri.path());
+    let tap = observer
+        .begin(tap::Request { connection: entry.id(), tier: link.tier, host, port, method, path })
+        .await?;
+    headers::ask_for_no_compression(&mut head.headers);
+    Some(tap)
 }
 
 /// A client that can't finish sending reports a broken pipe, and never reads our reason.

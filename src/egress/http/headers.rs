@@ -79,6 +79,11 @@ pub fn mark_as_websocket(headers: &mut HeaderMap) {
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
+pub fn ask_for_no_compression(headers: &mut HeaderMap) {
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+}
+
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let listed: Vec<_> = tokens(headers, header::CONNECTION).collect();
     for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {

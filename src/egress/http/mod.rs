@@ -1,11 +1,15 @@
 //! Inspected connections: each request is read, judged, and sent on as a request of our own.
 
 mod body;
+mod credentials;
 mod exchange;
 mod forward;
 mod headers;
+mod login;
+mod own_request;
 mod push;
 mod session;
+mod signing;
 mod socket;
 mod upstream;
 mod websocket;

@@ -1,8 +1,11 @@
 //! What the requests of one inspected connection share.
 
+use hyper::{Method, Uri};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::egress::admit::Admitted;
+use crate::egress::secrets::Destination;
+use crate::policy::network::{Reach, reach};
 
 /// How much one connection may buffer, in bytes.
 pub struct Buffers {
@@ -47,6 +50,23 @@ impl Session {
 
     pub fn buffers(&self) -> &'static Buffers {
         if self.large_buffers.is_some() { &LARGE_BUFFERS } else { &SMALL_BUFFERS }
+    }
+
+    pub fn destination<'a>(&'a self, method: &'a Method, uri: &'a Uri) -> Destination<'a> {
+        let Admitted { link, endpoint, .. } = &self.admitted;
+        Destination {
+            endpoint,
+            method: method.as_str(),
+            path: uri.path(),
+            query: uri.query().unwrap_or(""),
+            from_top_tier: link.tier == link.policy().top_tier(),
+            is_confidential: self.secure
+                || matches!(reach(link.policy(), link.tier, endpoint), Reach::Forwarded(_)),
+        }
+    }
+
+    pub fn url(&self, Destination { endpoint, path, query, .. }: &Destination<'_>) -> String {
+        format!("{}://{endpoint}{path}{}{query}", self.scheme(), if query.is_empty() { "" } else { "?" })
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -1,9 +1,9 @@
 //! A WebSocket after its upgrade (RFC 6455).
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -11,6 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::exchange::Exchange;
 use crate::egress::secrets::scrub::Scrubber;
+use crate::lock;
+use crate::tap::Tap;
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;
@@ -18,21 +20,25 @@ const CONTINUATION: u8 = 0;
 /// A longer frame goes on as fragments.
 const LARGEST_PIECE: u64 = 64 << 10;
 
-pub async fn relay(exchange: Arc<Exchange>, client: OnUpgrade, server: OnUpgrade) {
+/// Both directions use it.
+type SharedTap = Mutex<Box<dyn Tap>>;
+
+pub async fn relay(exchange: Arc<Exchange>, client: OnUpgrade, server: OnUpgrade, tap: Option<Box<dyn Tap>>) {
     let Ok((client, server)) = tokio::try_join!(client, server) else { return };
     let (from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
     let (from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
     let meter = exchange.entry.meter();
+    let tap = tap.map(Mutex::new);
     let download = async {
-        if exchange.scrubs {
-            scrub_frames(&exchange, BufReader::new(from_server), &mut to_client).await
+        if exchange.scrubs || tap.is_some() {
+            read_frames(&exchange, BufReader::new(from_server), &mut to_client, tap.as_ref()).await
         } else {
-            copy(from_server, &mut to_client, &meter.received).await
+            copy(from_server, &mut to_client, &meter.received, None).await
         }
     };
     // The protocol has its own closing handshake, so the end of either direction is the end.
     tokio::select! {
-        _ = copy(from_client, &mut to_server, &meter.sent) => {}
+        _ = copy(from_client, &mut to_server, &meter.sent, tap.as_ref()) => {}
         _ = download => {}
     }
     let closing = async { tokio::join!(to_client.shutdown(), to_server.shutdown()) };
@@ -43,9 +49,13 @@ async fn copy(
     mut from: impl AsyncRead + Unpin,
     to: &mut (impl AsyncWrite + Unpin),
     total: &AtomicU64,
+    tap: Option<&SharedTap>,
 ) -> io::Result<()> {
     let mut bytes = Vec::with_capacity(16 << 10);
     while from.read_buf(&mut bytes).await? > 0 {
+        if let Some(pause) = tap.and_then(|tap| lock(tap).request(&bytes)) {
+            pause.await;
+        }
         send(to, &bytes, total).await?;
         bytes.clear();
     }
@@ -59,10 +69,11 @@ async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8], total: &AtomicU6
 }
 
 /// Frames are read, since a value may span them and nothing may be held back at a message's end.
-async fn scrub_frames(
+async fn read_frames(
     exchange: &Exchange,
     mut server: impl AsyncRead + Unpin,
     client: &mut (impl AsyncWrite + Unpin),
+    tap: Option<&SharedTap>,
 ) -> io::Result<()> {
     let (mut messages, mut controls) = (Scrubber::default(), Scrubber::default());
     loop {
@@ -83,6 +94,12 @@ async fn scrub_frames(
             if remaining == 0 && first & FINAL != 0 {
                 payload.extend(scrubber.finish());
                 kind |= FINAL;
+            }
+            if let Some(mut tap) = tap.filter(|_| first & CONTROL == 0).map(lock) {
+                tap.data(&payload);
+                if kind & FINAL != 0 {
+                    tap.message_end();
+                }
             }
             send(client, &frame(kind, &payload), &exchange.entry.meter().received).await?;
             if remaining == 0 {

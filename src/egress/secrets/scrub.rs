@@ -1,9 +1,62 @@
 //! Takes real values out of what a server sends back. Each is replaced by text of its own length, so
 //! every length in the message stays true.
 
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
 use base64::prelude::*;
 use bytes::Bytes;
 use memchr::memmem::Finder;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use zeroize::Zeroizing;
+
+use crate::lock;
+
+/// A shorter value can't be told from ordinary text.
+pub(super) const SHORTEST_HIDDEN: usize = 8;
+/// How many of a rotating secret's values are still hidden.
+const REMEMBERED_VALUES: usize = 12;
+/// What a URL spells with `%`.
+pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// The values that are hidden now. More come as secrets rotate and logins are refreshed.
+#[derive(Default)]
+pub struct Hidden(Mutex<HiddenValues>);
+
+#[derive(Default)]
+struct HiddenValues {
+    /// By owner: its placeholder, and its values with the newest first.
+    values: BTreeMap<String, (String, VecDeque<Zeroizing<String>>)>,
+    /// Made when first needed.
+    needles: Option<Arc<Needles>>,
+}
+
+impl Hidden {
+    pub fn add<'a>(&self, owner: &str, new: impl IntoIterator<Item = &'a str>, placeholder: &str) {
+        let HiddenValues { values, needles } = &mut *lock(&self.0);
+        let (_, known) = values.entry(owner.into()).or_insert_with(|| (placeholder.into(), VecDeque::new()));
+        for value in new.into_iter().filter(|value| value.len() >= SHORTEST_HIDDEN) {
+            let kept = known.iter().position(|old| **old == value).and_then(|index| known.remove(index));
+            if kept.is_none() {
+                *needles = None;
+            }
+            known.push_front(kept.unwrap_or_else(|| Zeroizing::new(value.into())));
+        }
+        known.truncate(REMEMBERED_VALUES);
+    }
+
+    pub fn needles(&self) -> Arc<Needles> {
+        let HiddenValues { values, needles } = &mut *lock(&self.0);
+        let make = || {
+            let mut needles = Needles::default();
+            for (placeholder, known) in values.values() {
+                known.iter().for_each(|value| needles.add(value, placeholder));
+            }
+            Arc::new(needles)
+        };
+        needles.get_or_insert_with(make).clone()
+    }
+}
 
 #[derive(Default)]
 pub struct Needles(Vec<(Finder<'static>, Vec<u8>)>);
@@ -14,7 +67,8 @@ impl Needles {
         let stand_in = |length| placeholder.bytes().cycle().take(length).collect::<Vec<u8>>();
         let quoted = serde_json::Value::from(value).to_string();
         let json = &quoted[1..quoted.len() - 1];
-        for spelling in [value, json, &json.replace('/', "\\/"), &percent_encode(value)] {
+        let in_url = utf8_percent_encode(value, RESERVED).to_string();
+        for spelling in [value, json, &json.replace('/', "\\/"), &in_url] {
             self.add_spelling(spelling.as_bytes(), stand_in(spelling.len()));
         }
         for offset in 0..3 {
@@ -69,14 +123,6 @@ impl Needles {
         };
         self.0.iter().filter_map(|(finder, _)| overlap(finder.needle())).max().unwrap_or(0)
     }
-}
-
-fn percent_encode(text: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
 }
 
 /// Scrubs a stream. It holds back only what could be the start of a value, so events aren't delayed.

@@ -55,7 +55,7 @@ pub fn find(policy: &Policy, plan: &Plan, name: &str, secret: &Secret) -> Result
     match &secret.from {
         SecretSource::Env(variable) => match policy.host_env.get(OsStr::new(variable)) {
             Some(value) if !value.as_bytes().trim_ascii().is_empty() => {
-                Ok(Some(Found::Value(text(value.as_bytes(), secret.expose)?)))
+                Ok(Some(Found::Value(text(value.as_bytes(), is_never_sent(secret))?)))
             }
             _ => missing(secret, format!("the variable {} isn't set", printable(variable))),
         },
@@ -88,7 +88,7 @@ impl Fetch {
     pub fn perform(self, secret: &Secret) -> Result<Option<(Value, Option<Renewal>)>> {
         match self {
             Self::Stream(path) => Ok(read(&path, secret)?.map(|value| (value, None))),
-            Self::Command(program, ttl) => match run(&program) {
+            Self::Command(program, ttl) => match run(&program, secret.sign.is_some()) {
                 Ok(value) => Ok(Some((value, ttl.map(|ttl| Renewal { program, ttl })))),
                 Err(error) => missing(secret, format!("{error:#}")),
             },
@@ -98,7 +98,7 @@ impl Fetch {
 
 fn read(path: &Path, secret: &Secret) -> Result<Option<Value>> {
     match read_small_file(path) {
-        Ok(bytes) if !bytes.trim_ascii().is_empty() => text(&bytes, secret.expose).map(Some),
+        Ok(bytes) if !bytes.trim_ascii().is_empty() => text(&bytes, is_never_sent(secret)).map(Some),
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             Err(error).with_context(|| format!("cannot read {}", printable_path(path)))
         }
@@ -106,22 +106,27 @@ fn read(path: &Path, secret: &Secret) -> Result<Option<Value>> {
     }
 }
 
-pub fn run(program: &HostProgram) -> Result<Value> {
+pub fn run(program: &HostProgram, may_have_lines: bool) -> Result<Value> {
     let output = program.run(Call { timeout: COMMAND_TIME, max_output: MAX_VALUE, ..Call::default() })?;
     let stdout = Zeroizing::new(output.stdout);
     match output.end {
         End::Exited(0) if stdout.trim_ascii().is_empty() => bail!("its command printed nothing"),
-        End::Exited(0) => text(&stdout, false),
+        End::Exited(0) => text(&stdout, may_have_lines),
         End::Exited(status) => bail!("its command exited with status {status} (run it yourself to see why)"),
         End::TooMuchOutput => bail!("its command printed more than {MAX_VALUE} bytes"),
         End::TimedOut | End::Cancelled => bail!("its command didn't finish in time"),
     }
 }
 
-fn text(bytes: &[u8], exposed: bool) -> Result<Value> {
+/// Whether no header needs to carry the value.
+fn is_never_sent(secret: &Secret) -> bool {
+    secret.expose || secret.sign.is_some()
+}
+
+fn text(bytes: &[u8], may_have_lines: bool) -> Result<Value> {
     let text =
         str::from_utf8(bytes).ok().context("the value isn't UTF-8")?.trim_start_matches('\u{feff}').trim();
-    let unfit = |c: char| c == '\0' || (c.is_control() && !exposed);
+    let unfit = |c: char| c == '\0' || (c.is_control() && !may_have_lines);
     ensure!(
         !text.contains(unfit),
         "the value has several lines or a control character, so no header can carry it"

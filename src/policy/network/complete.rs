@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
+use super::repository::REPOSITORY;
+use super::scope::Scope;
 use super::{HostPattern, Url, forwarded_ports, is_loopback_host, listed};
 use crate::policy::{Origin, Permission, Policy, SecretSource, Sourced};
 
@@ -16,8 +18,13 @@ pub fn complete(policy: &mut Policy) -> Result<()> {
         if secret.hosts.iter().any(HostPattern::matches_every_host) {
             bail!("{origin}: secrets.{name}.hosts has *, which would hand it to anyone: name its hosts");
         }
-        if secret.hosts.is_empty() && secret.base_url.is_empty() && !secret.expose {
+        if secret.hosts.is_empty() && secret.urls.is_empty() && secret.base_url.is_empty() && !secret.expose {
             bail!("{origin}: secrets.{name} has no hosts: list those that get the real value");
+        }
+    }
+    for (name, Sourced { value: login, origin }) in &policy.logins {
+        if login.urls.is_empty() && login.base_url.is_empty() {
+            bail!("{origin}: logins.{name} has no urls: list those that get the real token");
         }
     }
     for Sourced { value: port, origin } in &policy.network.publish {
@@ -57,28 +64,36 @@ fn keep_sources_outside(policy: &mut Policy) {
 }
 
 fn add_base_urls(policy: &mut Policy) -> Result<()> {
-    let mut found = Vec::new();
-    for (name, secret) in &policy.secrets {
-        for variable in &secret.value.base_url {
-            let Some(text) = base_url(policy, variable) else { continue };
-            // The value stays out of the messages, since it may hold a password.
-            match Url::parse(text, "https") {
-                Some(Url { user: None, endpoint, .. }) => {
-                    found.push((name.clone(), HostPattern::from(endpoint)))
-                }
-                Some(_) => {
-                    bail!("{variable} has a user name or password, which the box would see: remove it")
-                }
-                None => bail!("{variable} is no URL: set it to https://HOST/PATH, or unset it"),
-            }
-        }
+    let (mut secrets, mut logins) = (std::mem::take(&mut policy.secrets), std::mem::take(&mut policy.logins));
+    for Sourced { value: secret, .. } in secrets.values_mut() {
+        secret.hosts.extend(open_base_urls(policy, &secret.base_url)?);
     }
-    for (name, pattern) in found {
-        if let Some(secret) = policy.secrets.get_mut(&name) {
-            secret.value.hosts.push(pattern.clone());
+    // Logins are a harness's, so no other command has their hosts opened.
+    if policy.harness.is_none() {
+        logins.clear();
+    }
+    for Sourced { value: login, .. } in logins.values_mut() {
+        login.urls.extend(open_base_urls(policy, &login.base_url)?.into_iter().map(Scope::from));
+    }
+    (policy.secrets, policy.logins) = (secrets, logins);
+    Ok(())
+}
+
+/// Opens the hosts of those base URLs that are set, and returns them.
+fn open_base_urls(policy: &mut Policy, sources: &[String]) -> Result<Vec<HostPattern>> {
+    let mut hosts = Vec::new();
+    for source in sources {
+        let Some(text) = base_url_from(policy, source) else { continue };
+        // The value stays out of the messages, since it may hold a password.
+        let url = Url::parse(&text, "https")
+            .with_context(|| format!("{source} is no URL: set it to https://HOST/PATH, or unset it"))?;
+        if url.user.is_some() {
+            bail!("{source} has a user name or password, which the box would see: remove it");
         }
-        let origin = Origin::BuiltIn("a secret's base_url");
+        let (pattern, origin) = (HostPattern::from(url.endpoint), Origin::BuiltIn("a secret's base_url"));
+        hosts.push(pattern.clone());
         match (&mut policy.harness, pattern.port()) {
+            (Some(harness), _) if harness.allow.iter().any(|open| open.value == pattern) => {}
             (Some(harness), _) => harness.allow.push(Sourced { value: pattern, origin }),
             (None, Some(port)) if pattern.is_loopback() => {
                 policy.network.host_ports.push(Sourced { value: port, origin });
@@ -86,7 +101,23 @@ fn add_base_urls(policy: &mut Policy) -> Result<()> {
             (None, _) => policy.network.allow.push(Sourced { value: pattern, origin }),
         }
     }
-    Ok(())
+    Ok(hosts)
+}
+
+/// A variable's value, or a URL with its `{VARIABLE}`s filled in. `None` if a variable isn't set.
+fn base_url_from(policy: &Policy, source: &str) -> Option<String> {
+    if !source.contains("://") {
+        return base_url(policy, source).map(str::to_owned);
+    }
+    let mut pieces = source.split('{');
+    let mut url = pieces.next()?.to_owned();
+    for piece in pieces {
+        let (variable, rest) = piece.split_once('}')?;
+        // One label, such as a region's name, so that the value can't choose another domain.
+        let is_label = |value: &&str| value.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        url.extend([base_url(policy, variable).filter(is_label)?, rest]);
+    }
+    Some(url)
 }
 
 /// Settings that are valid but do less than they seem to.
@@ -130,6 +161,12 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
             }
         }
     }
+    if let Some((host, origin)) = repository_users(policy).first() {
+        warnings.push(format!(
+            "{origin}: {REPOSITORY} matches nothing, since the workspace has no remote `origin` at {host}: \
+             set git.repository = \"OWNER/NAME\""
+        ));
+    }
     warnings.extend(secret_warnings(policy));
     warnings
 }
@@ -140,7 +177,7 @@ fn secret_warnings(policy: &Policy) -> Vec<String> {
         if secret.expose {
             warnings.push(format!("{origin}: secrets.{name} is exposed, so the box holds its real value"));
         }
-        for host in secret.hosts.iter().filter(|host| !is_reachable(policy, host)) {
+        for host in secret.all_hosts().filter(|host| !is_reachable(policy, host)) {
             warnings.push(format!("{origin}: secrets.{name}.hosts has {host}, but nothing allows it"));
         }
         for variable in &secret.base_url {
@@ -164,4 +201,19 @@ fn is_reachable(policy: &Policy, host: &HostPattern) -> bool {
             (pattern.includes_hosts_of(host) || host.includes_hosts_of(pattern))
                 && pattern.ports().iter().copied().any(has_port)
         })
+}
+
+/// The hosts whose paths still have `{repository}`.
+pub fn repository_users(policy: &Policy) -> Vec<(HostPattern, Origin)> {
+    let mut users = Vec::new();
+    for Sourced { value: rule, origin } in &policy.network.rules {
+        if rule.paths.iter().any(|path| path.contains(REPOSITORY)) {
+            users.push((rule.host.clone(), origin.clone()));
+        }
+    }
+    for Sourced { value: secret, origin } in policy.secrets.values() {
+        let urls = secret.urls.iter().filter(|url| url.path().is_some_and(|path| path.contains(REPOSITORY)));
+        users.extend(urls.map(|url| (url.host.clone(), origin.clone())));
+    }
+    users
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
+use super::repository::REPOSITORY;
 use super::{HostPattern, RequestPath, wildcard_matches};
 use crate::text::printable;
 
@@ -62,9 +63,9 @@ fn method_name(method: &str) -> Result<String> {
     Ok(method.to_ascii_uppercase())
 }
 
-fn path_pattern(path: &str) -> Result<RequestPath> {
+pub(super) fn path_pattern(path: &str) -> Result<RequestPath> {
     let shown = printable(path);
-    if path.contains(['?', '{', '[']) {
+    if path.replace(REPOSITORY, "").contains(['?', '{', '[']) {
         bail!("the path `{shown}` has ?, {{ or [: the wildcards are * and **, and queries aren't matched");
     }
     if path.split('/').any(|segment| segment.contains("**") && segment != "**") {

@@ -9,6 +9,11 @@ use crate::text::printable_path;
 
 const MAX_COPIED_FILES: usize = 10_000;
 
+/// The one file name under which a part of the harness's home is stored.
+pub fn stored_part_name(part: &Path) -> String {
+    part.to_string_lossy().replace('%', "%25").replace('/', "%2F")
+}
+
 pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
     let project = policy.dirs.project(&policy.workspace);
     let kept = |source: PathBuf| match policy.mode.ephemeral {
@@ -30,13 +35,12 @@ pub fn add_mounts(plan: &mut Plan, policy: &Policy) {
     ];
     for (basis, entries, store, is_shared) in parts {
         for Sourced { value: part, origin } in entries {
-            let stored_name = part.to_string_lossy().replace('%', "%25").replace('/', "%2F");
             let kind = match policy.mode.ephemeral {
                 true if is_shared => MountKind::Scratch,
                 true => continue,
                 false => {
                     let is_file = !is_shared && names_a_file(part);
-                    MountKind::State { source: store.join(stored_name), is_file }
+                    MountKind::State { source: store.join(stored_part_name(part)), is_file }
                 }
             };
             plan.add_mount(Mount {

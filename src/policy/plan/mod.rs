@@ -15,6 +15,7 @@ mod toolchains;
 mod trace;
 mod verdict;
 
+pub use self::homes::stored_part_name;
 pub use self::layout::{
     Access, Basis, Guard, GuardKind, HomeFile, HomeFileContent, Mount, MountKind, mount_over, names_a_file,
 };

@@ -22,6 +22,9 @@ impl Settings {
         for (name, secret) in &policy.secrets {
             all.insert(format!("secrets.{name}"), vec![Setting::of(secret)]);
         }
+        for (name, login) in &policy.logins {
+            all.insert(format!("logins.{name}"), vec![Setting::of(login)]);
+        }
         for (name, command) in &policy.host_commands {
             all.insert(format!("host.{name}"), vec![Setting::of(command)]);
         }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::keys::{path, table};
 use super::shapes::{Maybe, Scalar};
 use super::shown::Shown;
+use crate::policy::network::repository_name;
 use crate::policy::values::{self, GitIdentity};
 
 table! {
@@ -16,6 +17,8 @@ table! {
         identity: Scalar<String, Option<GitIdentity>> = |_, text| values::identity(text),
         /// A private key that the box can use but not read.
         ssh_key: Maybe<String, PathBuf> = path,
+        /// "OWNER/NAME", for {repository} in paths. Without it, the remote `origin` says.
+        repository: Maybe<String, String> = |_, name| repository_name(name),
     }
 }
 

@@ -10,6 +10,7 @@ pub mod harness;
 pub mod host;
 pub mod keys;
 pub mod limits;
+pub mod logins;
 pub mod network;
 pub mod promoted;
 pub mod secrets;

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::keys::{self, Context};
-use super::shapes::{Many, Shape};
+use super::shapes::{Many, Scalar, Shape};
 use super::shown::Shown;
-use crate::policy::network::HostPattern;
+use crate::policy::network::{HostPattern, Scope};
 use crate::policy::origin::{List, Sourced};
 use crate::policy::values::{self, Anchors};
 use crate::policy::written::{At, Named, Table};
@@ -23,7 +23,10 @@ pub struct Written {
     from: Option<At<Table<WrittenSource>>>,
     /// The only hosts that get the real value. They must also be allowed.
     hosts: Vec<At<String>>,
-    /// Variables that may hold your own base URL, whose host then gets the secret too.
+    /// Like hosts, but for some paths only: HOST/PATH, with the wildcards of a rule's paths.
+    urls: Vec<At<String>>,
+    /// Variables that may hold your own base URL, or URLs with a {VARIABLE} in them. Their hosts
+    /// are opened to the harness, and get the secret too.
     base_url: Vec<At<String>>,
     /// Whether tools hold the placeholder as well as the harness.
     tools: Option<bool>,
@@ -31,6 +34,20 @@ pub struct Written {
     optional: Option<bool>,
     /// Whether the box gets the real value, for protocols that sign with it.
     expose: Option<bool>,
+    /// "aws": the value is a secret access key, with which the proxy signs requests.
+    sign: Option<Sign>,
+    /// The AWS services for which it signs, instead of s3 and bedrock.
+    services: Vec<At<String>>,
+    /// A host at which git uses it as its password, also for remotes that are written for ssh.
+    git: Option<At<String>>,
+    /// An OAuth token endpoint at which the refresh token "secrets.NAME" yields the placeholder.
+    token_url: Option<At<String>>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Sign {
+    Aws,
 }
 
 /// Where the value comes from: one of env, file and command.
@@ -51,11 +68,32 @@ pub struct WrittenSource {
 pub struct Secret {
     pub from: SecretSource,
     pub hosts: Vec<HostPattern>,
-    /// Variables that may hold the user's own base URL; its host then gets the secret too.
+    pub urls: Vec<Scope>,
+    /// Variables that may hold the user's own base URL, or templates of one.
     pub base_url: Vec<String>,
     pub tools: bool,
     pub optional: bool,
     pub expose: bool,
+    pub sign: Option<Sign>,
+    services: Vec<String>,
+    pub git: Option<HostPattern>,
+    pub token_url: Option<Scope>,
+}
+
+impl Secret {
+    /// Every host at which the proxy has something to do for it.
+    pub fn all_hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        self.hosts.iter().chain(self.urls.iter().chain(&self.token_url).map(|url| &url.host))
+    }
+
+    /// Many other services can hand out credentials, so they must be named.
+    pub fn signed_services(&self) -> Vec<&str> {
+        if self.services.is_empty() {
+            vec!["s3", "bedrock"]
+        } else {
+            self.services.iter().map(String::as_str).collect()
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -72,11 +110,16 @@ pub struct PartialSecrets(pub BTreeMap<String, Sourced<PartialSecret>>);
 #[derive(Default)]
 pub struct PartialSecret {
     from: Option<SecretSource>,
-    pub hosts: List<HostPattern>,
+    hosts: List<HostPattern>,
+    urls: List<Scope>,
     base_url: List<String>,
     tools: bool,
     optional: bool,
     expose: bool,
+    sign: Option<Sign>,
+    services: List<String>,
+    git: Option<HostPattern>,
+    token_url: Option<Scope>,
 }
 
 impl PartialSecrets {
@@ -95,12 +138,49 @@ impl PartialSecrets {
     pub fn finish(self) -> Result<BTreeMap<String, Sourced<Secret>>> {
         let mut secrets = BTreeMap::new();
         for (name, Sourced { value, origin }) in self.0 {
-            let PartialSecret { from, hosts, base_url, tools, optional, expose } = value;
+            let PartialSecret {
+                from,
+                hosts,
+                urls,
+                base_url,
+                tools,
+                optional,
+                expose,
+                sign,
+                services,
+                git,
+                token_url,
+            } = value;
             let from = from.with_context(|| {
                 format!("{origin}: secrets.{name} has no source: add from = {{ env = \"{name}\" }}")
             })?;
             let (hosts, base_url) = (without_origins(hosts), without_origins(base_url));
-            let value = Secret { from, hosts, base_url, tools, optional, expose };
+            ensure!(
+                sign.is_none() || !expose,
+                "{origin}: secrets.{name} has both `sign` and `expose`: remove `expose`, and the key stays outside"
+            );
+            ensure!(
+                sign.is_some() || services.is_empty(),
+                "{origin}: secrets.{name}.services needs sign = \"aws\""
+            );
+            ensure!(
+                tools || git.is_none(),
+                "{origin}: secrets.{name}.git needs tools = true, since git is a tool"
+            );
+            let (urls, services) = (without_origins(urls), without_origins(services));
+            let value = Secret {
+                from,
+                hosts,
+                urls,
+                base_url,
+                tools,
+                optional,
+                expose,
+                sign,
+                services,
+                git,
+                token_url,
+            };
             secrets.insert(name, Sourced { value, origin });
         }
         Ok(secrets)
@@ -108,25 +188,31 @@ impl PartialSecrets {
 }
 
 impl PartialSecret {
+    /// Leaves it with no place to go.
+    pub fn reset_hosts(&mut self) {
+        self.hosts.clear();
+        self.urls.clear();
+    }
+
     fn merge(&mut self, key: &str, layer: &Written, context: &Context<'_>) -> Result<()> {
-        let Written { from, hosts, base_url, tools, optional, expose } = layer;
+        let Written { from, hosts, urls, base_url, tools, optional, expose, sign, services, git, token_url } =
+            layer;
+        let named = |name: &str| format!("{key}.{name}");
         if let Some(from) = from {
             let source = context
                 .source
                 .check(&format!("{key}.from"), from, |from| secret_source(context.anchors, from))?;
             self.from = Some(source.value);
         }
-        Many::<String, HostPattern>::merge(
-            &format!("{key}.hosts"),
-            &mut self.hosts,
-            hosts,
-            context,
-            keys::host,
-        )?;
-        let key = format!("{key}.base_url");
-        Many::<String, String>::merge(&key, &mut self.base_url, base_url, context, |_, name| {
-            values::variable(name)
-        })?;
+        Many::<String, _>::merge(&named("hosts"), &mut self.hosts, hosts, context, keys::host)?;
+        Many::<String, _>::merge(&named("urls"), &mut self.urls, urls, context, |_, url| url.parse())?;
+        Many::<String, _>::merge(&named("base_url"), &mut self.base_url, base_url, context, base_url_source)?;
+        let service = |_: &Context<'_>, name: &str| values::plain_text(name);
+        Many::<String, _>::merge(&named("services"), &mut self.services, services, context, service)?;
+        Scalar::<String, _>::merge(&named("git"), &mut self.git, git, context, git_host)?;
+        let url = |_: &Context<'_>, url: &str| url.parse::<Scope>();
+        Scalar::<String, _>::merge(&named("token_url"), &mut self.token_url, token_url, context, url)?;
+        self.sign = sign.or(self.sign);
         self.tools = tools.unwrap_or(self.tools);
         self.optional = optional.unwrap_or(self.optional);
         self.expose = expose.unwrap_or(self.expose);
@@ -136,7 +222,8 @@ impl PartialSecret {
 
 impl Shown for Secret {
     fn shown(&self) -> Value {
-        let Self { from, hosts, base_url, tools, optional, expose } = self;
+        let Self { from, hosts, urls, base_url, tools, optional, expose, sign, services, git, token_url } =
+            self;
         let from = match from {
             SecretSource::Env(name) => json!({ "env": name }),
             SecretSource::File(path) => json!({ "file": path.shown() }),
@@ -146,8 +233,23 @@ impl Shown for Secret {
             }
         };
         let hosts: Vec<_> = hosts.iter().map(Shown::shown).collect();
-        json!({ "from": from, "hosts": hosts, "base_url": base_url, "tools": tools, "optional": optional, "expose": expose })
+        let urls: Vec<_> = urls.iter().map(Shown::shown).collect();
+        json!({
+            "from": from, "hosts": hosts, "urls": urls, "base_url": base_url, "tools": tools, "optional": optional,
+            "expose": expose, "sign": sign, "services": services, "git": git.as_ref().map(Shown::shown),
+            "token_url": token_url.as_ref().map(Shown::shown),
+        })
     }
+}
+
+fn base_url_source(_: &Context<'_>, text: &str) -> Result<String> {
+    if text.contains("://") { values::plain_text(text) } else { values::variable(text) }
+}
+
+fn git_host(context: &Context<'_>, text: &str) -> Result<HostPattern> {
+    let host = keys::host(context, text)?;
+    ensure!(host.single_host().is_some(), "name one host, without a wildcard");
+    Ok(host)
 }
 
 fn secret_source(anchors: Anchors<'_>, written: &WrittenSource) -> Result<SecretSource> {

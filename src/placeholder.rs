@@ -17,8 +17,15 @@ pub fn for_value(name: &str, value: &str) -> String {
     prefix.chars().chain(marker.chars()).chain(filler.chars().cycle()).take(length).collect()
 }
 
-/// Short lower-case words before a long unbroken run name a kind of token. A passphrase has no such run.
+/// Words before a long unbroken run name a kind of token. A passphrase has no such run.
 fn prefix_length(value: &str) -> usize {
+    let length = word_prefix(value, MIN_LENGTH).len();
+    let has_long_run = value[length..].split(|c: char| !c.is_ascii_alphanumeric()).any(|run| run.len() >= 16);
+    if has_long_run { length } else { 0 }
+}
+
+/// The short lower-case words that a token starts with, as long as `shortest_rest` bytes follow.
+pub fn word_prefix(value: &str, shortest_rest: usize) -> &str {
     let is_word = |word: &str| {
         word.len() <= MAX_WORD
             && word.starts_with(|c: char| c.is_ascii_lowercase())
@@ -28,15 +35,14 @@ fn prefix_length(value: &str) -> usize {
     for piece in value.split_inclusive(['-', '_']).take(3) {
         let end = length + piece.len();
         if end > MAX_PREFIX
-            || value.len() - end < MIN_LENGTH
+            || value.len() - end < shortest_rest
             || !piece.strip_suffix(['-', '_']).is_some_and(is_word)
         {
             break;
         }
         length = end;
     }
-    let has_long_run = value[length..].split(|c: char| !c.is_ascii_alphanumeric()).any(|run| run.len() >= 16);
-    if has_long_run { length } else { 0 }
+    &value[..length]
 }
 
 #[cfg(test)]
