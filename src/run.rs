@@ -32,12 +32,20 @@ pub struct Run {
     pub variables: Variables,
     pub jail: Jail,
     pub steps: Steps,
+    widened: OnceLock<Box<Widened>>,
     log: Log,
     stopped: OnceLock<(u8, String)>,
     bell: OwnedFd,
     say: Say,
     /// `Some` while a program is drawing on the terminal.
     held_notices: Mutex<Option<Vec<String>>>,
+}
+
+/// The policy and plan after a grant. Each is kept to the end, so that whoever reads one needs no lock.
+struct Widened {
+    policy: Policy,
+    plan: Plan,
+    next: OnceLock<Box<Widened>>,
 }
 
 impl Run {
@@ -58,12 +66,28 @@ impl Run {
             variables,
             jail,
             steps: Steps::default(),
+            widened: OnceLock::new(),
             log,
             stopped: OnceLock::new(),
             bell: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             say,
             held_notices: Mutex::default(),
         })
+    }
+
+    /// The policy and plan with the grants so far. The fields are those that the run started with.
+    pub fn current(&self) -> (&Policy, &Plan) {
+        self.last_widened().map_or((&self.policy, &self.plan), |last| (&last.policy, &last.plan))
+    }
+
+    /// For one thread at a time.
+    pub fn widen(&self, policy: Policy, plan: Plan) {
+        let end = self.last_widened().map_or(&self.widened, |last| &last.next);
+        end.get_or_init(|| Box::new(Widened { policy, plan, next: OnceLock::new() }));
+    }
+
+    fn last_widened(&self) -> Option<&Widened> {
+        std::iter::successors(self.widened.get(), |widened| widened.next.get()).last().map(Box::as_ref)
     }
 
     /// Logs an event. On failure the run stops, and the caller must not carry out the action.
@@ -81,6 +105,7 @@ impl Run {
     /// Kills everything in the box. The first caller sets `run`'s exit status and last words.
     pub fn stop(&self, status: u8, reason: String) {
         let _ = self.stopped.set((status, reason));
+        crate::stall::end_within(std::time::Duration::ZERO);
         self.jail.kill();
     }
 

@@ -1,5 +1,6 @@
 //! Questions that wait for the reviewer or the user.
 
+mod notify;
 mod question;
 mod reviewer;
 
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 pub use self::question::Question;
 
 use crate::audit::{Approval, Decision, Event};
-use crate::host_program::HostProgram;
 use crate::lock;
 use crate::policy::Policy;
+use crate::policy::network::{Endpoint, Reach, reach};
+use crate::policy::plan::Plan;
 use crate::run::Run;
 use crate::text::printable;
 
@@ -30,6 +32,7 @@ const MAX_QUESTION: usize = 256 << 10;
 const HEAD_START: Duration = Duration::from_secs(5);
 /// How long a CI job waits, once, for a sign that a script will answer.
 const CI_GRACE: Duration = Duration::from_secs(2);
+const MAX_DENIALS: usize = 16;
 const BELL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +45,7 @@ pub enum Answer {
 }
 
 impl Answer {
-    fn allows(self) -> bool {
+    pub fn allows(self) -> bool {
         matches!(self, Self::Once | Self::ForRun | Self::Always)
     }
 
@@ -72,7 +75,6 @@ pub struct Approvals {
     pub run: Arc<Run>,
     state: Mutex<State>,
     changed: Condvar,
-    reviewer: Option<HostProgram>,
     /// Whether this is a CI job with no terminal.
     in_ci: bool,
 }
@@ -84,6 +86,10 @@ struct State {
     standing: Vec<(Question, Answer)>,
     /// The last few execs that were refused.
     refusals: Vec<RefusedExec>,
+    /// The last few connections that an `allow` entry would have let through.
+    denials: Vec<Endpoint>,
+    /// Since when the user has been reading the menu.
+    held: Option<Instant>,
     asked: u64,
     /// Whether `ps` or `watch` has ever looked.
     attended: bool,
@@ -116,16 +122,36 @@ struct Open {
     allowed: Arc<OnceLock<bool>>,
 }
 
+/// While it lives, no question's time runs out.
+pub struct Hold<'a>(&'a Approvals);
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        if let Some(since) = state.held.take() {
+            state.open.iter_mut().for_each(|open| open.asked += since.max(open.asked).elapsed());
+        }
+        self.0.changed.notify_all();
+    }
+}
+
+/// Fails unless the reviewer and `gate.notify` exist, and the box has no say in them.
+pub fn check_programs(policy: &Policy, plan: &Plan) -> Result<()> {
+    reviewer::resolve(policy, plan, "gate.reviewer", &policy.gate.reviewer)?;
+    reviewer::resolve(policy, plan, "gate.notify", &policy.gate.notify).map(drop)
+}
+
 impl Approvals {
     /// Call it while stdin is still the user's.
-    pub fn new(run: &Arc<Run>, reviewer: Option<HostProgram>) -> Self {
+    pub fn new(run: &Arc<Run>) -> Self {
         let in_ci = is_unattended_ci(&run.policy);
-        Self { run: Arc::clone(run), state: Mutex::default(), changed: Condvar::new(), reviewer, in_ci }
+        Self { run: Arc::clone(run), state: Mutex::default(), changed: Condvar::new(), in_ci }
     }
 
     /// Asks, logs the answer and returns whether it is yes. Blocks for up to `gate.timeout`.
     pub fn ask(&self, question: Question) -> bool {
-        if question.is_approved(&self.run.policy, &self.run.plan) {
+        let (policy, plan) = self.run.current();
+        if question.is_approved(policy, plan) {
             return true;
         }
         let mut state = lock(&self.state);
@@ -144,19 +170,20 @@ impl Approvals {
         if let Some(by) = state.obstacle(&question) {
             return record(&self.run, &id, &question, Answer::Deny, by);
         }
-        let (allowed, reviewer) = (Arc::<OnceLock<bool>>::default(), self.reviewer.as_ref());
+        let (allowed, reviewing) = (Arc::<OnceLock<bool>>::default(), policy.gate.reviewer.is_some());
         state.open.push(Open {
             id: id.clone(),
             question: question.clone(),
             asked: Instant::now(),
             shown: false,
-            reviewing: reviewer.is_some(),
+            reviewing,
             allowed: Arc::clone(&allowed),
         });
         drop(state);
-        match reviewer {
-            Some(reviewer) => self.await_answer_or_review(reviewer, &id, &question),
-            None => self.await_answer(&id),
+        if reviewing {
+            self.await_answer_or_review(&id, &question);
+        } else {
+            self.await_answer(&id);
         }
         allowed.get() == Some(&true)
     }
@@ -202,6 +229,36 @@ impl Approvals {
         Ok((question, saved))
     }
 
+    /// Allows the connections that wait, and that a grant has opened meanwhile.
+    pub fn settle_granted(&self) {
+        let is_granted = |open: &&Open| {
+            let Question::Net { tier, host, port } = &open.question else { return false };
+            let endpoint = Endpoint { host: host.clone(), port: *port };
+            matches!(reach(self.run.current().0, *tier, &endpoint), Reach::Open(_))
+        };
+        let mut state = lock(&self.state);
+        while let Some(id) = state.open.iter().find(is_granted).map(|open| open.id.clone()) {
+            let _ = state.settle(self, &id, Answer::Once, "a grant");
+        }
+    }
+
+    pub fn hold(&self) -> Hold<'_> {
+        lock(&self.state).held = Some(Instant::now());
+        Hold(self)
+    }
+
+    pub fn note_denial(&self, endpoint: Endpoint) {
+        let denials = &mut lock(&self.state).denials;
+        denials.retain(|earlier| *earlier != endpoint);
+        denials.insert(0, endpoint);
+        denials.truncate(MAX_DENIALS);
+    }
+
+    /// The latest first.
+    pub fn denials(&self) -> Vec<Endpoint> {
+        lock(&self.state).denials.clone()
+    }
+
     /// Denies what still waits, and all that is asked later.
     pub fn close(&self) {
         let mut state = lock(&self.state);
@@ -212,7 +269,7 @@ impl Approvals {
     }
 
     /// The first answer wins, so a slow reviewer neither blocks the user nor is wasted.
-    fn await_answer_or_review(&self, reviewer: &HostProgram, id: &str, question: &Question) {
+    fn await_answer_or_review(&self, id: &str, question: &Question) {
         let conclude = |outcome: Result<Option<bool>>| {
             let mut state = lock(&self.state);
             match outcome {
@@ -230,8 +287,7 @@ impl Approvals {
         std::thread::scope(|scope| {
             let start = || -> Result<_> {
                 let (cancel, keep_going) = std::io::pipe()?;
-                let review =
-                    move || conclude(reviewer::consult(reviewer, &self.run, id, question, cancel.as_fd()));
+                let review = move || conclude(reviewer::consult(&self.run, id, question, cancel.as_fd()));
                 std::thread::Builder::new().name("reviewer".into()).spawn_scoped(scope, review)?;
                 Ok(keep_going)
             };
@@ -254,16 +310,22 @@ impl Approvals {
             } else if !shown {
                 state.open[index].shown = true;
                 state.ring(&self.run);
+                notify::tell(&self.run, id, &state.open[index].question);
             }
             if self.in_ci && !reviewing && !state.attended {
                 let ends = *state.ci_grace_ends.get_or_insert_with(|| Instant::now() + CI_GRACE);
                 wait = wait.min(ends.saturating_duration_since(Instant::now()));
                 cause = "the lack of anyone to ask in CI";
             }
-            if wait.is_zero() {
+            if wait.is_zero() && state.held.is_some() {
+                state = self.wait(state, timeout);
+            } else if wait.is_zero() {
                 let _ = state.settle(self, id, Answer::Deny, cause);
                 if !std::mem::replace(&mut state.told_how_to_answer, true) {
-                    let hint = "`agentbox watch` in another terminal shows questions, and `agentbox log` lists this one";
+                    let key = self.run.policy.gate.key.value;
+                    let here = key.map(|key| format!("{key} in the run's terminal or ")).unwrap_or_default();
+                    let hint =
+                        format!("{here}`agentbox watch` shows questions, and `agentbox log` lists this one");
                     self.run.notice(format!("a request was denied because no one answered: {hint}"));
                 }
             } else {

@@ -11,6 +11,7 @@ mod discard;
 mod doctor;
 mod enter;
 mod flags;
+mod grant;
 mod host;
 mod init;
 mod log;
@@ -76,6 +77,7 @@ enum Cli {
     Watch(watch::Args),
     Approve(approve::Args),
     Deny(deny::Args),
+    Grant(grant::Args),
     Enter(enter::Args),
     Stop(stop::Args),
     Diff(diff::Args),
@@ -103,6 +105,12 @@ pub fn main() -> ExitCode {
     if crate::jail::init::is_this_process() {
         return crate::jail::init::main().into();
     }
+    if let Some(address) = crate::control::browser::requested_address() {
+        return crate::control::client::open(address)
+            .inspect_err(|error| say(error))
+            .map_or(1, |()| 0)
+            .into();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return explain_usage(error).into(),
@@ -127,6 +135,7 @@ pub fn main() -> ExitCode {
         Cli::Watch(args) => watch::main(args),
         Cli::Approve(args) => approve::main(args),
         Cli::Deny(args) => deny::main(args),
+        Cli::Grant(args) => grant::main(args),
         Cli::Enter(args) => enter::main(args),
         Cli::Stop(args) => stop::main(args),
         Cli::Diff(args) => diff::main(args),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 /// Prints one of our own messages to stderr.
 pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("agentbox: {message}\n").as_bytes());
+    crate::stall::write_to_stderr(format!("agentbox: {message}\n"));
 }
 
 /// Writes to stdout. Where `print!` would panic, this returns the error.

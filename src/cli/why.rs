@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::flags::PolicyFlags;
 use super::output::{print, say};
-use crate::control::client;
+use crate::control::{client, user_socket};
 use crate::paths::on_path;
 use crate::policy::plan::Action;
 use crate::policy::why::{self, Explanation, Query};
@@ -83,8 +83,8 @@ fn ask(args: Args) -> Result<Explanation> {
         Verb::Net => Query::Net { method: args.method, url: args.target.to_string_lossy().into_owned() },
     };
     let request = args.flags.into_request(args.command);
+    let is_plain = request == Request::default() && args.tier.is_none();
     if client::in_box() {
-        let is_plain = request == Request::default() && args.tier.is_none();
         ensure!(is_plain, "in a box, `why` answers for that box and your own tier: drop the flags");
         return client::why(&query);
     }
@@ -102,7 +102,11 @@ fn ask(args: Args) -> Result<Explanation> {
         Some(Asker::Promoted) if policy.has_promoted_tier() => Tier::Promoted,
         _ => Tier::Tools,
     };
-    why::answer(&policy, supervisor::compile(&policy)?.plan(), tier, &query, |_| None)
+    let answer = why::answer(&policy, supervisor::compile(&policy)?.plan(), tier, &query, |_| None)?;
+    if answer.allowed || !is_plain {
+        return Ok(answer);
+    }
+    Ok(user_socket::why_granted(&host.dirs, &policy.workspace, &query).unwrap_or(answer))
 }
 
 /// `..` stays, since what it means depends on the links before it.

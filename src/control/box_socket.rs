@@ -1,41 +1,35 @@
 //! Answers the box's requests.
 
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::host_commands::HostCommands;
+use super::handlers::Handlers;
+use super::host_commands;
 use super::messages::{self, BoxRequest, reply};
 use super::peer::peer;
 use crate::approvals::Approvals;
+use crate::policy::why;
 use crate::run::Run;
 use crate::tier::Tier;
 
-/// Seals a file for a caller of this tier, and returns the copy's path in the box.
-pub type Promote = dyn Fn(Tier, File) -> Result<PathBuf> + Send + Sync;
-
-pub fn serve(approvals: &Approvals, commands: &HostCommands, promote: &Promote, socket: &UnixStream) {
+pub fn serve(approvals: &Approvals, handlers: &dyn Handlers, socket: &UnixStream) {
     let run = &*approvals.run;
     match receive(run, socket) {
         Ok((tier, BoxRequest::Promote, file)) => {
             let file = file.context("the request came without a file");
-            let copy = file.and_then(|file| promote(tier, file.into()));
+            let copy = file.and_then(|file| handlers.promote(tier, file.into()));
             reply(socket, copy.map(|path| path.into_os_string().into_vec()));
         }
         Ok((tier, BoxRequest::Why(query), _)) => {
-            reply(
-                socket,
-                crate::policy::why::answer(&run.policy, &run.plan, tier, &query, |tier| {
-                    Some(run.jail.root(tier))
-                }),
-            );
+            let (policy, plan) = run.current();
+            reply(socket, why::answer(policy, plan, tier, &query, |tier| Some(run.jail.root(tier))));
         }
+        Ok((_, BoxRequest::Open(address), _)) => reply(socket, handlers.open(&address)),
         Ok((tier, BoxRequest::Host { name, args }, _)) => {
-            reply(socket, commands.call(approvals, tier, &name, &args, socket.as_fd()));
+            reply(socket, host_commands::call(approvals, tier, &name, &args, socket.as_fd()));
         }
         Err(error) => reply(socket, Err::<(), _>(error)),
     }

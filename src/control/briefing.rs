@@ -4,20 +4,32 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use crate::box_paths::OWN_DIR;
+use crate::fd::descriptor_path;
+use crate::jail::protocol::Handle;
 use crate::policy::plan::Plan;
 use crate::policy::{List, Permission, Policy};
+use crate::run::Run;
 use crate::text::{printable, printable_path, size};
 
+const FILE: &str = "briefing.md";
 const MAX_ITEMS: usize = 12;
 
 /// Adds the text to the box, with a variable that names it.
 pub fn provide(policy: &Policy, plan: &mut Plan) {
-    let path = Path::new(OWN_DIR).join("briefing.md");
+    let path = Path::new(OWN_DIR).join(FILE);
     plan.env.insert("AGENTBOX_BRIEFING".into(), path.clone().into());
     plan.provide(path, text(policy).into_bytes());
 }
 
-fn text(policy: &Policy) -> String {
+/// Brings the text up to date after a grant. A reader sees the old one or the new one, whole.
+pub fn rewrite(run: &Run) -> std::io::Result<()> {
+    let own_dir = descriptor_path(run.jail.standard(Handle::OwnDir));
+    let draft = own_dir.join(format!(".{FILE}"));
+    std::fs::write(&draft, text(run.current().0))?;
+    std::fs::rename(draft, own_dir.join(FILE))
+}
+
+pub fn text(policy: &Policy) -> String {
     let mut text = String::from(
         "# You are running in agentbox\n\n\
          The kernel enforces this sandbox and what you run is logged, so a refusal won't change if you retry or \
@@ -28,9 +40,13 @@ fn text(policy: &Policy) -> String {
     {
         text.extend(["- ", &point, "\n"]);
     }
-    text + "\n`agentbox why read|write|exec PATH` and `agentbox why net URL` say whether something is allowed, and by \
-            which rule. If you need more, tell the user what and why: only they can add it to `agentbox.toml`, or \
-            start the run with `--allow HOST`, `--read PATH` or `--write PATH`.\n"
+    let menu =
+        policy.gate.key.value.map(|key| format!(" or from the menu that {key} opens")).unwrap_or_default();
+    text + &format!(
+        "\n`agentbox why read|write|exec PATH` and `agentbox why net URL` say whether something is allowed, and by \
+         which rule. If you need more, tell the user what and why. Only they can allow it, and it needs no restart: \
+         by `agentbox grant` with `--allow HOST`, `--host-port N`, `--publish N`, `--read PATH` or `--write PATH`{menu}.\n"
+    )
 }
 
 type Points = Vec<Option<String>>;
@@ -94,6 +110,7 @@ fn network(policy: &Policy) -> Points {
         list("Hosts that you can reach", network.allow.iter().map(|host| &host.value)),
         list("Hosts open to some requests only", network.rules.iter().map(|rule| &rule.value.host)),
         Some(unlisted.into()),
+        Some("localhost is the box's own: a service on the user's machine refuses you until its port is granted.".into()),
         list("Ports of the user's machine, at localhost", network.host_ports.iter().map(|port| port.value)),
         list("Ports of yours that the user can open", network.publish.iter().map(|port| port.value)),
     ]

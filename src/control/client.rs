@@ -47,6 +47,10 @@ pub fn host(name: String, args: Vec<String>) -> Result<HostOutput> {
     call(&BoxRequest::Host { name, args }, None)
 }
 
+pub fn open(address: String) -> Result<()> {
+    call(&BoxRequest::Open(address), None)
+}
+
 fn call<T: DeserializeOwned>(request: &BoxRequest, file: Option<BorrowedFd<'_>>) -> Result<T> {
     ensure!(in_box(), "this command works only inside a box: start one with `agentbox run`");
     let socket = UnixStream::connect(socket_path()).context("cannot reach the run's supervisor")?;

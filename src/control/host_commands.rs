@@ -1,6 +1,5 @@
 //! `[host.NAME]`: fixed commands that the box may have run on the host.
 
-use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,74 +10,70 @@ use crate::approvals::{Approvals, Question};
 use crate::audit::{self, Decision, Event};
 use crate::host_program::{Call, End, HostProgram};
 use crate::policy::plan::Plan;
-use crate::policy::{HostCommand, Policy};
+use crate::policy::{HostCommand, Policy, Sourced};
 use crate::text::{printable, size};
 use crate::tier::Tier;
 
-pub struct HostCommands(BTreeMap<String, HostProgram>);
+pub fn check(policy: &Policy, plan: &Plan) -> Result<()> {
+    policy.host_commands.iter().try_for_each(|(name, command)| resolve(policy, plan, name, command).map(drop))
+}
 
-impl HostCommands {
-    pub fn resolve(policy: &Policy, plan: &Plan) -> Result<Self> {
-        let mut programs = BTreeMap::new();
-        for (name, command) in &policy.host_commands {
-            let setting = format!("{}: host.{name}", command.origin);
-            programs
-                .insert(name.clone(), HostProgram::resolve(policy, plan, &setting, &command.value.command)?);
-        }
-        Ok(Self(programs))
-    }
+fn resolve(policy: &Policy, plan: &Plan, name: &str, command: &Sourced<HostCommand>) -> Result<HostProgram> {
+    HostProgram::resolve(policy, plan, &format!("{}: host.{name}", command.origin), &command.value.command)
+}
 
-    /// Decides, logs, and runs the command until it ends or `caller` hangs up.
-    pub fn call(
-        &self,
-        approvals: &Approvals,
-        tier: Tier,
-        name: &str,
-        args: &[String],
-        caller: BorrowedFd<'_>,
-    ) -> Result<HostOutput> {
-        let run = &approvals.run;
-        let record = |decision, argv, reason| {
-            run.record(Event::Host(audit::Host { decision, tier, name: name.to_owned(), argv, reason }))
-        };
-        let (program, filled) = self.admit(approvals, tier, name, args).inspect_err(|error| {
-            let _ = record(Decision::Deny, args.to_vec(), Some(format!("{error:#}")));
-        })?;
-        let first = run.policy.host_commands[name].value.command.iter().take(1);
-        let argv = first.chain(&filled).cloned().collect();
-        ensure!(record(Decision::Allow, argv, None), "the audit log cannot be written");
+/// Decides, logs, and runs the command until it ends or `caller` hangs up.
+pub fn call(
+    approvals: &Approvals,
+    tier: Tier,
+    name: &str,
+    args: &[String],
+    caller: BorrowedFd<'_>,
+) -> Result<HostOutput> {
+    let run = &approvals.run;
+    let record = |decision, argv, reason| {
+        run.record(Event::Host(audit::Host { decision, tier, name: name.to_owned(), argv, reason }))
+    };
+    let (program, filled) = admit(approvals, tier, name, args).inspect_err(|error| {
+        let _ = record(Decision::Deny, args.to_vec(), Some(format!("{error:#}")));
+    })?;
+    let first = run.policy.host_commands[name].value.command.iter().take(1);
+    let argv = first.chain(&filled).cloned().collect();
+    ensure!(record(Decision::Allow, argv, None), "the audit log cannot be written");
 
-        let call = Call { args: Some(&filled), cancel: Some(caller), ..Call::default() };
-        let output = program.run(call)?;
-        let (status, note) = match output.end {
-            End::Exited(status) => (status, None),
-            End::TimedOut | End::Cancelled => (124, Some(format!("after {} s", call.timeout.as_secs()))),
-            End::TooMuchOutput => (1, Some(format!("after {} of output", size(call.max_output as u64)))),
-        };
-        let note = note.map(|when| format!("host command {name} was stopped {when}"));
-        Ok(HostOutput { status, stdout: output.stdout, stderr: output.stderr, note })
-    }
+    let call = Call { args: Some(&filled), cancel: Some(caller), ..Call::default() };
+    let output = program.run(call)?;
+    let (status, note) = match output.end {
+        End::Exited(status) => (status, None),
+        End::TimedOut | End::Cancelled => (124, Some(format!("after {} s", call.timeout.as_secs()))),
+        End::TooMuchOutput => (1, Some(format!("after {} of output", size(call.max_output as u64)))),
+    };
+    let note = note.map(|when| format!("host command {name} was stopped {when}"));
+    Ok(HostOutput { status, stdout: output.stdout, stderr: output.stderr, note })
+}
 
-    /// The program and its arguments, if the policy and the user allow the call.
-    fn admit(
-        &self,
-        approvals: &Approvals,
-        tier: Tier,
-        name: &str,
-        args: &[String],
-    ) -> Result<(&HostProgram, Vec<String>)> {
-        let Some(program) = self.0.get(name) else {
-            let known: Vec<_> = self.0.keys().map(String::as_str).collect();
-            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            bail!("the policy has no [host.{:.64}]; its host commands are: {known}", printable(name));
-        };
-        ensure!(tier != Tier::Promoted, "code that [promoted] narrows may not call host commands");
-        let command = &approvals.run.policy.host_commands[name].value;
-        check_arguments(command, args).with_context(|| format!("host command {name} refused"))?;
-        let question = || Question::Host { name: name.to_owned(), args: args.to_vec() };
-        ensure!(!command.ask || approvals.ask(question()), "host command {name} was not approved");
-        Ok((program, program.args().iter().map(|word| fill(word, args)).collect()))
-    }
+/// The program and its arguments, if the policy and the user allow the call.
+fn admit(
+    approvals: &Approvals,
+    tier: Tier,
+    name: &str,
+    args: &[String],
+) -> Result<(HostProgram, Vec<String>)> {
+    let commands = &approvals.run.policy.host_commands;
+    let Some(command) = commands.get(name) else {
+        let known: Vec<_> = commands.keys().map(String::as_str).collect();
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        bail!("the policy has no [host.{:.64}]; its host commands are: {known}", printable(name));
+    };
+    ensure!(tier != Tier::Promoted, "code that [promoted] narrows may not call host commands");
+    check_arguments(&command.value, args).with_context(|| format!("host command {name} refused"))?;
+    let question = || Question::Host { name: name.to_owned(), args: args.to_vec() };
+    ensure!(!command.value.ask || approvals.ask(question()), "host command {name} was not approved");
+    // Anew, since a grant may have put part of its environment in the box's reach.
+    let (policy, plan) = approvals.run.current();
+    let program = resolve(policy, plan, name, command)?;
+    let filled = program.args().iter().map(|word| fill(word, args)).collect();
+    Ok((program, filled))
 }
 
 fn check_arguments(command: &HostCommand, args: &[String]) -> Result<()> {

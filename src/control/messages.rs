@@ -31,6 +31,8 @@ pub enum BoxRequest {
         name: String,
         args: Vec<String>,
     },
+    /// A login page's address.
+    Open(String),
 }
 
 /// The reply to [`BoxRequest::Host`].

@@ -11,14 +11,18 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::handlers::{Given, Handlers};
 use super::messages::{self, reply};
 use super::peer::peer;
 use crate::approvals::{Answer, Approvals, Pending, Question};
 use crate::fd::descriptor_path;
+use crate::policy::grant::Grant;
+use crate::policy::why::{self, Query};
 use crate::run::Run;
 use crate::runs::{self, RunRecord, SOCKET_FILE};
 use crate::state::Dirs;
 use crate::text::{printable, printable_path};
+use crate::tier::Tier;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -28,6 +32,8 @@ enum UserRequest {
     Answer { id: String, answer: Answer },
     Stop,
     Enter,
+    Grant { grants: Vec<Grant>, always: bool },
+    WhyGranted(Query),
 }
 
 /// A socket's address holds 107 bytes, so it names the directory by a descriptor.
@@ -41,7 +47,7 @@ pub(super) fn listen(run_dir: &Path) -> Result<UnixListener> {
         .with_context(|| format!("cannot make a socket in {}", printable_path(run_dir)))
 }
 
-pub(super) fn serve(approvals: &Approvals, enter: &dyn Fn(UnixStream), socket: UnixStream) {
+pub(super) fn serve(approvals: &Approvals, handlers: &dyn Handlers, socket: UnixStream) {
     let run = &approvals.run;
     match receive(run, &socket) {
         Ok(UserRequest::Pending) => reply(&socket, Ok(approvals.pending())),
@@ -55,8 +61,10 @@ pub(super) fn serve(approvals: &Approvals, enter: &dyn Fn(UnixStream), socket: U
         }
         Ok(UserRequest::Enter) => {
             reply(&socket, Ok(()));
-            enter(socket);
+            handlers.enter(socket);
         }
+        Ok(UserRequest::Grant { grants, always }) => reply(&socket, handlers.grant(&grants, always)),
+        Ok(UserRequest::WhyGranted(query)) => reply(&socket, allowed_by_grant(run, &query)),
         Err(error) => reply(&socket, Err::<(), _>(error)),
     }
 }
@@ -68,6 +76,12 @@ fn receive(run: &Run, socket: &UnixStream) -> Result<UserRequest> {
     ensure!(peer.uid == rustix::process::geteuid().as_raw(), "this run belongs to another user");
     ensure!(run.jail.tier_of(peer.pid).is_err(), "the box can't control itself");
     messages::parse(&json)
+}
+
+fn allowed_by_grant(run: &Run, query: &Query) -> Result<Option<why::Explanation>> {
+    let answer = |(policy, plan)| why::answer(policy, plan, Tier::Tools, query, |_| None);
+    let (at_start, now) = (answer((&run.policy, &run.plan))?, answer(run.current())?);
+    Ok(Some(now).filter(|now| now.allowed && !at_start.allowed))
 }
 
 fn confirmation(answer: Answer, question: &Question, saved: Option<PathBuf>) -> String {
@@ -95,9 +109,17 @@ fn connect(run: &RunRecord) -> Result<UnixStream> {
 }
 
 fn call<T: DeserializeOwned>(run: &RunRecord, request: UserRequest) -> Result<(T, UnixStream)> {
+    call_within(TIMEOUT, run, request)
+}
+
+fn call_within<T: DeserializeOwned>(
+    time: Duration,
+    run: &RunRecord,
+    request: UserRequest,
+) -> Result<(T, UnixStream)> {
     ensure!(!run.is_suspended(), "run {} is suspended: resume it with `fg` in its terminal", run.id);
     let socket = connect(run)?;
-    Ok((messages::call(&socket, request, None, Some(TIMEOUT))?, socket))
+    Ok((messages::call(&socket, request, None, Some(time))?, socket))
 }
 
 /// A live run's questions, oldest first.
@@ -112,6 +134,22 @@ pub fn answer(dirs: &Dirs, id: &str, answer: Answer) -> Result<String> {
     };
     let run = runs::named_or_only_live(dirs, Some(run))?;
     Ok(call(&run, UserRequest::Answer { id: format!("{}-{number}", run.id), answer })?.0)
+}
+
+/// Widens a live run. The wait is long, since a directory may have to be searched for repositories.
+pub fn grant(run: &RunRecord, grants: Vec<Grant>, always: bool) -> Result<Given> {
+    Ok(call_within(6 * TIMEOUT, run, UserRequest::Grant { grants, always })?.0)
+}
+
+/// The answer of a live run in this workspace, if a grant has allowed there what the policy doesn't.
+pub fn why_granted(dirs: &Dirs, workspace: &Path, query: &Query) -> Option<why::Explanation> {
+    runs::live(dirs).ok()?.iter().filter(|run| run.workspace == workspace).find_map(|run| {
+        let answer: Option<why::Explanation> = call(run, UserRequest::WhyGranted(query.clone())).ok()?.0;
+        answer.map(|answer| why::Explanation {
+            text: format!("{}  only in: run {}\n", answer.text, run.id),
+            ..answer
+        })
+    })
 }
 
 /// A connection that the supervisor has handed to `serve_enter`.

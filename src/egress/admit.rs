@@ -71,6 +71,9 @@ pub async fn admit(
             if refusal.cause != Cause::Failed {
                 ledger.deny(link.tier, endpoint, None, &refusal);
             }
+            if refusal.cause == Cause::Unlisted {
+                link.gateway.approvals.note_denial(endpoint.clone());
+            }
             Err((refusal, permit))
         }
     }
@@ -103,8 +106,7 @@ async fn decide(link: &TierState, endpoint: &Endpoint) -> Result<Treatment, Refu
 async fn ask(link: &TierState, endpoint: &Endpoint) -> Result<(), Refusal> {
     let verdict = unlisted(link.policy(), endpoint);
     if verdict.permission != Permission::Ask {
-        let cause = if is_loopback_host(&endpoint.host) { Cause::Forbidden } else { Cause::Unlisted };
-        return Err(Refusal::new(cause, verdict.rule));
+        return Err(Refusal::new(Cause::Unlisted, verdict.rule));
     }
     let _turn = link.questions.acquire().await;
     let approvals = link.gateway.approvals.clone();
@@ -112,7 +114,7 @@ async fn ask(link: &TierState, endpoint: &Endpoint) -> Result<(), Refusal> {
     if tokio::task::spawn_blocking(move || approvals.ask(question)).await.unwrap_or(false) {
         return Ok(());
     }
-    let reason = format!("not approved; answer in `agentbox watch`, or pass --allow {}", endpoint.pattern());
+    let reason = format!("not approved; the user can run `agentbox grant --allow {}`", endpoint.pattern());
     Err(Refusal::new(Cause::Unlisted, reason))
 }
 

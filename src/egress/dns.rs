@@ -71,6 +71,14 @@ fn exists(link: &TierState, name: &str) -> bool {
     plausible || is_local(name) || is_listed(link, name) || link.policy().network.hosts.contains_key(name)
 }
 
+/// After a grant, for the clients that remember a name's address.
+pub fn listen_again(link: &Arc<TierState>) {
+    let names = lock(&link.names).all();
+    for name in names.iter().filter(|name| is_listed(link, name)) {
+        listen_for(link, name);
+    }
+}
+
 /// Listeners are bound this late because each keeps the box from serving its port on 0.0.0.0.
 fn listen_for(link: &Arc<TierState>, name: &str) -> Ipv4Addr {
     let (gateway, is_listed) = (&link.gateway, is_listed(link, name));

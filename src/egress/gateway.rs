@@ -73,7 +73,7 @@ impl TierState {
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.gateway.run.policy
+        self.gateway.run.current().0
     }
 
     /// Waits for a free place.

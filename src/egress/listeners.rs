@@ -1,13 +1,14 @@
-//! The sockets that exist before CMD starts: the resolver, port forwards and the ssh agent.
+//! The sockets that the policy calls for: the resolver, port forwards and the ssh agent.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::AbortHandle;
 
 use super::gateway::{ConnectionPermit, TierState};
@@ -20,6 +21,11 @@ use crate::run::Run;
 use crate::tier::Tier;
 
 const BACKLOG: i32 = 4096;
+/// How many ports after a taken one are tried, before the kernel chooses.
+const NEAR: u16 = 20;
+
+/// The host's port for each published one of the box.
+pub type Published = Arc<Mutex<BTreeMap<u16, u16>>>;
 
 pub struct Listener {
     pub socket: OwnedFd,
@@ -31,6 +37,9 @@ pub enum Role {
     Dns,
     SshAgent,
     Tcp(Purpose),
+    Refusals(Published),
+    /// The listeners of later grants.
+    Arrivals(UnboundedReceiver<Vec<Listener>>),
 }
 
 /// What a connection to a TCP listener is for.
@@ -42,15 +51,19 @@ pub enum Purpose {
     Publish(u16),
 }
 
+/// The tiers whose networks have a way out.
+pub fn networks(policy: &Policy) -> BTreeSet<Tier> {
+    BTreeSet::from([policy.top_tier(), Tier::Tools])
+}
+
 pub fn bind_in_box(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
-    for tier in BTreeSet::from([run.policy.top_tier(), Tier::Tools]) {
+    for tier in networks(&run.policy) {
         let socket = run.jail.socket(tier, SocketKind::Udp4).context("cannot make a socket in the box")?;
         rustix::net::bind(&socket, &SocketAddr::new(LOOPBACKS[0], 53))
             .context("cannot start the box's resolver")?;
         listeners.push(Listener { socket, tier, role: Role::Dns });
-        bind_forwards(run, tier, &mut listeners)?;
-        bind_addresses(run, tier, &mut listeners)?;
+        bind_routes(run, tier, None, &run.policy, &mut listeners)?;
     }
     if ssh_agent {
         let socket = run.jail.listen_unix(ssh::SOCKET_NAME).context("cannot start the ssh agent")?;
@@ -59,30 +72,29 @@ pub fn bind_in_box(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
     Ok(listeners)
 }
 
-fn bind_forwards(run: &Run, tier: Tier, listeners: &mut Vec<Listener>) -> Result<()> {
-    for port in forwarded_ports(&run.policy, tier).map(|entry| entry.0).collect::<BTreeSet<_>>() {
+/// Binds the host's ports and the addresses that `new` opens to a tier, and `old` didn't.
+pub fn bind_routes(
+    run: &Run,
+    tier: Tier,
+    old: Option<&Policy>,
+    new: &Policy,
+    listeners: &mut Vec<Listener>,
+) -> Result<()> {
+    let mut route = |socket, host: String, port| {
+        listeners.push(Listener { socket, tier, role: Role::Tcp(Purpose::Reach(Endpoint { host, port })) });
+    };
+    let ports = |policy| forwarded_ports(policy, tier).map(|entry| entry.0).collect::<BTreeSet<_>>();
+    for port in &ports(new) - &old.map(ports).unwrap_or_default() {
         let [v4, v6] = LOOPBACKS.map(|address| listen_in_box(run, tier, SocketAddr::new(address, port)));
         let v4 = v4.with_context(|| format!("cannot forward port {port} into the box"))?;
         // The kernel may have no IPv6.
-        for socket in std::iter::once(v4).chain(v6) {
-            let role = Role::Tcp(Purpose::Reach(Endpoint { host: "localhost".into(), port }));
-            listeners.push(Listener { socket, tier, role });
-        }
+        std::iter::once(v4).chain(v6).for_each(|socket| route(socket, "localhost".into(), port));
     }
-    Ok(())
-}
 
-/// A client needs no resolver for an allowed address, so that address goes on the box's loopback.
-fn bind_addresses(run: &Run, tier: Tier, listeners: &mut Vec<Listener>) -> Result<()> {
-    let mut addresses = BTreeSet::new();
-    for pattern in listed(&run.policy, tier) {
-        let address = pattern.single_host().and_then(|host| host.parse::<Ipv4Addr>().ok());
-        if let Some(address) = address.filter(|address| !address.is_loopback() && !address.is_unspecified()) {
-            addresses.extend(pattern.ports().iter().map(|&port| (address, port)));
-        }
-    }
-    let mut added = BTreeSet::new();
-    for (address, port) in addresses {
+    // A client needs no resolver for an allowed address, so that address goes on the box's loopback.
+    let routed = old.map(|old| addresses(old, tier)).unwrap_or_default();
+    let mut added: BTreeSet<_> = routed.iter().map(|(address, _)| *address).collect();
+    for (address, port) in &addresses(new, tier) - &routed {
         let mut listen = || {
             if added.insert(address) {
                 let handle = run.jail.socket(tier, SocketKind::Udp4)?;
@@ -91,41 +103,89 @@ fn bind_addresses(run: &Run, tier: Tier, listeners: &mut Vec<Listener>) -> Resul
             listen_in_box(run, tier, (address, port).into())
         };
         let socket = listen().with_context(|| format!("cannot route {address}:{port} out of the box"))?;
-        let role = Role::Tcp(Purpose::Reach(Endpoint { host: address.to_string(), port }));
-        listeners.push(Listener { socket, tier, role });
+        route(socket, address.to_string(), port);
     }
     Ok(())
+}
+
+fn addresses(policy: &Policy, tier: Tier) -> BTreeSet<(Ipv4Addr, u16)> {
+    let mut addresses = BTreeSet::new();
+    for pattern in listed(policy, tier) {
+        let address = pattern.single_host().and_then(|host| host.parse::<Ipv4Addr>().ok());
+        if let Some(address) = address.filter(|address| !address.is_loopback() && !address.is_unspecified()) {
+            addresses.extend(pattern.ports().iter().map(|&port| (address, port)));
+        }
+    }
+    addresses
 }
 
 /// On the host.
 pub fn bind_published(policy: &Policy, warnings: &mut Vec<String>) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
-    let asked = policy.network.publish.iter().map(|port| (port, true));
-    let for_login = policy.harness.iter().flat_map(|harness| &harness.publish).map(|port| (port, false));
-    // Publishing a forwarded port would make a loop.
-    let mut seen: BTreeSet<_> = forwarded_ports(policy, policy.top_tier()).map(|entry| entry.0).collect();
-    for (entry, required) in asked.chain(for_login).filter(|(port, _)| seen.insert(port.value)) {
-        let (port, origin) = (entry.value, &entry.origin);
-        let sockets = match std::net::TcpListener::bind((LOOPBACKS[0], port)) {
-            Ok(v4) => std::iter::once(v4).chain(std::net::TcpListener::bind((LOOPBACKS[1], port))),
-            Err(error) if required => {
-                bail!(
-                    "cannot publish port {port} ({origin}): {error}; free it on the host, or choose another"
-                )
-            }
-            Err(_) => {
-                warnings.push(format!(
-                    "port {port} is taken on the host, so a login that calls back to it won't finish"
-                ));
-                continue;
-            }
-        };
-        let tier = if required { Tier::Tools } else { policy.top_tier() };
-        for socket in sockets {
-            listeners.push(Listener { socket: socket.into(), tier, role: Role::Tcp(Purpose::Publish(port)) });
+    for entry in &policy.network.publish {
+        listeners.extend(publish_near(policy, entry.value).with_context(|| entry.origin.to_string())?);
+    }
+    let moved = published_among(&listeners).filter(|(inside, outside)| inside != outside);
+    warnings.extend(
+        moved.collect::<BTreeSet<_>>().into_iter().map(|(inside, outside)| moved_port(inside, outside)),
+    );
+
+    let for_login = policy.harness.iter().flat_map(|harness| &harness.publish).map(|port| port.value);
+    for port in for_login.filter(|port| !has_a_use(policy, *port)) {
+        match publish(policy.top_tier(), port, port) {
+            Ok(bound) => listeners.extend(bound),
+            Err(_) => warnings.push(format!(
+                "port {port} is taken on the host, so a login that calls back to it won't finish"
+            )),
         }
     }
     Ok(listeners)
+}
+
+pub fn moved_port(inside: u16, outside: u16) -> String {
+    format!("port {inside} is taken on the host, so the box's is published at localhost:{outside}")
+}
+
+/// Publishing at a forwarded port would make a loop.
+fn has_a_use(policy: &Policy, port: u16) -> bool {
+    policy.network.publish.iter().any(|entry| entry.value == port)
+        || forwarded_ports(policy, policy.top_tier()).any(|entry| entry.0 == port)
+}
+
+/// Publishes a port at its own number if that is free, and else at another.
+pub fn publish_near(policy: &Policy, port: u16) -> Result<Vec<Listener>> {
+    let others = (port..=port.saturating_add(NEAR)).filter(|other| !has_a_use(policy, *other));
+    for outside in std::iter::once(port).chain(others) {
+        match publish(Tier::Tools, port, outside) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            bound => return bound.with_context(|| format!("cannot publish port {port}")),
+        }
+    }
+    publish(Tier::Tools, port, 0).with_context(|| format!("cannot publish port {port}"))
+}
+
+/// A port counts as taken if either of its addresses is, since `localhost` may mean either.
+pub fn publish(tier: Tier, inside: u16, outside: u16) -> io::Result<Vec<Listener>> {
+    let v4 = std::net::TcpListener::bind((LOOPBACKS[0], outside))?;
+    let v6 = match std::net::TcpListener::bind((LOOPBACKS[1], v4.local_addr()?.port())) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+        v6 => v6,
+    };
+    let listener = |socket: std::net::TcpListener| Listener {
+        socket: socket.into(),
+        tier,
+        role: Role::Tcp(Purpose::Publish(inside)),
+    };
+    Ok(std::iter::once(v4).chain(v6).map(listener).collect())
+}
+
+/// Each port of the box, and the host's that leads to it.
+pub fn published_among(listeners: &[Listener]) -> impl Iterator<Item = (u16, u16)> {
+    listeners.iter().filter_map(|listener| {
+        let Role::Tcp(Purpose::Publish(inside)) = listener.role else { return None };
+        let outside = SocketAddr::try_from(rustix::net::getsockname(&listener.socket).ok()?).ok()?;
+        Some((inside, outside.port()))
+    })
 }
 
 fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
@@ -159,14 +219,14 @@ pub fn accept(link: Arc<TierState>, socket: OwnedFd, purpose: Purpose) -> io::Re
                     tokio::spawn(Box::pin(connection::serve(link, permit, client, endpoint)))
                 }
                 Purpose::Proxy => tokio::spawn(Box::pin(proxy::serve(link, permit, client))),
-                Purpose::Publish(port) => tokio::spawn(publish(link, permit, client, port)),
+                Purpose::Publish(port) => tokio::spawn(let_in(link, permit, client, port)),
             };
         }
     });
     Ok(task.abort_handle())
 }
 
-async fn publish(link: Arc<TierState>, _permit: ConnectionPermit, visitor: Stream, port: u16) {
+async fn let_in(link: Arc<TierState>, _permit: ConnectionPermit, visitor: Stream, port: u16) {
     let gateway = &link.gateway;
     let Some((tier, server)) = connect_in_box(&link, port).await else { return };
     let endpoint = Endpoint { host: "localhost".into(), port };

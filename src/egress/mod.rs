@@ -14,13 +14,16 @@ mod http;
 mod ledger;
 mod listeners;
 mod names;
+mod opener;
 mod parent_proxy;
 pub mod parse;
 mod plain;
 mod proxy;
 mod refusal;
+mod refused;
 mod relay;
 pub mod secrets;
+mod servers;
 mod setup;
 mod ssh;
 mod stream;
@@ -32,6 +35,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use self::listeners::moved_port;
+pub use self::opener::{Bound, Opener};
 pub use self::setup::{Setup, plan};
 
 use crate::approvals::Approvals;
@@ -47,15 +52,16 @@ pub struct Egress {
 }
 
 /// Called when init exists and CMD hasn't started.
-pub fn open(approvals: &Arc<Approvals>, mut setup: Setup) -> Result<Egress> {
+pub fn open(approvals: &Arc<Approvals>, mut setup: Setup) -> Result<(Egress, Opener)> {
     let run = &approvals.run;
     setup.listeners.extend(listeners::bind_in_box(run, setup.identity.is_some())?);
+    let opener = Opener::new(run, &mut setup.listeners)?;
     let ledger = Arc::new(ledger::Ledger::new(run));
     let logins = setup.secrets.logins.clone();
     if let Some(logins) = logins.as_ref().filter(|_| run.policy.mode.ephemeral) {
         logins.kept.lend(run.jail.root(run.policy.top_tier()))?;
     }
-    Ok(Egress { approvals: approvals.clone(), ledger, logins, setup: Some(setup), worker: None })
+    Ok((Egress { approvals: approvals.clone(), ledger, logins, setup: Some(setup), worker: None }, opener))
 }
 
 impl Service for Egress {

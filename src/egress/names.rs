@@ -40,6 +40,10 @@ impl Names {
         self.leases.iter().find(|(_, lease)| lease.address == address).map(|(name, _)| name.as_str())
     }
 
+    pub fn all(&self) -> Vec<String> {
+        self.leases.keys().cloned().collect()
+    }
+
     pub fn lease(&mut self, name: &str, listed: bool) -> &mut Lease {
         let address = match self.leases.get(name) {
             Some(lease) => lease.address,
@@ -51,7 +55,7 @@ impl Names {
         self.clock += 1;
         let fresh = || Lease { address, listed, last_used: 0, listeners: HashMap::new() };
         let lease = self.leases.entry(name.to_owned()).or_insert_with(fresh);
-        lease.last_used = self.clock;
+        (lease.listed, lease.last_used) = (listed, self.clock);
         lease
     }
 

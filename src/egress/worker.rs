@@ -10,7 +10,6 @@ use tokio::net::{UdpSocket, UnixListener};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::dns;
 use super::gateway::{Gateway, TierState};
 use super::ledger::Ledger;
 use super::listeners::{self, Listener, Role};
@@ -18,6 +17,7 @@ use super::parent_proxy::ParentProxies;
 use super::relay::Pipes;
 use super::setup::Setup;
 use super::ssh::{self, SshKey};
+use super::{dns, refused};
 use crate::approvals::Approvals;
 use crate::status::OWN_FAILURE;
 use crate::tier::Tier;
@@ -87,8 +87,7 @@ fn serve(
     let served = runtime.block_on(async {
         let (harness, tools) = (TierState::new(gateway, Tier::Harness), TierState::new(gateway, Tier::Tools));
         for listener in listeners {
-            let link = if listener.tier == Tier::Harness { &harness } else { &tools };
-            serve_listener(link.clone(), identity.as_ref(), listener)?;
+            serve_listener([&harness, &tools], identity.as_ref(), listener)?;
         }
         let _ = stopped.await;
         let deadline = Instant::now() + DRAIN_TIME;
@@ -111,11 +110,12 @@ fn serve(
 }
 
 fn serve_listener(
-    link: Arc<TierState>,
+    [harness, tools]: [&Arc<TierState>; 2],
     identity: Option<&Arc<SshKey>>,
     listener: Listener,
 ) -> std::io::Result<()> {
-    let Listener { socket, role, .. } = listener;
+    let Listener { socket, role, tier } = listener;
+    let link = if tier == Tier::Harness { harness.clone() } else { tools.clone() };
     rustix::io::ioctl_fionbio(&socket, true)?;
     match role {
         Role::Dns => drop(tokio::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
@@ -125,6 +125,20 @@ fn serve_listener(
             }
         }
         Role::Tcp(purpose) => drop(listeners::accept(link, socket, purpose)?),
+        Role::Refusals(published) => refused::serve(link, socket, published)?,
+        Role::Arrivals(mut arrivals) => {
+            let links = [harness.clone(), tools.clone()];
+            tokio::spawn(async move {
+                while let Some(listeners) = arrivals.recv().await {
+                    links.iter().for_each(dns::listen_again);
+                    for listener in listeners {
+                        if let Err(error) = serve_listener(links.each_ref(), None, listener) {
+                            link.gateway.ledger.notice(format!("cannot serve a granted port: {error}"));
+                        }
+                    }
+                }
+            });
+        }
     }
     Ok(())
 }

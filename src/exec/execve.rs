@@ -67,7 +67,7 @@ pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
     let from = caller.tier()?;
     let to = if from == Tier::Harness && !harness::stays(caller, &call, &path)? { Tier::Tools } else { from };
     let mut start = Start { caller, path, argv: call.argv, from, to, sha256: None };
-    if to == from && call.flags == 0 && caller.installed().has(&caller.run.plan, to, &start.path) {
+    if to == from && call.flags == 0 && caller.installed().has(caller.run.current().1, to, &start.path) {
         return start.record(None).map(|()| Some(Reply::Continue));
     }
     let open = |view: Tier| caller.open(view, call.directory, &start.path, call.flags);
@@ -136,7 +136,7 @@ impl Start<'_> {
         let mut interpreters: Vec<OsString> = Vec::new();
         for _ in 0..=MAX_INTERPRETERS {
             if !program.has_execute_permission() {
-                let denial = run.plan.restriction(self.to, Action::Exec, &path_of(&program.fd)?);
+                let denial = run.current().1.restriction(self.to, Action::Exec, &path_of(&program.fd)?);
                 return Err(
                     denial.map_or(Stop::Error(Errno::ACCESS), |denial| seal::reason_of(&denial).into())
                 );

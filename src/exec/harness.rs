@@ -26,7 +26,7 @@ pub fn stays(caller: &Caller<'_>, call: &Call, path: &Path) -> Result<bool> {
     let run = caller.run;
     let real = match path == Path::new("/proc/self/exe") {
         true => Some(path_of(caller.open(Tier::Harness, libc::AT_FDCWD, path, 0)?)?),
-        false => run.plan.fixed_path(path),
+        false => run.current().1.fixed_path(path),
     };
     let Some(real) = real else { return Ok(false) };
     let is_own = is_harness_program(run, &real)
@@ -62,7 +62,7 @@ fn is_harness_program(run: &Run, real: &Path) -> bool {
 
 fn interprets_harness_program(run: &Run, interpreter: [&Path; 2], argv: &[OsString]) -> bool {
     let script = argv.iter().skip(1).find(|argument| !argument.as_bytes().starts_with(b"-"));
-    let script = script.and_then(|script| run.plan.fixed_path(Path::new(script)));
+    let script = script.and_then(|script| run.current().1.fixed_path(Path::new(script)));
     let Some(script) = script.filter(|script| is_harness_program(run, script)) else { return false };
     let head = head_of(run, &script);
     // Without this, `cat` on one of the harness's files would count.

@@ -22,7 +22,7 @@ use crate::policy::plan::Environment;
 use crate::text::printable_path;
 
 /// Made by [`HostProgram::resolve`].
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostProgram {
     path: PathBuf,
     args: Vec<String>,
@@ -97,6 +97,18 @@ impl HostProgram {
         Ok(output)
     }
 
+    /// Starts it with one more argument and leaves it to itself, as a browser must outlive the run.
+    pub fn launch(&self, argument: &str) -> Result<()> {
+        let mut command = Command::new(&self.path);
+        command.args(&self.args).arg(argument).env_clear().envs(&self.env).current_dir("/");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        crate::sys::detach::detach(&mut command, None);
+        let mut child =
+            command.spawn().with_context(|| format!("cannot start {}", printable_path(&self.path)))?;
+        std::thread::Builder::new().spawn(move || child.wait())?;
+        Ok(())
+    }
+
     fn spawn(&self, call: &Call<'_>) -> Result<Child> {
         // A file rather than a pipe, so that a program which doesn't read can't block us.
         let mut stdin = File::from(rustix::fs::memfd_create("stdin", rustix::fs::MemfdFlags::CLOEXEC)?);
@@ -106,7 +118,7 @@ impl HostProgram {
         command.arg0(&self.path).args(call.args.unwrap_or(&self.args));
         command.env_clear().envs(&self.env).current_dir("/");
         command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
-        crate::sys::detach::detach(&mut command);
+        crate::sys::detach::detach(&mut command, Some(Signal::KILL));
         let mut groups = lock(&GROUPS);
         let Some(groups) = groups.as_mut() else { bail!("the run has ended") };
         let child = command.spawn()?;

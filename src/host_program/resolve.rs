@@ -138,6 +138,7 @@ impl Resolver<'_> {
             (!entries.is_empty()).then(|| (name.clone(), OsString::from_vec(entries.join(&b':'))))
         };
         let mut env: Environment = self.policy.host_env.iter().filter_map(keep).collect();
+        env.remove(OsStr::new("OLDPWD"));
         env.insert("PWD".into(), "/".into());
         env
     }

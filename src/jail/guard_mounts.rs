@@ -12,7 +12,7 @@ use rustix::mount::MountAttrFlags;
 use super::mounts::{self, READ_ONLY, flags_for, is_read_only};
 use super::points::Shape;
 use crate::fd::{FileId, identity, open_exact};
-use crate::policy::plan::{Access, GuardKind};
+use crate::policy::plan::{Access, Guard, GuardKind};
 
 pub struct GuardMounts {
     root: OwnedFd,
@@ -91,6 +91,27 @@ impl GuardMounts {
         Ok(())
     }
 
+    /// Applies guards to another tree, as if that were the root.
+    pub fn apply_under(&mut self, other_root: OwnedFd, guards: &[Guard]) -> io::Result<()> {
+        let own_root = std::mem::replace(&mut self.root, other_root);
+        self.expect_changes();
+        let applied = guards.iter().try_for_each(|guard| self.apply(&guard.path, guard.kind));
+        self.root = own_root;
+        applied
+    }
+
+    /// Mounts where nothing in the box can reach.
+    pub fn attach_out_of_sight(&self, mount: &OwnedFd) -> io::Result<()> {
+        let place = format!("stage-{}", rustix::fs::fstat(mount)?.st_dev);
+        rustix::fs::mkdirat(&self.writable_staging, &place, Mode::empty())?;
+        mounts::attach(mount, &self.staging, &place)
+    }
+
+    /// From the top down, so that a running box can't move what was pinned already.
+    pub fn pin_way_to(&mut self, path: &Path) -> io::Result<()> {
+        path.ancestors().collect::<Vec<_>>().into_iter().rev().try_for_each(|step| self.pin(step))
+    }
+
     /// The host may have replaced what was pinned.
     pub fn expect_changes(&mut self) {
         self.settled.clear();
@@ -124,6 +145,11 @@ impl GuardMounts {
             .or_else(|_| mounts::copy(&parent, "", READ_ONLY))?;
         mounts::attach(&view, &self.staging, &place)?;
         mounts::attach(blank, &view, name)?;
+        // The name may have passed to another file meanwhile.
+        let status = |directory| rustix::fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW);
+        if status(&view)?.st_dev != self.own_device || identity(&status(&parent)?) != id {
+            return Err(Errno::AGAIN.into());
+        }
         self.pinned.insert(id, target);
         Ok(())
     }

@@ -12,7 +12,7 @@ use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::channel;
-use super::protocol::{Command, Handle, Ready, Request, Response, SocketKind, Spawn};
+use super::protocol::{Command, Graft, Handle, Ready, Request, Response, SocketKind, Spawn};
 use super::root::SOCKETS;
 use super::spec::BoxSpec;
 use crate::fd::{FileId, descriptor_path, identity};
@@ -190,6 +190,16 @@ impl Jail {
         self.request(&Request::ReopenForPromoted(path.into())).map(drop)
     }
 
+    /// See [`super::graft`].
+    pub fn graft(&self, graft: &Graft, tree: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        self.request_with(&Request::Graft(graft.clone()), tree.as_slice()).map(drop)
+    }
+
+    /// One of the kernel's lists of the TCP sockets in this tier's network.
+    pub fn tcp_table(&self, tier: Tier, index: usize) -> io::Result<std::fs::File> {
+        Ok(self.request(&Request::TcpTable(tier, index))?.pop().ok_or(rustix::io::Errno::MFILE)?.into())
+    }
+
     /// Starts a process, which confines itself and then waits for [`Child::release`].
     pub fn spawn(&self, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> io::Result<Child> {
         let (socket, theirs) = UnixStream::pair()?;
@@ -201,8 +211,12 @@ impl Jail {
     }
 
     fn request(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
+        self.request_with(request, &[])
+    }
+
+    fn request_with(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
         let channel = lock(&self.channel);
-        channel::send(&channel, request, &[])?;
+        channel::send(&channel, request, fds)?;
         let (response, fds) = channel::receive::<Response>(&channel)?;
         response.map(|()| fds).map_err(io::Error::from_raw_os_error)
     }

@@ -3,6 +3,7 @@
 pub mod channel;
 pub mod confine;
 mod filter;
+mod graft;
 pub mod guard_mounts;
 mod handle;
 pub mod init;

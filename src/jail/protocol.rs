@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::plan::GuardKind;
+use crate::policy::plan::{Guard, GuardKind, Mount};
 use crate::tier::Tier;
 
 /// Init's first message. With `Ok` come the descriptors that it names.
@@ -31,9 +31,32 @@ pub enum Request {
     Socket(Tier, SocketKind),
     Guard(OsString, GuardKind),
     ReopenForPromoted(OsString),
+    /// For a host path, it comes with a detached copy of that.
+    Graft(Graft),
+    /// One of [`TCP_TABLES`], by its index.
+    TcpTable(Tier, usize),
     /// Comes with the child's socket, its standard streams, and a socket on which the child
     /// gets its [`Command`]. It has no response.
     Spawn(Spawn),
+}
+
+pub const TCP_TABLES: [&str; 2] = ["/proc/self/net/tcp", "/proc/self/net/tcp6"];
+
+/// A host path or a link to add to a running box.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Graft {
+    pub mount: Mount,
+    pub ground: Ground,
+    pub guards: Vec<Guard>,
+}
+
+/// What a graft's parent directory is part of.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Ground {
+    Root,
+    Private,
+    /// Nothing of ours is ever created there.
+    Host,
 }
 
 /// The error is an errno.
@@ -83,6 +106,8 @@ pub enum ChildCommand {
     },
     /// Stops every process in the box, while the supervisor is stopped and can't watch them.
     Freeze,
+    /// Ends that, and changes nothing else.
+    Thaw,
     Continue {
         foreground: bool,
     },
@@ -93,4 +118,5 @@ pub enum SocketKind {
     Tcp4,
     Tcp6,
     Udp4,
+    RawTcp4,
 }

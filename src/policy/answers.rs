@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use toml_edit::DocumentMut;
 
 use super::edit::{self, quoted};
+use super::grant::Grant;
 use super::layer::{self, Layer};
 use super::network::HostPattern;
 use super::{Policy, values};
@@ -28,6 +29,8 @@ pub enum Answer {
     Promote(PathBuf),
     /// A whole command line. That of a host command starts with `agentbox`, `host` and its name.
     Command(Vec<String>),
+    /// The user's own words, which may name many hosts.
+    Grant(Grant),
 }
 
 impl Answer {
@@ -40,6 +43,11 @@ impl Answer {
             }
             Self::Promote(path) => ("exec", "promote", quoted(&exact_glob(policy, path)?)),
             Self::Command(argv) => ("gate", "approved", edit::quoted_list(&values::command_line(argv)?)),
+            Self::Grant(Grant::Allow(hosts)) => ("network", "allow", quoted(hosts)),
+            Self::Grant(Grant::HostPort(port)) => ("network", "host_ports", port.to_string()),
+            Self::Grant(Grant::Publish(port)) => ("network", "publish", port.to_string()),
+            Self::Grant(Grant::Read(path)) => ("filesystem", "read", quoted(as_text(path)?)),
+            Self::Grant(Grant::Write(path)) => ("filesystem", "write", quoted(as_text(path)?)),
         };
         edit::add_to_list(document, table, key, &value)
     }
@@ -75,6 +83,10 @@ pub(super) fn text(policy: &Policy) -> Result<String> {
         "# Your saved answers for {}. This is a policy file: edit it freely.\n",
         printable_path(&policy.workspace)
     ))
+}
+
+fn as_text(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("a policy can't name {}", printable_path(path)))
 }
 
 fn exact_host(host: &str, port: u16) -> Result<String> {

@@ -5,6 +5,7 @@ pub mod carried;
 pub mod credential;
 mod diagnose;
 mod edit;
+pub mod grant;
 pub mod init;
 mod layer;
 mod load;

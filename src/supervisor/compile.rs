@@ -15,18 +15,15 @@ pub struct Compiled {
 pub(super) struct Setups {
     pub workspace: workspace::Setup,
     pub egress: egress::Setup,
-    pub control: control::Setup,
 }
 
 /// Fails wherever `run` would refuse the policy. It writes, binds and runs nothing, so it is safe for
 /// a policy that nobody has trusted. Nothing changes the plan afterwards.
 pub fn compile(policy: &Policy) -> Result<Compiled> {
     let mut plan = Plan::from_policy(policy)?;
-    let setups = Setups {
-        workspace: workspace::plan(policy, &mut plan)?,
-        egress: egress::plan(policy, &mut plan)?,
-        control: control::plan(policy, &mut plan)?,
-    };
+    let setups =
+        Setups { workspace: workspace::plan(policy, &mut plan)?, egress: egress::plan(policy, &mut plan)? };
+    control::plan(policy, &mut plan)?;
     Ok(Compiled { plan, setups })
 }
 

@@ -23,7 +23,7 @@ type Started = Result<(), String>;
 /// Serves a control connection that asked to enter. The client talks to init from then on.
 pub fn serve_enter(state: &Arc<ExecState>, connection: UnixStream) -> Result<()> {
     let master = terminal::open_in_box(state.run.jail.root(Tier::Tools))?;
-    channel::send(&connection, &(), &[master.as_fd()])?;
+    channel::send(&connection, &state.run.policy.gate.clipboard.value, &[master.as_fd()])?;
     let ((command, terminal), streams) = channel::receive::<Command>(&connection)?;
     let streams = <[OwnedFd; 3]>::try_from(streams).map_err(|_| anyhow!("three streams were expected"))?;
     let spawn = Spawn { is_cmd: false, terminal: terminal.filter(|terminal| terminal.stream < 3) };
@@ -40,8 +40,9 @@ pub fn serve_enter(state: &Arc<ExecState>, connection: UnixStream) -> Result<()>
 pub fn enter(connection: UnixStream, command: Vec<OsString>) -> Result<u8> {
     const ENDED: &str = "the run ended";
     let signals = job::take_signals()?;
-    let master = channel::receive::<()>(&connection).context(ENDED)?.1.pop().context(ENDED)?;
-    let mut terminal = Terminal::open(|| Ok(master))?;
+    let (allows_copy, mut fds) = channel::receive::<Option<bool>>(&connection).context(ENDED)?;
+    let master = fds.pop().context(ENDED)?;
+    let mut terminal = Terminal::open(allows_copy == Some(true), || Ok(master))?;
     // The command leads its own session, so it would never be stopped for wanting the keyboard.
     if let Some(terminal) = terminal.as_mut().filter(|_| rustix::termios::isatty(rustix::stdio::stdin())) {
         terminal.take_keyboard()?;
@@ -53,5 +54,5 @@ pub fn enter(connection: UnixStream, command: Vec<OsString>) -> Result<u8> {
 
     let (started, mut fds) = channel::receive::<Started>(&connection).context(ENDED)?;
     started.map_err(|cause| anyhow!(cause))?;
-    Ok(Job { socket: fds.pop().context(ENDED)?.into(), signals, terminal, bell: None }.wait()?)
+    Ok(Job { socket: fds.pop().context(ENDED)?.into(), signals, terminal, console: None }.wait()?)
 }

@@ -1,7 +1,10 @@
 //! One run's lifetime.
 
 mod compile;
+mod console;
 mod enter;
+mod grant;
+mod handlers;
 mod job;
 pub mod limits;
 mod spawn;
@@ -21,6 +24,9 @@ pub use self::compile::{Compiled, compile};
 pub use self::enter::enter;
 
 use self::compile::Setups;
+use self::console::Console;
+use self::grant::Grants;
+use self::handlers::Handlers;
 use self::job::Job;
 use self::limits::Cgroup;
 use self::terminal::Terminal;
@@ -28,7 +34,7 @@ use crate::approvals::Approvals;
 use crate::audit::{self, Event, Exit, Start};
 use crate::control;
 use crate::egress;
-use crate::exec::{self, ExecState};
+use crate::exec::ExecState;
 use crate::jail::protocol::{Handle, Spawn};
 use crate::jail::spec::BoxSpec;
 use crate::jail::{Child, Jail, WaitingInit};
@@ -117,24 +123,26 @@ fn build(
 
 fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<Cgroup>) -> Result<Ending> {
     let limits = limits::enforce(run, cgroup)?;
-    let approvals = Arc::new(Approvals::new(run, setups.control.reviewer.clone()));
+    let approvals = Arc::new(Approvals::new(run));
     let state = Arc::new(ExecState::new(run, &approvals)?);
     // The command confines itself while the services open.
     let command = prepare_command(&state)?;
-    let mut control = control::open(&approvals, setups.control, control_handlers(&state))?;
-    let mut egress = egress::open(&approvals, setups.egress)?;
+    let (mut egress, opener) = egress::open(&approvals, setups.egress)?;
+    let grants = Arc::new(Grants::new(&approvals, opener));
+    let mut control = control::open(&approvals, Handlers::new(&state, &grants))?;
     runs::tidy_after_killed(&run.policy.dirs);
     let cleaning = retention::start_if_due(&run.policy.dirs);
     // Last, since from here on a sweep is due.
     let mut watch = workspace::open(run, setups.workspace)?;
 
-    let status = run_command(&state, command, signals, &mut [&mut egress, &mut control, &mut watch]);
+    let status = run_command(&state, &grants, command, signals, &mut [&mut egress, &mut control, &mut watch]);
     run.jail.end();
     debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
     // Closing these two may still reveal why the box died, so it comes before the reason is read.
     drop((control, limits));
     let denied_hosts = egress.finish();
+    let in_granted_paths = grants.finish();
     let report = watch.finish()?;
     debug!("swept the workspace");
     if let Some(cleaning) = cleaning {
@@ -145,24 +153,15 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<C
         Some((status, reason)) => (status, Some(reason)),
         None => (status?, None),
     };
-    let warnings = reason.into_iter().chain(report.warnings).collect();
+    let warnings = reason.into_iter().chain(report.warnings).chain(in_granted_paths).collect();
     Ok(Ending { status, warnings, summary: [denied_hosts, report.summary].concat() })
-}
-
-fn control_handlers(state: &Arc<ExecState>) -> control::Handlers {
-    let (for_promote, for_enter) = (Arc::clone(state), Arc::clone(state));
-    control::Handlers {
-        promote: Box::new(move |tier, file| exec::promote_on_request(&for_promote, tier, file)),
-        // The other end reports a failure: this terminal belongs to CMD.
-        enter: Box::new(move |socket| drop(enter::serve_enter(&for_enter, socket))),
-    }
 }
 
 fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
     let run = &state.run;
     let root = run.jail.root(run.policy.top_tier());
-    let terminal =
-        Terminal::open(|| terminal::open_in_box(root)).context("cannot give the box a terminal")?;
+    let terminal = Terminal::open(run.policy.gate.clipboard.value, || terminal::open_in_box(root))
+        .context("cannot give the box a terminal")?;
     run.hold_notices(terminal.is_some());
 
     let mut streams = terminal::standard_streams();
@@ -174,6 +173,7 @@ fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
 
 fn run_command(
     state: &Arc<ExecState>,
+    grants: &Grants,
     (child, terminal): (Child, Option<Terminal>),
     signals: SignalFd,
     services: &mut [&mut dyn Service],
@@ -189,7 +189,7 @@ fn run_command(
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
 
-    let job = Job { socket, signals, terminal, bell: Some(run.bell()) };
+    let job = Job { socket, signals, terminal, console: Some(Console::new(grants)) };
     standby::start_when_needed(&job, services)?;
     let status = job.wait()?;
     if let Some((file, original)) = position_to_return {

@@ -7,12 +7,12 @@ use nix::sys::signal::SigSet;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal, setsid};
 
 /// The child gets a session of its own, no blocked signal and only its three standard descriptors.
-/// It is killed if the thread that starts it ends first.
-pub fn detach(command: &mut Command) {
+/// It gets `last_signal` if the thread that starts it ends first.
+pub fn detach(command: &mut Command, last_signal: Option<Signal>) {
     let parent = getpid();
     let prepare = move || {
         setsid()?;
-        set_parent_process_death_signal(Some(Signal::KILL))?;
+        set_parent_process_death_signal(last_signal)?;
         if getppid() != Some(parent) {
             return Err(rustix::io::Errno::SRCH.into());
         }

@@ -7,7 +7,9 @@ pub mod features;
 pub mod mount;
 pub mod process;
 pub mod seccomp;
+pub mod socket_filter;
 pub mod thread;
+pub mod tree;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

@@ -167,6 +167,7 @@ fn a_terminal_keeps_its_questions_waiting_even_where_ci_is_set() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_question_rings_the_runs_terminal_and_shows_nothing_there() {
     let sandbox = with_policy(ASKING_ECHO);
     sandbox.write("ask.sh", "agentbox host say needle");

@@ -19,6 +19,7 @@ fn lending(script: &str) -> Sandbox {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_boxed_agent_reads_a_real_tmux_pane_through_the_example() {
     let mut sandbox = with_policy(include_str!("../../examples/host-tmux.toml"));
     let server = format!("{},0,0", sandbox.root.join("tmux").display());

@@ -97,6 +97,7 @@ fn enter_runs_a_command_in_the_live_box_with_the_tools_authority() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn enter_gives_a_shell_on_a_terminal_that_ends_with_the_run() {
     let sandbox = Sandbox::new();
     let mut run = sandbox.start_idle("");
@@ -110,6 +111,7 @@ fn enter_gives_a_shell_on_a_terminal_that_ends_with_the_run() {
 }
 
 #[test]
+#[ignore = "needs jq and gdb: tests/run --all"]
 fn gdb_on_the_host_attaches_to_a_promoted_program() {
     let sandbox = Sandbox::new();
     sandbox.write(

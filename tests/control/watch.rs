@@ -16,6 +16,7 @@ fn watching(sandbox: &Sandbox) -> Tmux<'_> {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_key_in_watch_lets_a_waiting_curl_finish_and_the_next_run_does_not_ask() {
     let (policy, url) = asking_about_a_server();
     let sandbox = with_policy(&policy);
@@ -34,6 +35,7 @@ fn a_key_in_watch_lets_a_waiting_curl_finish_and_the_next_run_does_not_ask() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn it_shows_commands_promotions_and_requests_as_they_happen() {
     let sandbox = Sandbox::new();
     sandbox.write(
@@ -51,6 +53,7 @@ fn it_shows_commands_promotions_and_requests_as_they_happen() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_key_answers_the_chosen_question_alone() {
     let sandbox = with_policy(ASKING_ECHO);
     let mut first = sandbox.start("agentbox host say first 2>/dev/null || echo refused");
@@ -66,6 +69,7 @@ fn a_key_answers_the_chosen_question_alone() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_long_question_says_that_there_is_more_and_can_be_read_whole() {
     let sandbox = with_policy(ASKING_ECHO);
     let _run = sandbox.start("agentbox host say \"harmless$(printf %9000s)$(echo tail | tr a-z A-Z)\"");
@@ -82,6 +86,7 @@ fn a_long_question_says_that_there_is_more_and_can_be_read_whole() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn escapes_and_newlines_show_as_text_in_watch_and_ps() {
     let sandbox = with_policy(ASKING_ECHO);
     sandbox.write("hostile.sh", format!("agentbox host say \"$(printf '{HOSTILE}')\""));
@@ -101,6 +106,7 @@ fn without_a_terminal_it_names_what_scripts_can_use() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn escapes_in_a_url_show_as_text_in_watch_the_log_and_the_exit_report() {
     let policy = "[network]\nhosts = { 'api.test' = '127.0.0.1' }\n[[network.rule]]\nhost = 'api.test'\npaths = ['/open']";
     let sandbox = with_policy(policy);

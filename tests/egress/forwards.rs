@@ -50,12 +50,11 @@ fn a_port_of_the_box_is_closed_until_it_is_published() {
 }
 
 #[test]
-fn a_taken_port_cannot_be_published() {
+fn a_taken_port_is_published_at_another() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port().to_string();
-    let mut sandbox = Sandbox::new();
-    sandbox.flags(&["--publish", &port]).sh("touch ran").exits(125).fails_with("cannot publish port");
-    assert!(!sandbox.path("ran").exists());
+    let outcome = Sandbox::new().flags(&["--publish", &port]).sh("echo ran");
+    assert!(outcome.ok() == "ran" && outcome.stderr.contains("published at localhost:"), "{outcome:?}");
 }
 
 #[test]

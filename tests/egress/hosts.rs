@@ -35,7 +35,8 @@ fn the_network_is_closed_by_default() {
 #[test]
 fn a_name_that_is_only_looked_up_is_in_the_summary_and_the_log() {
     let sandbox = Sandbox::new();
-    sandbox.sh("curl -sS http://db.test:5432/").fails_with("denied db.test: looked up");
+    sandbox.sh("curl -sS http://db.test:5432/").fails_with("--allow db.test:5432");
+    sandbox.sh("getent hosts db.test; false").fails_with("denied db.test: looked up");
     assert_eq!(sandbox.net("deny")[0]["host"], "db.test");
 }
 

@@ -177,6 +177,7 @@ fn long_state_and_temporary_paths_are_no_trouble() {
 
 // The system's ssh configuration belongs to root, who is nobody in an ordinary user's box.
 #[test]
+#[ignore = "needs ssh: tests/run --all"]
 fn ssh_reads_its_configuration_without_complaint() {
     let configured = Sandbox::new().sh("ssh -G example.com");
     assert!(configured.ok().contains("hostname example.com") && !configured.stderr.contains("owner"));

@@ -95,6 +95,7 @@ print(b.recv(1).decode() + os.read(fd, 1).decode(), os.get_inheritable(fd))";
 }
 
 #[test]
+#[ignore = "needs strace: tests/run --all"]
 fn a_process_can_debug_its_own_child() {
     assert!(Sandbox::new().sh("strace -e trace=write echo hi 2>&1").ok().contains(r#"write(1, "hi\n""#));
 }

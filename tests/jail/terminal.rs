@@ -16,6 +16,7 @@ fn status_is(tmux: &Tmux, status: u8) {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn the_box_has_a_terminal_of_its_own_with_the_outer_size_and_type() {
     let mut sandbox = Sandbox::new();
     sandbox.env("COLORTERM", "truecolor");
@@ -29,6 +30,7 @@ fn the_box_has_a_terminal_of_its_own_with_the_outer_size_and_type() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_resize_reaches_the_program() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
@@ -41,6 +43,7 @@ fn a_resize_reaches_the_program() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn ctrl_c_interrupts_the_command_with_or_without_the_keyboard() {
     let sandbox = Sandbox::new();
     for redirection in ["", "< /dev/null"] {
@@ -57,6 +60,7 @@ fn ctrl_c_interrupts_the_command_with_or_without_the_keyboard() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn ctrl_z_returns_to_the_outer_shell_and_fg_resumes() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
@@ -74,6 +78,7 @@ fn ctrl_z_returns_to_the_outer_shell_and_fg_resumes() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn while_agentbox_is_stopped_so_is_the_whole_box() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
@@ -92,6 +97,7 @@ fn while_agentbox_is_stopped_so_is_the_whole_box() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn ctrl_z_in_a_boxed_shell_stops_only_its_job() {
     let sandbox = Sandbox::new();
     let tmux = inner_shell(&sandbox);
@@ -104,6 +110,7 @@ fn ctrl_z_in_a_boxed_shell_stops_only_its_job() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_long_paste_arrives_whole() {
     let sandbox = Sandbox::new();
     let text = "a pasted line with é and a\ttab\n".repeat(4000);
@@ -121,6 +128,7 @@ fn a_long_paste_arrives_whole() {
 
 // The program dies with the alternate screen, mouse reports and raw input on, and the cursor hidden.
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn the_terminal_is_restored_after_a_kill() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
@@ -135,6 +143,7 @@ fn the_terminal_is_restored_after_a_kill() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn in_a_pipeline_the_keyboard_is_taken_only_on_demand() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
@@ -154,6 +163,7 @@ fn in_a_pipeline_the_keyboard_is_taken_only_on_demand() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_background_run_leaves_the_keyboard_alone_until_fg() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);
@@ -167,6 +177,7 @@ fn a_background_run_leaves_the_keyboard_alone_until_fg() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn closing_the_terminal_ends_the_box() {
     let sandbox = Sandbox::new();
     let marker = unique_duration();
@@ -178,6 +189,7 @@ fn closing_the_terminal_ends_the_box() {
 }
 
 #[test]
+#[ignore = "needs tmux: tests/run --all"]
 fn a_program_that_ignores_the_hangup_reads_the_end_of_its_terminal() {
     let sandbox = Sandbox::new();
     let tmux = Tmux::start(&sandbox);

@@ -107,6 +107,7 @@ fn links_in_etc_do_not_get_in_the_way() {
 
 // A dead network mount hangs whoever touches it, so nothing that the run doesn't use may be touched.
 #[test]
+#[ignore = "needs strace: tests/run --all"]
 fn a_mount_that_the_run_does_not_use_is_never_touched() {
     let mut sandbox = Sandbox::new();
     sandbox.env("AB", binary());

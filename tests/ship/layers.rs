@@ -17,8 +17,8 @@ const LAYERS: &[&[&str]] = &[
     &["jail", "host_program", "runs"],
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
-    &["frames", "placeholder", "sys", "tap"],
-    &["box_paths", "cursor", "fd", "hash", "paths", "shebang", "status", "text", "tier"],
+    &["frames", "key", "placeholder", "sys", "tap"],
+    &["box_paths", "cursor", "fd", "hash", "paths", "shebang", "stall", "status", "text", "tier"],
 ];
 
 /// A module's path below the crate, such as `["policy", "plan"]`.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use nix::sched::CloneFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -84,14 +85,13 @@ impl Jobs {
                 let _ = Signal::from_named_raw(number).map(|signal| send(job.pid, signal));
             }
             Ok((ChildCommand::Freeze, _)) => self.freeze(),
+            Ok((ChildCommand::Thaw, _)) => thaw(&mut self.frozen),
             Ok((ChildCommand::Continue { foreground }, _)) => {
                 if let Some(terminal) = &job.terminal {
                     let group = if foreground { job.pid } else { rustix::process::getpid() };
                     let _ = rustix::termios::tcsetpgrp(terminal, group);
                 }
-                for pid in self.frozen.drain(..) {
-                    let _ = rustix::process::kill_process(pid, Signal::CONT);
-                }
+                thaw(&mut self.frozen);
                 let _ = rustix::process::kill_process_group(job.pid, Signal::CONT);
             }
             // Whoever entered the box has gone.
@@ -104,8 +104,27 @@ impl Jobs {
     /// Jobs that were stopped before stay so afterwards.
     fn freeze(&mut self) {
         let stopped: HashSet<Pid> = processes().filter(|&pid| is_stopped(pid)).collect();
+        stop_group_leaders();
         let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), nix::sys::signal::Signal::SIGSTOP);
         self.frozen.extend(processes().filter(|pid| !stopped.contains(pid)));
+    }
+}
+
+/// A shell leads a group. It must stop before its job does, or it would take the terminal back.
+fn stop_group_leaders() {
+    let deadline = Instant::now() + Duration::from_millis(500);
+    for pid in processes().filter(|&pid| !pid.is_init() && rustix::process::getpgid(Some(pid)) == Ok(pid)) {
+        let stop = || rustix::process::kill_process(pid, Signal::STOP).is_ok();
+        while stop() && matches!(state(pid), Some(b'R' | b'S')) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
+/// Children first, so that a shell never finds its job stopped.
+fn thaw(frozen: &mut Vec<Pid>) {
+    for pid in frozen.drain(..).rev() {
+        let _ = rustix::process::kill_process(pid, Signal::CONT);
     }
 }
 
@@ -115,6 +134,10 @@ fn processes() -> impl Iterator<Item = Pid> {
 }
 
 fn is_stopped(pid: Pid) -> bool {
+    state(pid) == Some(b'T')
+}
+
+fn state(pid: Pid) -> Option<u8> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
+    stat.rsplit(|&byte| byte == b')').next()?.get(1).copied()
 }

@@ -15,9 +15,9 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::jobs::Jobs;
 use super::state::Init;
-use crate::jail::channel;
-use crate::jail::protocol::{Handle, Request, Response, SocketKind};
+use crate::jail::protocol::{Handle, Request, Response, SocketKind, TCP_TABLES};
 use crate::jail::tiers::{self};
+use crate::jail::{channel, graft};
 use crate::tier::Tier;
 
 impl Init {
@@ -51,6 +51,10 @@ impl Init {
             (Request::ReopenForPromoted(path), _) => {
                 self.reopen_for_promoted(Path::new(&path)).map(|()| None)
             }
+            (Request::Graft(graft), mut fds) => {
+                graft::apply(&mut self.root, &graft, fds.pop()).map(|()| None)
+            }
+            (Request::TcpTable(tier, index), _) => self.tcp_table(tier, index).map(Some),
             (Request::Socket(tier, kind), _) => self.socket(tier, kind).map(Some),
             (Request::Guard(path, kind), _) => {
                 self.root.guards.expect_changes();
@@ -68,13 +72,20 @@ impl Init {
         tiers::reopen_for_promoted(path, mounts(Tier::Promoted)?, mounts(self.spec.top_tier)?)
     }
 
+    fn tcp_table(&self, tier: Tier, index: usize) -> io::Result<OwnedFd> {
+        self.join_network(tier)?;
+        Ok(std::fs::File::open(TCP_TABLES.get(index).ok_or(io::ErrorKind::NotFound)?)?.into())
+    }
+
     fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {
+        let protocol = matches!(kind, SocketKind::RawTcp4).then_some(rustix::net::ipproto::TCP);
         let (family, kind) = match kind {
             SocketKind::Tcp4 => (AddressFamily::INET, SocketType::STREAM),
             SocketKind::Tcp6 => (AddressFamily::INET6, SocketType::STREAM),
             SocketKind::Udp4 => (AddressFamily::INET, SocketType::DGRAM),
+            SocketKind::RawTcp4 => (AddressFamily::INET, SocketType::RAW),
         };
         self.join_network(tier)?;
-        Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
+        Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?)
     }
 }

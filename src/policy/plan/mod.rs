@@ -14,6 +14,7 @@ mod system;
 mod toolchains;
 mod trace;
 mod verdict;
+mod widen;
 
 pub use self::homes::stored_part_name;
 pub use self::layout::{
@@ -21,3 +22,4 @@ pub use self::layout::{
 };
 pub use self::model::{Action, DeniedProgram, Environment, Plan, Variables};
 pub use self::promotable::Promotable;
+pub use self::widen::Addition;

@@ -56,6 +56,7 @@ pub fn make_cgroup(
 /// Called when the box is built and CMD hasn't started.
 pub fn enforce(run: &Arc<Run>, cgroup: Option<Cgroup>) -> Result<Enforcer> {
     let limits = &run.policy.limits;
+    limits.time.into_iter().for_each(crate::stall::end_within);
     let method = match (limits.memory.or(limits.processes), limits.time) {
         (None, None) => return Ok(Enforcer(None)),
         (None, Some(_)) => Method::TimeOnly,

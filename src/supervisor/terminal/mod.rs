@@ -4,11 +4,14 @@
 //! The keyboard is taken at once when both stdin and stdout are the terminal. In a pipeline or
 //! in the background it is taken only when the command asks, so `agentbox run -- x | less` works.
 
+pub mod input;
 mod modes;
+mod output;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
@@ -16,12 +19,19 @@ use rustix::io::Errno;
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, OutputModes, Termios};
 
+use self::input::{Input, Token};
 use crate::fd::{descriptor_path, open_exact};
 use crate::jail::protocol::Attachment;
+use crate::stall;
 
 const CHUNK: usize = 16 << 10;
 /// What is still relayed after the command has ended, should something in the box keep writing.
 const LAST_CHUNKS: usize = 64;
+/// The keyboard is read this far ahead of a box that doesn't read, so that `gate.key` still works.
+const TYPE_AHEAD: usize = 64 << 10;
+/// How long a program has to notice a false size, and how long that size lasts once it has.
+const NOTICE_TIME: Duration = Duration::from_secs(1);
+const DRAW_TIME: Duration = Duration::from_millis(200);
 
 pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
     [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
@@ -47,11 +57,18 @@ pub struct Terminal {
     typed: Vec<u8>,
     shown: Vec<u8>,
     modes: modes::Modes,
+    input: Input,
+    filter: output::Filter,
+    bell_is_due: bool,
+    /// Whether agentbox's own screen is shown, and the box's output waits.
+    is_covered: bool,
+    /// When the box's terminal gets its true size back.
+    false_size_ends: Option<Instant>,
 }
 
 impl Terminal {
     /// `None` if no standard stream is a terminal.
-    pub fn open(master: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Option<Self>> {
+    pub fn open(allows_copy: bool, master: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Option<Self>> {
         let is_terminal = standard_streams().map(termios::isatty);
         let Some(index) = [1, 2, 0].into_iter().find(|&index| is_terminal[index]) else { return Ok(None) };
         let stream = standard_streams()[index];
@@ -87,6 +104,11 @@ impl Terminal {
             typed,
             shown,
             modes,
+            input: Input::default(),
+            filter: output::Filter::new(allows_copy),
+            bell_is_due: false,
+            is_covered: false,
+            false_size_ends: None,
         };
         terminal.resume()?;
         Ok(Some(terminal))
@@ -148,21 +170,80 @@ impl Terminal {
     }
 
     pub fn ring_bell(&mut self) {
-        self.shown.push(0x07);
+        self.bell_is_due = true;
+        self.ring_if_due();
+    }
+
+    fn ring_if_due(&mut self) {
+        if !self.filter.is_in_string() && std::mem::take(&mut self.bell_is_due) {
+            self.shown.push(0x07);
+        }
+    }
+
+    pub fn refused_copy(&self) -> bool {
+        self.filter.refused_copy
+    }
+
+    pub fn brackets_pastes(&self) -> bool {
+        self.modes.brackets_pastes()
+    }
+
+    /// Columns and rows.
+    pub fn size(&self) -> (usize, usize) {
+        match self.outer.as_ref().map(termios::tcgetwinsize) {
+            Some(Ok(size)) if size.ws_col > 0 && size.ws_row > 0 => (size.ws_col.into(), size.ws_row.into()),
+            _ => (80, 24),
+        }
+    }
+
+    /// Passes bytes to the box as if typed.
+    pub fn type_in(&mut self, bytes: &[u8]) {
+        self.typed.extend(bytes);
+    }
+
+    /// Shows a screen of agentbox's own in place of the box's, until [`Self::uncover`].
+    pub fn cover(&mut self, screen: &str) {
+        if !std::mem::replace(&mut self.is_covered, true) {
+            self.filter.interrupt(&mut self.shown);
+            self.shown.extend(self.modes.cover().bytes());
+        }
+        self.shown.extend(screen.bytes());
+    }
+
+    pub fn uncover(&mut self) {
+        if !std::mem::take(&mut self.is_covered) {
+            return;
+        }
+        self.shown.extend(self.modes.uncover().bytes());
+        // A change of size is the one thing that makes every full-screen program draw everything.
+        if self.modes.is_on_alternate_screen()
+            && let Ok(size) = termios::tcgetwinsize(&self.master)
+        {
+            let narrower = termios::Winsize { ws_col: size.ws_col.saturating_sub(1), ..size };
+            let _ = termios::tcsetwinsize(&self.master, narrower);
+            self.false_size_ends = Some(Instant::now() + NOTICE_TIME);
+        }
+    }
+
+    /// When [`Self::relay`] is due even if nothing is ready.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.input.deadline().into_iter().chain(self.false_size_ends).min()
     }
 
     /// Shows what is left, and gives the terminal back as the user had it.
     pub fn release(&mut self) {
+        self.uncover();
         for _ in 0..LAST_CHUNKS {
-            self.flush();
-            if !self.read_box() {
+            if !self.flush() || !self.read_box() {
                 break;
             }
         }
+        self.filter.interrupt(&mut self.shown);
         self.shown.extend(std::mem::take(&mut self.modes).undo().bytes());
-        self.flush();
+        let when = if self.flush() { OptionalActions::Drain } else { OptionalActions::Now };
+        self.shown.clear();
         if let Some((outer, saved)) = self.outer.as_ref().zip(self.saved.take()) {
-            let _ = termios::tcsetattr(outer, OptionalActions::Drain, &saved);
+            let _ = termios::tcsetattr(outer, when, &saved);
         }
     }
 
@@ -172,44 +253,54 @@ impl Terminal {
             (if reads { PollFlags::IN } else { PollFlags::empty() })
                 | if writes { PollFlags::OUT } else { PollFlags::empty() }
         };
-        let master = PollFd::new(&self.master, flags(self.shown.is_empty(), !self.typed.is_empty()));
-        let wanted = flags(self.has_keyboard() && self.typed.is_empty(), !self.shown.is_empty());
+        let master = flags(self.shown.is_empty() && !self.is_covered, !self.typed.is_empty());
+        let master = PollFd::new(&self.master, master);
+        let has_room = self.is_covered || self.typed.len() < TYPE_AHEAD;
+        let wanted = flags(self.has_keyboard() && has_room, !self.shown.is_empty());
         [master].into_iter().chain(self.outer.as_ref().map(|outer| PollFd::new(outer, wanted))).collect()
     }
 
-    /// Moves what is ready, given the results for [`Self::interests`]. Returns false when the
-    /// user's terminal has hung up.
-    pub fn relay(&mut self, ready: &[PollFlags]) -> bool {
-        let outer_events = ready.get(1).copied().unwrap_or(PollFlags::empty());
-        if ready[0].contains(PollFlags::IN) {
-            self.read_box();
+    /// Moves what is ready, given the results for [`Self::interests`]. Returns what the user's terminal
+    /// sent, for [`Self::type_in`], or `None` when it has hung up.
+    pub fn relay(&mut self, ready: &[PollFlags]) -> Option<Vec<Token>> {
+        let (outer_events, now) = (ready.get(1).copied().unwrap_or(PollFlags::empty()), Instant::now());
+        if ready[0].contains(PollFlags::IN) && self.read_box() {
+            self.false_size_ends = self.false_size_ends.map(|ends| ends.min(now + DRAW_TIME));
         }
-        let Some(outer) = &self.outer else { return false };
+        if self.false_size_ends.take_if(|ends| *ends <= now).is_some() {
+            self.resize();
+        }
         if outer_events.intersects(PollFlags::HUP | PollFlags::ERR) {
             self.outer = None;
-            return false;
         }
+        let (outer, mut read) = (self.outer.as_ref()?, Vec::new());
         // A read fails in the background, and the keyboard is then no longer ours.
-        if outer_events.contains(PollFlags::IN) && read_into(outer, &mut self.typed) == Err(Errno::IO) {
+        if outer_events.contains(PollFlags::IN) && read_into(outer, &mut read) == Err(Errno::IO) {
             self.saved = None;
         }
         write_from(outer, &mut self.shown);
         write_from(&self.master, &mut self.typed);
-        true
+        Some(self.input.split(&read, now))
     }
 
     fn read_box(&mut self) -> bool {
-        let start = self.shown.len();
-        let read = read_into(&self.master, &mut self.shown);
+        let (start, mut read) = (self.shown.len(), Vec::new());
+        let _ = read_into(&self.master, &mut read);
+        self.filter.pass(&read, &mut self.shown);
         self.modes.observe(&self.shown[start..]);
-        read.is_ok_and(|count| count > 0)
+        self.ring_if_due();
+        !read.is_empty()
     }
 
-    fn flush(&mut self) {
+    /// Returns false if the terminal has stalled, and the run must end.
+    fn flush(&mut self) -> bool {
         while let Some(outer) = self.outer.as_ref().filter(|_| !self.shown.is_empty()) {
-            let _ = rustix::event::poll(&mut [PollFd::new(outer, PollFlags::OUT)], None);
+            if !stall::await_writable(outer) {
+                return false;
+            }
             write_from(outer, &mut self.shown);
         }
+        true
     }
 }
 

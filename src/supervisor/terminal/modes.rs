@@ -19,7 +19,7 @@ pub struct Modes {
     keyboard_levels: u8,
     modifies_other_keys: bool,
     has_keypad_mode: bool,
-    has_scroll_region: bool,
+    scroll_region: Vec<u8>,
     has_text_style: bool,
 }
 
@@ -61,12 +61,40 @@ impl Modes {
             ([b'[', b'>', b'4', level @ ..], b'm') => {
                 self.modifies_other_keys = matches!(level, b";1" | b";2")
             }
-            ([b'[', region @ ..], b'r') => self.has_scroll_region = !region.is_empty(),
+            ([b'[', region @ ..], b'r') if !region.starts_with(b"?") => self.scroll_region = region.to_vec(),
             ([b'[', style @ ..], b'm') => {
                 self.has_text_style = !matches!(style, b"" | b"0" | b"00" | b"39" | b"49")
             }
             _ => {}
         }
+    }
+
+    pub fn is_on_alternate_screen(&self) -> bool {
+        [47, 1047, 1049].iter().any(|mode| self.changed.contains(mode))
+    }
+
+    pub fn brackets_pastes(&self) -> bool {
+        self.changed.contains(&2004)
+    }
+
+    /// What gives agentbox a plain screen of its own, on which pastes come in brackets. A program's main
+    /// screen is kept by the terminal. Its alternate screen is lost.
+    pub fn cover(&self) -> String {
+        let switch = if self.is_on_alternate_screen() { "" } else { "\x1b[?1049h" };
+        format!("\x1b[?2026l{switch}\x1b[r\x1b[m\x1b(B\x0f\x1b[?25l\x1b[?2004h")
+    }
+
+    /// What ends [`Self::cover`].
+    pub fn uncover(&self) -> String {
+        let region = String::from_utf8_lossy(&self.scroll_region);
+        let steps = [
+            (!self.is_on_alternate_screen(), "\x1b[?1049l"),
+            (!self.changed.contains(&25), "\x1b[?25h"),
+            (!self.brackets_pastes(), "\x1b[?2004l"),
+        ];
+        let mut text = format!("\x1b[m\x1b[H\x1b[J\x1b[{region}r");
+        text.extend(steps.iter().filter(|(is_due, _)| *is_due).map(|(_, step)| *step));
+        text
     }
 
     /// What puts the terminal back as it was; nothing after a program that tidied up.
@@ -76,7 +104,7 @@ impl Modes {
             (self.modifies_other_keys, "\x1b[>4m"),
             (self.has_keypad_mode, "\x1b>"),
             // Resetting the region moves the cursor, so it is saved around that.
-            (self.has_scroll_region, "\x1b7\x1b[r\x1b8"),
+            (!self.scroll_region.is_empty(), "\x1b7\x1b[r\x1b8"),
             (self.has_text_style, "\x1b[m"),
         ];
         text.extend(others.iter().filter(|(is_on, _)| *is_on).map(|(_, off)| *off));
