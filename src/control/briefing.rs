@@ -92,6 +92,11 @@ fn programs(policy: &Policy) -> Points {
     let gated = policy.gate.commands.value == Permission::Ask;
     vec![
         Some("Installed programs run as usual.".into()),
+        policy
+            .exec
+            .built
+            .value
+            .then(|| "So does what you build with an installed compiler, wherever it lies.".into()),
         list("So do programs built in", policy.exec.promote.iter().map(|glob| &glob.value)),
         Some(request.into()),
         list("Programs that can't be run", policy.exec.deny.iter().map(|program| program.value.display())),

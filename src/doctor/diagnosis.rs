@@ -32,7 +32,7 @@ pub fn diagnose(machine: &Machine) -> Vec<Finding> {
     let kernel = Finding::new(Fine, "kernel", format!("Linux {}", printable(&machine.kernel)));
     let mut findings = vec![kernel, namespaces(machine)];
     findings.extend(landlock(machine));
-    findings.extend([listener(machine), trace(machine)]);
+    findings.extend([listener(machine), trace(machine), roots(machine)]);
     findings.extend(machine.on_windows_drive.then(windows_drive));
     findings
 }
@@ -191,6 +191,16 @@ fn trace(machine: &Machine) -> Finding {
     Finding::new(Warn, "ptrace", detail).fix(remedy).fix(WITHOUT_PROMOTION)
 }
 
+fn roots(machine: &Machine) -> Finding {
+    match machine.roots {
+        Some(bundle) => Finding::new(Fine, "TLS roots", printable_path(bundle)),
+        None => {
+            Finding::new(Warn, "TLS roots", "none found, so registries and other inspected hosts give 502")
+                .fix("install ca-certificates, or name your file of roots in network.ca_files")
+        }
+    }
+}
+
 pub fn windows_drive() -> Finding {
     let detail =
         "this directory is on a Windows drive (9p), where Landlock rules and file watches are unreliable";
@@ -215,6 +225,7 @@ mod tests {
             apparmor_restricts: false,
             forbidding_sysctl: None,
             yama_scope: Some(1),
+            roots: Some("/etc/ssl/cert.pem".as_ref()),
             on_windows_drive: false,
         }
     }

@@ -34,6 +34,8 @@ pub struct Machine {
     /// The sysctl that forbids one of our namespaces, with a value that would allow it.
     pub forbidding_sysctl: Option<String>,
     pub yama_scope: Option<u64>,
+    /// The file of root certificates, if the machine has one.
+    pub roots: Option<&'static Path>,
     /// Of the current directory.
     pub on_windows_drive: bool,
 }
@@ -54,6 +56,7 @@ impl Machine {
             apparmor_restricts: sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1),
             forbidding_sysctl: forbidding_sysctl(),
             yama_scope: sysctl("kernel.yama.ptrace_scope"),
+            roots: crate::egress::system_bundle().map(|(path, _)| path),
             on_windows_drive: is_on_windows_drive(Path::new(".")),
         }
     }

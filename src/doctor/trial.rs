@@ -130,14 +130,9 @@ fn mount_proc_and_pivot() -> TrialResult {
     if std::process::id() != 1 {
         return Err(Failure { step: Step::Start, errno: libc::EINVAL });
     }
-    let mount_new = |kind: &str, target: &str| {
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        mount(kind, target, kind, flags, None)
-    };
     at(Step::Mount, unshare(CloneFlags::CLONE_NEWNS))?;
-    at(Step::Mount, mount_new("tmpfs", "/dev"))?;
-    at(Step::Mount, fs::create_dir("/dev/proc"))?;
-    at(Step::MountProc, mount_new("proc", "/dev/proc"))?;
+    at(Step::Mount, mount("tmpfs", "/dev", "tmpfs", MountFlags::empty(), None))?;
+    at(Step::MountProc, crate::jail::root::new_proc())?;
     at(Step::PivotRoot, rustix::process::pivot_root("/dev", "/dev"))
 }
 

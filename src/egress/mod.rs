@@ -38,6 +38,7 @@ use anyhow::Result;
 pub use self::listeners::moved_port;
 pub use self::opener::{Bound, Opener};
 pub use self::setup::{Setup, plan};
+pub use self::tls::system_bundle;
 
 use crate::approvals::Approvals;
 use crate::run::Service;

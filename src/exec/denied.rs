@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use super::store;
 use crate::fd::FileId;
 use crate::lock;
 
@@ -20,7 +19,7 @@ impl DeniedContent {
         if let Some(hash) = known().get(&crate::fd::identity(&stat)) {
             return Ok(Arc::clone(hash));
         }
-        let (hash, _) = store::read_hashed(file, stat.st_size.unsigned_abs(), |_| Ok(()))?;
+        let (hash, _) = crate::hash::read_hashed(file, stat.st_size.unsigned_abs(), |_| Ok(()))?;
         known().insert(crate::fd::identity(&stat), Arc::clone(&hash));
         Ok(hash)
     }

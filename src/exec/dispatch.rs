@@ -11,7 +11,7 @@ use super::call::Call;
 use super::caller::{Caller, ThreadCache};
 use super::pool::{self, Pool};
 use super::state::ExecState;
-use super::{execve, files, launch};
+use super::{execve, files, launch, nesting};
 use crate::sys::arch;
 use crate::sys::seccomp::{Notification, Reply};
 
@@ -50,11 +50,12 @@ fn answer(pool: &Arc<Pool>, cache: &ThreadCache, call: Notification) -> Option<R
     let answer = match call.number {
         libc::SYS_execve => execve::answer(&caller, Call::new(0, [here, a, b, c, 0])),
         libc::SYS_execveat => execve::answer(&caller, Call::new(1, [a, b, c, d, e])),
-        libc::SYS_mmap => Ok(Some(files::map(&caller, d, e))),
+        libc::SYS_mmap => Ok(Some(files::map(&caller, c, d, e))),
         libc::SYS_faccessat => Ok(Some(files::access(&caller, a, b, c, 0))),
         libc::SYS_faccessat2 => Ok(Some(files::access(&caller, a, b, c, d))),
         number if Some(number) == arch::SYS_ACCESS => Ok(Some(files::access(&caller, here, a, b, 0))),
         libc::SYS_memfd_create => files::memfd(&caller, b).map(|()| None),
+        libc::SYS_clone | libc::SYS_unshare => Err(nesting::refuse(&caller)),
         libc::SYS_setns => launch::allow_setns(&caller).map(Some),
         arch::ASK => launch::instruct(&caller, a, b).map(Some),
         _ => Err(Errno::NOSYS),

@@ -5,18 +5,22 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::call::{Call, MAX_LIST_BYTES};
 use super::caller::{Caller, path_of};
 use super::lineage::Lineage;
+use super::linker::{self, Link};
 use super::program::{ELF_MAGIC, Program};
 use super::seal::{self, Reason};
 use super::tickets::Launch;
-use super::{harness, redirect, trampoline};
+use super::{debugged, harness, redirect, trampoline};
 use crate::approvals::Question;
 use crate::audit::{Decision, Event, Exec};
+use crate::fd::{open_exact, open_in_root};
+use crate::lock;
+use crate::paths::tidy;
 use crate::policy::Permission;
 use crate::policy::plan::Action;
 use crate::shebang;
@@ -94,7 +98,12 @@ impl Start<'_> {
         if program.on_executable_mount && self.to == self.from && !narrows {
             self.check_installed(&program)?;
             self.record(None)?;
-            if !is_sealed && call.flags == 0 {
+            if !is_sealed && linker::may_be_one(run, &self.path) {
+                let link = Link::of(self.caller, self.to, &program, self.argv);
+                if link.is_some_and(|link| link.follow(self.caller)) {
+                    return Ok(None);
+                }
+            } else if !is_sealed && call.flags == 0 {
                 self.caller.installed().note(self.to, &self.path);
             }
             return Ok(Some(Reply::Continue));
@@ -114,15 +123,47 @@ impl Start<'_> {
         if self.from == Tier::Harness && self.to != Tier::Harness {
             self.pass_gate(call, real)?;
         }
-        let tracee = redirect::seize(self.caller).map_err(|errno| match errno {
-            Errno::PERM => Stop::Refused(self.why_untraceable()),
-            _ => Stop::Error(errno),
-        })?;
-        self.record(None)?;
         let launch = Launch { program, name, interpreters, from: self.from, to: self.to };
+        let tracee = match redirect::seize(self.caller) {
+            Err(Errno::PERM) => return self.launch_under_debugger(call, launch).map(|()| None),
+            tracee => tracee?,
+        };
+        self.record(None)?;
         self.caller.state.tickets.issue(self.caller.process_id()?, launch);
         tracee.restart_with_trampoline(call.path_index);
         Ok(None)
+    }
+
+    fn launch_under_debugger(&self, call: &Call, launch: Launch) -> std::result::Result<(), Stop> {
+        let caller = self.caller;
+        if caller.proc_field("status", "TracerPid:")? == "0" {
+            let reason =
+                "this machine forbids ptrace, which starting it needs. Run `agentbox doctor` on the host";
+            return Err(Stop::Refused(reason.into()));
+        }
+        // The debugger could skip the steps that narrow it.
+        if self.to != self.from {
+            return Err(Stop::Refused("a process under a debugger can't change its tier".into()));
+        }
+        // Only the trampoline can put a script's interpreter in front of its arguments.
+        let is_script = !launch.interpreters.is_empty();
+        let rewrite = || {
+            let first = if is_script {
+                open_exact(caller.run.jail.root(self.to), &trampoline::path(), OFlags::RDONLY)?
+            } else {
+                launch.program.try_clone()?
+            };
+            debugged::rewrite(caller, call, &self.path, first, &launch.name)
+        };
+        let rewritten = rewrite().map_err(|error| {
+            format!("its sealed copy can't be started under a debugger: {error}. Debug \"$(agentbox promote FILE)\"")
+        })?;
+        self.record(None)?;
+        if is_script {
+            caller.state.tickets.issue(caller.process_id()?, launch);
+        }
+        rewritten.proceed();
+        Ok(())
     }
 
     /// Follows `#!` lines to native code on an executable mount. Returns it, and the arguments
@@ -149,13 +190,8 @@ impl Start<'_> {
             if head.starts_with(ELF_MAGIC) {
                 return Ok((self.executable_form(program, &head)?, interpreters));
             }
-            let scripts = &run.policy.exec.scripts;
-            if !program.on_executable_mount && !scripts.value {
-                return Err(format!(
-                    "exec.scripts is false ({}). Name its interpreter to run it",
-                    scripts.origin
-                )
-                .into());
+            if !program.on_executable_mount {
+                seal::check_scripts(&run.policy)?;
             }
             // On ENOEXEC a shell runs the file itself.
             let shebang = shebang::parse(&head).ok_or(Errno::NOEXEC)?;
@@ -171,12 +207,19 @@ impl Start<'_> {
         if program.on_executable_mount {
             return Ok(program.open_for_reading()?.into());
         }
-        seal::promotable_path(self.caller.state, self.to, &program)?;
+        let file = seal::promotable(self.caller.state, self.to, &program)?;
         // The trampoline could no longer report this, and configure scripts ask it on purpose.
         if head.get(18..20) != Some(&crate::sys::arch::ELF_MACHINE.to_ne_bytes()) {
             return Err(Errno::NOEXEC.into());
         }
-        let sealed = seal::promote(self.caller.state, self.to, &program)?;
+        let sealed = seal::promote(self.caller.state, self.to, &program, &file).inspect_err(|reason| {
+            seal::record_refusal(
+                self.caller.state,
+                self.to,
+                &path_of(&program.fd).unwrap_or_default(),
+                reason,
+            );
+        })?;
         self.sha256 = Some(sealed.sha256);
         Ok(sealed.file)
     }
@@ -194,7 +237,7 @@ impl Start<'_> {
     fn pass_gate(&self, call: &Call, path: PathBuf) -> std::result::Result<(), Stop> {
         let run = self.caller.run;
         let directory = self.caller.directory()?;
-        if crate::fd::open_in_root(run.jail.root(self.to), &directory, rustix::fs::OFlags::PATH).is_err() {
+        if open_in_root(run.jail.root(self.to), &directory, OFlags::PATH).is_err() {
             let directory = printable_path(&directory);
             return Err(format!(
                 "tools can't start in {directory}, which they don't see. Add it to harness.share"
@@ -217,22 +260,9 @@ impl Start<'_> {
         }
     }
 
-    fn why_untraceable(&self) -> Reason {
-        match self.caller.proc_field("status", "TracerPid:").as_deref() {
-            Ok("0") => {
-                "this machine forbids ptrace, which starting it needs. Run `agentbox doctor` on the host"
-                    .into()
-            }
-            _ if self.to != self.from => "a process under a debugger can't change its tier".into(),
-            _ => {
-                "a process under a debugger can't be given a sealed copy. Debug \"$(agentbox promote FILE)\""
-                    .into()
-            }
-        }
-    }
-
     fn refuse<T>(&self, reason: Reason) -> Result<T> {
         self.caller.tell(&format!("cannot run {}: {reason}", printable_path(&self.path)));
+        lock(&self.caller.state.refusals).note(self.caller.call.tid, &tidy(&self.absolute_path()));
         self.record(Some(reason))?;
         Err(Errno::ACCESS)
     }

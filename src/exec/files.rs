@@ -17,20 +17,28 @@ use crate::sys::seccomp::{Place, Reply};
 use crate::text::printable_path;
 use crate::tier::Tier;
 
-/// Maps a file as code. A library that may be promoted is swapped for its sealed copy first.
-pub fn map(caller: &Caller<'_>, flags: u64, number: u64) -> Reply {
+/// Maps a file as code, or as the loader's first step towards that. A library that may be promoted
+/// is swapped for its sealed copy first.
+pub fn map(caller: &Caller<'_>, protection: u64, flags: u64, number: u64) -> Reply {
     let number = number as RawFd;
     let Ok(program) = caller.descriptor(number).and_then(Program::new) else { return Reply::Continue };
     let outcome = if program.on_executable_mount {
         check_executable(caller, &program)
     } else if flags as libc::c_int & libc::MAP_SHARED == 0 && is_readable_library(&program) {
         swap_for_sealed(caller, &program, number)
+    } else if protection as libc::c_int & libc::PROT_EXEC != 0 && program.is_regular() {
+        Err("it is on a noexec mount, where only a private mapping of a library can be promoted".into())
     } else {
         Ok(())
     };
     let Err(reason) = outcome else { return Reply::Continue };
     let path = path_of(&program.fd).unwrap_or_default();
-    caller.tell(&format!("cannot load {}: {reason}", printable_path(&path)));
+    // A JIT compiler tries a nameless file, and goes on with anonymous memory when that fails.
+    if program.stat.st_nlink > 0 || is_readable_library(&program) {
+        caller.tell(&format!("cannot load {}: {reason}", printable_path(&path)));
+        lock(&caller.state.refusals).note(caller.call.tid, &path);
+    }
+    seal::record_refusal(caller.state, caller.tier().unwrap_or(Tier::Tools), &path, &reason);
     Reply::Fail(Errno::PERM)
 }
 
@@ -60,10 +68,8 @@ fn is_readable_library(program: &Program) -> bool {
 fn swap_for_sealed(caller: &Caller<'_>, program: &Program, number: RawFd) -> std::result::Result<(), Reason> {
     let Ok(tier) = caller.tier() else { return Ok(()) };
     caller.pool.expect_to_block();
-    seal::promotable_path(caller.state, tier, program).inspect_err(|reason| {
-        seal::record_refusal(caller.state, tier, &path_of(&program.fd).unwrap_or_default(), reason);
-    })?;
-    let sealed = seal::promote(caller.state, tier, program)?;
+    let file = seal::promotable(caller.state, tier, program)?;
+    let sealed = seal::promote(caller.state, tier, program, &file)?;
     let swap = || -> std::io::Result<u64> {
         rustix::fs::seek(&sealed.file, SeekFrom::Start(rustix::fs::tell(&program.fd)?))?;
         let flags = caller.proc_field(&format!("fdinfo/{number}"), "flags:").ok();
@@ -96,12 +102,27 @@ pub fn access(caller: &Caller<'_>, directory: u64, path: u64, mode: u64, flags: 
         }
         program.permits(Access::from_bits(mode as u32).ok_or(Errno::INVAL)? - Access::EXEC_OK)?;
         // What the harness starts runs as a tool.
-        Ok(match program.head().is_ok_and(|head| head.starts_with(ELF_MAGIC)) {
-            true => seal::promotable_path(caller.state, tier.max(Tier::Tools), &program).is_ok(),
-            false => run.policy.exec.scripts.value,
-        })
+        let tier = tier.max(Tier::Tools);
+        let Err(reason) = check_runs(caller, tier, &program) else { return Ok(true) };
+        // A program that asks first, as make does, never comes to the exec that would say why not.
+        let path = path_of(&program.fd)?;
+        if lock(&caller.state.refusals).note(caller.call.tid, &path) {
+            caller.tell(&format!("cannot run {}: {reason}", printable_path(&path)));
+            seal::record_refusal(caller.state, tier, &path, &reason);
+        }
+        Ok(false)
     };
     if would_run() == Ok(true) { Reply::Succeed } else { Reply::Continue }
+}
+
+fn check_runs(caller: &Caller<'_>, tier: Tier, program: &Program) -> std::result::Result<(), Reason> {
+    if !program.head().is_ok_and(|head| head.starts_with(ELF_MAGIC)) {
+        return seal::check_scripts(&caller.run.policy);
+    }
+    if caller.run.policy.exec.built.value {
+        caller.pool.expect_to_block();
+    }
+    seal::promotable(caller.state, tier, program).map(drop)
 }
 
 /// A real memfd would escape `noexec` and Landlock, so the caller gets a nameless file in /dev/shm.

@@ -18,6 +18,7 @@ use super::trampoline::Script;
 use crate::fd::open_exact;
 use crate::jail::protocol::Handle;
 use crate::jail::{confine, landlock};
+use crate::policy::plan::MountKind;
 use crate::sys::arch;
 use crate::sys::seccomp::{Place, Reply};
 use crate::text::printable;
@@ -125,7 +126,9 @@ fn enter_tier(caller: &Caller<'_>, script: &mut Script, launch: &Launch) -> io::
             let _ = jail.reopen_for_promoted(&path.value);
         }
         // Opened at each start, since a build makes `target` late; and through no link of the box's.
-        let writable = writable.iter().filter_map(|path| open_exact(root, &path.value, OFlags::PATH).ok());
+        let devices = caller.run.plan.mounts.iter().filter(|mount| mount.kind == MountKind::Device);
+        let writable = writable.iter().map(|path| &path.value).chain(devices.map(|mount| &mount.target));
+        let writable = writable.filter_map(|path| open_exact(root, path, OFlags::PATH).ok());
         let streams: Vec<OwnedFd> = (1..=2).filter_map(|number| caller.descriptor(number).ok()).collect();
         let layer =
             landlock::write_layer(root, &writable.collect::<Vec<_>>(), &streams).map_err(io::Error::other)?;

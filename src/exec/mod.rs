@@ -3,8 +3,10 @@
 //! The listener lets nothing run but sealed copies. If it is wrong, raced or dead, W^X still holds.
 //! It also refuses execs, and it alone moves a process to a lower tier.
 
+mod built;
 mod call;
 mod caller;
+mod debugged;
 mod denied;
 mod dispatch;
 mod execve;
@@ -13,10 +15,14 @@ mod harness;
 mod installed;
 mod launch;
 mod lineage;
+mod linker;
 mod memory;
+mod nesting;
+mod outputs;
 mod pool;
 mod program;
 mod redirect;
+mod refusals;
 mod seal;
 mod state;
 mod store;

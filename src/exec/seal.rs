@@ -16,7 +16,7 @@ use super::store::{Draft, Lookup, MAX_FILE_SIZE, Sealed};
 use crate::approvals::Question;
 use crate::audit::{Decision, Event, Promote};
 use crate::policy::plan::DeniedProgram;
-use crate::policy::{Origin, Permission, Verdict};
+use crate::policy::{Origin, Permission, Policy, Verdict};
 use crate::text::printable_path;
 use crate::tier::Tier;
 
@@ -28,6 +28,14 @@ pub fn reason_of(verdict: &Verdict) -> Reason {
         Origin::BuiltIn(_) => verdict.rule.clone(),
         _ => format!("{} ({}). Only the user can change that", verdict.rule, verdict.origin),
     }
+}
+
+pub fn check_scripts(policy: &Policy) -> Result<(), Reason> {
+    let scripts = &policy.exec.scripts;
+    if scripts.value {
+        return Ok(());
+    }
+    Err(format!("exec.scripts is false ({}). Name its interpreter to run it", scripts.origin))
 }
 
 fn check_content(
@@ -61,27 +69,63 @@ pub fn check_installed(state: &ExecState, program: &Program) -> Result<(), Reaso
     })
 }
 
-/// The real path of a file that this tier may promote unasked.
-pub fn promotable_path(state: &ExecState, tier: Tier, program: &Program) -> Result<PathBuf, Reason> {
-    let (path, _) =
-        program.in_view(&state.run, tier).ok_or("code runs only from a file with a path in the box")?;
-    let verdict = state.run.plan.promotion_verdict(&state.run.policy, tier, &path);
-    if verdict.permission == Permission::Allow { Ok(path) } else { Err(reason_of(&verdict)) }
+/// A file that may be promoted unasked.
+pub struct Promotable {
+    /// Its real path.
+    path: PathBuf,
+    /// Whether that rests on its content, and not on its path.
+    is_built: bool,
 }
 
-/// The sealed copy of a file that `exec.promote` covers. It may take long.
-pub fn promote(state: &ExecState, tier: Tier, program: &Program) -> Result<Sealed, Reason> {
-    let path = promotable_path(state, tier, program)?;
-    let claim = match state.store.look_up(&path, &program.stat).map_err(store_failure)? {
-        Lookup::Found(sealed) => return Ok(sealed),
+/// It may take long.
+pub fn promotable(state: &ExecState, tier: Tier, program: &Program) -> Result<Promotable, Reason> {
+    let run = &state.run;
+    let (path, _) = program.in_view(run, tier).ok_or("code runs only from a file with a path in the box")?;
+    let verdict = run.plan.promotion_verdict(&run.policy, tier, &path);
+    if verdict.permission == Permission::Allow {
+        Ok(Promotable { path, is_built: false })
+    } else if run.policy.promotes_built(tier, &path) && state.built.has(run, program) {
+        Ok(Promotable { path, is_built: true })
+    } else {
+        Err(reason_of(&verdict))
+    }
+}
+
+/// The file's sealed copy. It may take long.
+pub fn promote(
+    state: &ExecState,
+    tier: Tier,
+    program: &Program,
+    file: &Promotable,
+) -> Result<Sealed, Reason> {
+    let path = &file.path;
+    // The file may have changed since it was recognised, so the copy's own bytes decide.
+    let check_built = |size: u64, sha256: &str| {
+        let record = state.run.plan.promotable.built();
+        if file.is_built && !record.is_some_and(|record| record.has(size, sha256)) {
+            return Err(Reason::from("it has changed since it was built. Build it again"));
+        }
+        Ok(())
+    };
+    let claim = match state.store.look_up(path, &program.stat).map_err(store_failure)? {
+        Lookup::Found(sealed) => {
+            return check_built(program.stat.st_size.unsigned_abs(), &sealed.sha256).map(|()| sealed);
+        }
         Lookup::Missing(claim) => claim,
     };
     let source = program.open_for_reading().map_err(|errno| format!("it can't be read: {errno}"))?;
-    let draft = copy(state, &source).inspect_err(|reason| record_refusal(state, tier, &path, reason))?;
+    let draft = copy(state, &source)?;
+    check_built(draft.size, &draft.sha256)?;
     if !claim.repeats(&draft) {
-        record_promotion(state, tier, &path, &draft)?;
+        record_promotion(
+            state,
+            tier,
+            path,
+            &draft,
+            file.is_built.then_some("exec.built: a granted linker made it"),
+        )?;
     }
-    claim.fill(&path, draft).map_err(store_failure)
+    claim.fill(path, draft).map_err(store_failure)
 }
 
 /// `agentbox promote`: seals a file that the box opened for reading, and returns the copy's path in
@@ -99,7 +143,7 @@ fn seal_on_request(state: &ExecState, tier: Tier, path: &Path, file: File) -> Re
     let program = program.filter(Program::is_regular).ok_or("it isn't a regular file")?;
     let request = &state.run.policy.exec.request;
     let permission =
-        if promotable_path(state, tier, &program).is_ok() { Permission::Allow } else { request.value };
+        if promotable(state, tier, &program).is_ok() { Permission::Allow } else { request.value };
     if permission == Permission::Deny {
         return Err(format!(
             "exec.request is deny ({}). The user can add it to exec.promote",
@@ -111,7 +155,7 @@ fn seal_on_request(state: &ExecState, tier: Tier, path: &Path, file: File) -> Re
     if permission == Permission::Ask && !state.approvals.ask(question()) {
         return Err("exec.request is ask, and the user didn't approve".into());
     }
-    record_promotion(state, tier, path, &draft)?;
+    record_promotion(state, tier, path, &draft, None)?;
     state.store.publish(draft, path.file_name().unwrap_or("program".as_ref())).map_err(store_failure)
 }
 
@@ -135,14 +179,20 @@ fn store_failure(error: io::Error) -> Reason {
     }
 }
 
-fn record_promotion(state: &ExecState, tier: Tier, path: &Path, draft: &Draft) -> Result<(), Reason> {
+fn record_promotion(
+    state: &ExecState,
+    tier: Tier,
+    path: &Path,
+    draft: &Draft,
+    reason: Option<&str>,
+) -> Result<(), Reason> {
     let (path, sha256) = (path.to_string_lossy().into(), Some(draft.sha256.to_string()));
     let recorded = state.run.record(Event::Promote(Promote {
         decision: Decision::Allow,
         tier,
         path,
         sha256,
-        reason: None,
+        reason: reason.map(String::from),
     }));
     if recorded { Ok(()) } else { Err("the audit log can't be written".into()) }
 }

@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::Stat;
 
+use super::built::Built;
 use super::denied::DeniedContent;
+use super::refusals::Refusals;
 use super::store::Store;
 use super::tickets::Tickets;
 use crate::approvals::Approvals;
@@ -21,6 +25,11 @@ pub struct ExecState {
     pub(super) store: Store,
     pub(super) tickets: Tickets,
     pub(super) denied: DeniedContent,
+    pub(super) built: Built,
+    pub(super) followed_linkers: AtomicUsize,
+    pub(super) refusals: Mutex<Refusals>,
+    /// The programs that were told that they can't make a namespace.
+    pub(super) told_of_nesting: Mutex<HashSet<PathBuf>>,
     /// Regular files that the box got as standard streams. They lie on the host's mounts.
     pub(super) host_streams: Mutex<HashSet<FileId>>,
 }
@@ -33,8 +42,18 @@ impl ExecState {
             store: Store::new(run.jail.standard(Handle::Store), run.jail.standard(Handle::Mirror))?,
             tickets: Tickets::default(),
             denied: DeniedContent::default(),
+            built: Built::default(),
+            followed_linkers: AtomicUsize::new(0),
+            refusals: Mutex::default(),
+            told_of_nesting: Mutex::default(),
             host_streams: Mutex::default(),
         })
+    }
+
+    /// Call it once the box has ended. Returns lines for the exit report.
+    pub fn finish(&self) -> Vec<String> {
+        self.built.add_held(&self.run, |_| true);
+        lock(&self.refusals).summary(&self.run.policy.workspace).into_iter().collect()
     }
 
     /// Call it before the box gets the file.

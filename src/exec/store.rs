@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +14,7 @@ use rustix::io::Errno;
 use super::trampoline;
 use crate::box_paths::SEALED_DIR;
 use crate::fd::{descriptor_path, open_exact};
+use crate::hash::read_hashed;
 use crate::jail::root::{STORE_MIRROR, STORE_SEALED};
 use crate::lock;
 
@@ -25,15 +25,15 @@ const MAX_COPIES: usize = 1024;
 const MAX_ALIASES: usize = 1024;
 
 /// Changes whenever a file's content does, once the file system's clock has ticked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Version {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
     identity: (u64, u64),
     size: i64,
     changed: (i64, i64),
 }
 
 impl Version {
-    fn of(stat: &Stat) -> Self {
+    pub fn of(stat: &Stat) -> Self {
         let changed = (stat.st_ctime, stat.st_ctime_nsec as i64);
         Self { identity: crate::fd::identity(stat), size: stat.st_size, changed }
     }
@@ -285,24 +285,4 @@ fn settled_stat(file: &File) -> io::Result<Result<Stat, Stat>> {
     // A file system that keeps whole seconds has a longer tick.
     let settles = if nanoseconds == 0 { (seconds + 2, 0) } else { (seconds, nanoseconds) };
     Ok(if settles < (now.tv_sec(), now.tv_nsec()) { Ok(stat) } else { Err(stat) })
-}
-
-/// Reads at most `length` bytes, however the file grows. Returns their SHA-256 and their number.
-pub fn read_hashed(
-    file: &File,
-    length: u64,
-    mut sink: impl FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<(Arc<str>, u64)> {
-    let (mut hasher, mut buffer, mut done) =
-        (ring::digest::Context::new(&ring::digest::SHA256), vec![0; 64 << 10], 0);
-    loop {
-        let wanted = buffer.len().min(usize::try_from(length - done).unwrap_or(usize::MAX));
-        let bytes = match file.read_at(&mut buffer[..wanted], done)? {
-            0 => return Ok((hex::encode(hasher.finish()).into(), done)),
-            count => &buffer[..count],
-        };
-        hasher.update(bytes);
-        sink(bytes)?;
-        done += bytes.len() as u64;
-    }
 }

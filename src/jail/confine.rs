@@ -19,9 +19,9 @@ pub fn confine(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<Option<OwnedFd>>
     super::landlock::restrict(abi, spec, root).context("cannot apply the Landlock rules")?;
     drop_capabilities().context("cannot drop capabilities")?;
     // Last, so that the filter need not allow any step above.
-    match seccomp::install_with_listener(&filter::program(true)?) {
+    match seccomp::install_with_listener(&filter::program(true, spec.promotes_read_only_libraries)?) {
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-            seccomp::install(&filter::program(false)?).map(|()| None)
+            seccomp::install(&filter::program(false, false)?).map(|()| None)
         }
         listener => listener.map(Some),
     }

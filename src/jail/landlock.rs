@@ -117,15 +117,13 @@ pub fn restrict(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<()> {
     Ok(())
 }
 
-/// A layer that leaves only these files and directories writable, beside devices and `streams`.
+/// A layer that leaves only these files and directories writable, beside terminals and `streams`.
 pub fn write_layer(root: BorrowedFd<'_>, writable: &[OwnedFd], streams: &[OwnedFd]) -> Result<OwnedFd> {
     let mut rules = Rules::new(required_abi()?, WRITE)?;
     for fd in writable {
         rules.allow(fd, WRITE)?;
     }
-    for device in ["null", "zero", "full", "random", "urandom", "tty", "pts"] {
-        rules.allow(open_exact(root, &Path::new("/dev").join(device), OFlags::PATH)?, WRITE_FILE)?;
-    }
+    rules.allow(open_exact(root, Path::new("/dev/pts"), OFlags::PATH)?, WRITE_FILE)?;
     for stream in streams {
         rules.allow_stream(stream.as_fd())?;
     }

@@ -32,6 +32,7 @@ pub struct BoxSpec {
     pub top_tier: Tier,
     pub has_promoted_tier: bool,
     pub promoted_has_network: bool,
+    pub promotes_read_only_libraries: bool,
 }
 
 impl BoxSpec {
@@ -49,6 +50,7 @@ impl BoxSpec {
             top_tier: policy.top_tier(),
             has_promoted_tier: policy.has_promoted_tier(),
             promoted_has_network: policy.promoted.network.value,
+            promotes_read_only_libraries: plan.promotes_read_only_libraries(policy),
         }
     }
 

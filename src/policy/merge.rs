@@ -203,6 +203,8 @@ impl<'a> PartialPolicy<'a> {
     pub fn finish(self, profile: Option<&Profile>) -> Result<Policy> {
         let Self { mut policy, mut harness, is_harness, secrets, .. } = self;
         refuse_writable_programs(&policy)?;
+        policy.exec.settle_built();
+        policy.toolchains.settle();
         policy.secrets = secrets.finish()?;
         for ports in [&mut policy.network.host_ports, &mut policy.network.publish, &mut harness.publish] {
             let mut seen = HashSet::new();

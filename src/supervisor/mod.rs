@@ -141,7 +141,7 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<C
     run.hold_notices(false);
     // Closing these two may still reveal why the box died, so it comes before the reason is read.
     drop((control, limits));
-    let denied_hosts = egress.finish();
+    let (denied_hosts, refused_code) = (egress.finish(), state.finish());
     let in_granted_paths = grants.finish();
     let report = watch.finish()?;
     debug!("swept the workspace");
@@ -154,7 +154,7 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<C
         None => (status?, None),
     };
     let warnings = reason.into_iter().chain(report.warnings).chain(in_granted_paths).collect();
-    Ok(Ending { status, warnings, summary: [denied_hosts, report.summary].concat() })
+    Ok(Ending { status, warnings, summary: [denied_hosts, refused_code, report.summary].concat() })
 }
 
 fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {

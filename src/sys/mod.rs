@@ -10,6 +10,7 @@ pub mod seccomp;
 pub mod socket_filter;
 pub mod thread;
 pub mod tree;
+pub mod trace;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

@@ -35,6 +35,17 @@ fn a_library_loads_only_from_under_promote() {
 }
 
 #[test]
+fn a_library_loads_from_a_read_only_workspace_and_a_refusal_there_is_told() {
+    for flags in [&["--plan"][..], &["--read", "build", "--read", "libanswer.so"]] {
+        let mut sandbox = with_library();
+        sandbox.unboxed("cp build/lib/libanswer.so .").ok();
+        sandbox.flags(flags).run(&["build/main"]).exits(42);
+        sandbox.sh("LD_LIBRARY_PATH=. build/main").fails_with("agentbox: cannot load").exits(127);
+        assert_eq!(sandbox.events("promote").pop().unwrap()["decision"], "deny");
+    }
+}
+
+#[test]
 fn mapped_code_is_the_sealed_copy_and_no_shared_mapping_is_executable() {
     let sandbox = Sandbox::new();
     sandbox.unboxed("mkdir out && cp /bin/true out/code").ok();

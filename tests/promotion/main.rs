@@ -3,11 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod built;
 mod hostile;
 mod libraries;
 mod programs;
+mod refusals;
 mod requests;
 mod scripts;
+mod traced;
 
 fn sha256(path: impl AsRef<std::path::Path>) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, &std::fs::read(path).unwrap()))

@@ -32,7 +32,7 @@ fn a_refusal_is_eacces_and_one_line_with_the_remedy() {
     let mut sandbox = Sandbox::new();
     let attempt = ["perl", "-e", r#"exec("./tool", "ran") or print $! + 0"#];
     sandbox.unboxed("cp /bin/echo tool").ok();
-    let refused = sandbox.run(&attempt);
+    let refused = sandbox.flags(&["--quiet"]).run(&attempt);
     assert_eq!(refused.stdout, libc::EACCES.to_string());
     let [line] = refused.stderr.lines().collect::<Vec<_>>()[..] else { panic!("{refused:?}") };
     assert!(
@@ -96,7 +96,7 @@ fn a_file_without_the_execute_bit_fails_as_it_does_outside() {
 #[test]
 fn a_promoted_program_sees_what_it_would_outside() {
     let sandbox = Sandbox::new();
-    sandbox.unboxed("mkdir bin && cp /bin/dash bin/real && ln -s real bin/alias").ok();
+    sandbox.unboxed("mkdir bin && cp /bin/sh bin/real && ln -s real bin/alias").ok();
     sandbox.write("show", "readlink /proc/$$/exe; cat /proc/$$/comm; echo $0 $V; cat <&7; grep -E 'Sig(Ign|Blk)|Tracer' /proc/$$/status | sed -E 's/[0-9a-f]{9}//'");
     let script = "trap '' PIPE; echo seven | V=set bin/alias -c '. ./show' name 7<&0 10<&- 3<&-";
     let keep = |output: String| output.lines().take(7).map(String::from).collect::<Vec<_>>();
@@ -113,7 +113,7 @@ fn a_promoted_program_sees_what_it_would_outside() {
 #[test]
 fn a_promoted_program_can_start_itself_again() {
     let sandbox = Sandbox::new();
-    let script = "mkdir bin; cp /bin/dash bin/sh; ln -s /proc/self/exe me
+    let script = "mkdir bin; cp /bin/sh bin/sh; ln -s /proc/self/exe me
         bin/sh -c '/proc/self/exe -c \"echo one\"; /proc/$$/exe -c \"echo two\"; ./me -c \"echo three\"'";
     assert_eq!(sandbox.sh(script).ok(), "one\ntwo\nthree");
 }
@@ -157,8 +157,8 @@ fn a_rewrite_in_the_same_instant_is_never_missed() {
 
 #[test]
 fn a_running_program_keeps_its_old_copy() {
-    let script = "mkdir bin; cp /bin/dash bin/tool; mkfifo up go
-        bin/tool -c 'echo > up; read x < go; cmp /proc/$$/exe /bin/dash && echo old' &
+    let script = "mkdir bin; cp /bin/sh bin/tool; mkfifo up go
+        bin/tool -c 'echo > up; read x < go; cmp /proc/$$/exe /bin/sh && echo old' &
         read x < up; cp /bin/echo bin/tool; bin/tool new; echo > go; wait";
     assert_eq!(Sandbox::new().sh(script).ok(), "new\nold");
 }
@@ -197,17 +197,10 @@ fn the_store_drops_old_copies_and_makes_them_again() {
 }
 
 #[test]
-fn a_traced_process_is_told_to_use_promote() {
-    let sandbox = Sandbox::new();
-    sandbox
-        .sh("mkdir bin; cp /bin/echo bin/; strace -o /dev/null bin/echo")
-        .fails_with("$(agentbox promote FILE)");
-    assert_eq!(sandbox.sh("strace -o /dev/null $(agentbox promote bin/echo) traced").ok(), "traced");
-}
-
-#[test]
 fn strict_promotes_nothing_unasked() {
     let mut sandbox = Sandbox::new();
     sandbox.sh("mkdir bin; cp /bin/true bin/; bin/true").ok();
     sandbox.flags(&["--profile", "strict"]).sh("bin/true").exits(126);
+    sandbox.sh("echo 'int main(void) {}' | cc -xc -o made - && ./made").exits(126);
+    assert_eq!(promotions(&sandbox), [""; 0]);
 }

@@ -34,7 +34,7 @@ fn requests_can_be_denied_without_stopping_builds() {
 
 #[test]
 fn a_running_programs_copy_cannot_be_written_through_proc() {
-    let script = "mkdir bin; cp /bin/dash bin/sh; bin/sh -c 'chmod u+w /proc/$$/exe'";
+    let script = "mkdir bin; cp /bin/sh bin/sh; bin/sh -c 'chmod u+w /proc/$$/exe'";
     Sandbox::new().sh(script).fails_with("Read-only file system");
     Sandbox::new().unboxed(script).ok();
 }

@@ -21,7 +21,7 @@ fn a_script_gets_the_arguments_that_the_kernel_would_give_it() {
 #[test]
 fn a_scripts_interpreter_obeys_the_same_rules() {
     let mut sandbox = Sandbox::new();
-    sandbox.unboxed("mkdir bin && cp /bin/dash bin/sh && cp /bin/dash sh").ok();
+    sandbox.unboxed("mkdir bin && cp /bin/sh bin/sh && cp /bin/sh sh").ok();
     sandbox.write_executable("promoted", "#!bin/sh\necho ran");
     sandbox.write_executable("unpromoted", "#!./sh\necho ran");
     sandbox.write_executable("denied", "#!/usr/bin/perl\nprint 'ran'");

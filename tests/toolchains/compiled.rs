@@ -89,7 +89,7 @@ fn cmake_builds_a_program_that_finds_its_library_by_origin() {
 }
 
 #[test]
-fn configure_probes_run_and_other_programs_beside_them_do_not() {
+fn configure_probes_run_and_a_copied_program_beside_them_does_not() {
     let sandbox = Sandbox::new();
     let configure = "#!/bin/sh
         for status in 3 4 5; do
@@ -99,7 +99,7 @@ fn configure_probes_run_and_other_programs_beside_them_do_not() {
         done";
     sandbox.write_executable("configure", configure);
     assert_eq!(sandbox.run(&["./configure"]).ok(), "345");
-    sandbox.sh("cp conftest other && ./other").fails_with("exec.promote").exits(126);
+    sandbox.sh("cp /bin/true other && ./other").fails_with("exec.promote").exits(126);
 }
 
 #[test]

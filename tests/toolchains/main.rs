@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod built;
 mod compiled;
 mod everyday;
 mod interpreted;

@@ -7,21 +7,19 @@ use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN};
 use rustls::pki_types::CertificateDer;
 
 use super::roots::{certificates_in, replaceable};
+use super::stores::STORES;
 use crate::paths::{is_program, on_path};
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 
-/// What the JDKs of Debian, Fedora and openSUSE link to.
-const SYSTEM_STORES: [&str; 3] =
-    ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", "/var/lib/ca-certificates/java-cacerts"];
 /// The magic number and the version of the JKS format, which every Java reads.
 const JKS: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const TRUSTED_CERTIFICATE: u32 = 2;
 
 pub fn install(policy: &Policy, plan: &mut Plan, system_pem: &[u8], added: &[CertificateDer<'_>]) {
     let candidates = java_homes(policy)
-        .flat_map(|home| ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|store| home.join(store)))
-        .chain(SYSTEM_STORES.map(PathBuf::from));
+        .flat_map(|home| STORES.java.in_home.iter().map(move |store| home.join(store)))
+        .chain(STORES.java.system.iter().cloned());
     let stores: BTreeSet<_> =
         candidates.filter(|path| path.exists()).filter_map(|path| replaceable(policy, plan, &path)).collect();
     for path in stores {
@@ -35,9 +33,9 @@ pub fn install(policy: &Policy, plan: &mut Plan, system_pem: &[u8], added: &[Cer
 }
 
 fn java_homes(policy: &Policy) -> impl Iterator<Item = PathBuf> {
-    let program = on_path(policy.search_path(), "java".as_ref()).find(|path| is_program(path));
+    let program = on_path(policy.search_path(), STORES.java.program.as_ref()).find(|path| is_program(path));
     let home = program.and_then(|program| Some(program.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-    home.into_iter().chain(policy.host_variable("JAVA_HOME").map(PathBuf::from))
+    home.into_iter().chain(policy.host_variable(&STORES.java.home_variable).map(PathBuf::from))
 }
 
 /// A JKS file without its checksum.

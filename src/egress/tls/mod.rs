@@ -3,9 +3,10 @@
 mod authority;
 mod java;
 mod roots;
+mod stores;
 mod upstream;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
@@ -15,34 +16,12 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::authority::Authority;
 use self::roots::{certificates_in, replaceable};
+use self::stores::STORES;
+pub use self::stores::system_bundle;
 use crate::box_paths::OWN_DIR;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::text::printable_path;
-
-/// Where Debian, Fedora, openSUSE and Alpine keep their roots.
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-/// Each of these replaces a client's roots.
-const BUNDLE_VARIABLES: [&str; 11] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "GIT_SSL_CAINFO",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "NIX_SSL_CERT_FILE",
-    "DENO_CERT",
-    "HEX_CACERTS_PATH",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-];
-/// The host's own roots, where a company has had them changed.
-const HOST_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
 
 pub struct Tls {
     authority: Option<Authority>,
@@ -69,7 +48,9 @@ impl Tls {
     }
 
     pub fn connector(&self) -> Result<&TlsConnector, &rustls::Error> {
-        let make = || upstream::connector(&system_bundle().unwrap_or_default().1, &self.extra_roots);
+        let make = || {
+            upstream::connector(&system_bundle().map(|(_, pem)| pem).unwrap_or_default(), &self.extra_roots)
+        };
         self.connector.get_or_init(make).as_ref()
     }
 }
@@ -80,8 +61,8 @@ fn extra_roots(policy: &Policy, plan: &Plan) -> Result<Vec<CertificateDer<'stati
         let context = || format!("{}: network.ca_files {}", file.origin, printable_path(&file.value));
         roots.extend(read_certificates(&file.value).with_context(context)?);
     }
-    let named = HOST_VARIABLES.iter().filter_map(|name| policy.host_variable(name));
-    for path in named.filter(|path| !SYSTEM_BUNDLES.contains(path)).map(Path::new) {
+    let named = STORES.host_variables.iter().filter_map(|name| policy.host_variable(name)).map(Path::new);
+    for path in named.filter(|path| !STORES.bundles.iter().any(|bundle| bundle == path)) {
         if path.is_absolute() && !plan.box_can_alter(path) {
             roots.extend(read_certificates(path).unwrap_or_default());
         }
@@ -97,28 +78,27 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-fn system_bundle() -> Option<(PathBuf, Vec<u8>)> {
-    SYSTEM_BUNDLES.iter().find_map(|path| Some((PathBuf::from(path), std::fs::read(path).ok()?)))
-}
-
 /// Makes every kind of client in the box trust the added roots.
 fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'_>]) {
     let added_pem: String = added.iter().map(pem).collect();
-    let (system_path, mut bundle) = system_bundle().unwrap_or_default();
+    let (system_path, bundle) = system_bundle().unzip();
+    let mut bundle = bundle.unwrap_or_default();
     java::install(policy, plan, &bundle, added);
     bundle.push(b'\n');
     bundle.extend_from_slice(added_pem.as_bytes());
     // In the system's own place it also reaches clients that were started with no environment.
-    let bundle_path = match replaceable(policy, plan, &system_path) {
+    let bundle_path = match system_path.and_then(|path| replaceable(policy, plan, path)) {
         Some(real) => real,
         None => Path::new(OWN_DIR).join("ca-bundle.pem"),
     };
-    for name in BUNDLE_VARIABLES {
+    for name in &STORES.bundle_variables {
         plan.suggest_variable(policy, name, &bundle_path.to_string_lossy());
     }
     plan.provide(bundle_path, bundle);
     let added_path = format!("{OWN_DIR}/ca.pem");
-    plan.suggest_variable(policy, "NODE_EXTRA_CA_CERTS", &added_path);
+    for name in &STORES.added_variables {
+        plan.suggest_variable(policy, name, &added_path);
+    }
     plan.provide(added_path, added_pem.into());
 }
 

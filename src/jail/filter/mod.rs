@@ -72,7 +72,8 @@ const fn fail(errno: libc::c_int) -> u32 {
 
 type Block = Vec<sock_filter>;
 
-pub fn program(has_listener: bool) -> Result<Block> {
+/// With `hears_loader`, the listener also hears of the loader's first mapping of each library.
+pub fn program(has_listener: bool, hears_loader: bool) -> Result<Block> {
     let ask_or = |otherwise: u32| finish(if has_listener { libc::SECCOMP_RET_USER_NOTIF } else { otherwise });
     let refuse = || finish(fail(libc::EPERM));
     let on_call =
@@ -85,6 +86,14 @@ pub fn program(has_listener: bool) -> Result<Block> {
     let numbers = |calls: &[c_long]| calls.iter().map(|&call| call as u32).collect::<Vec<_>>();
 
     let maps_file = [on_bits(3, libc::MAP_ANONYMOUS, finish(ALLOW)), ask_or(ALLOW)].concat();
+    let first_mapping =
+        [on_bits(3, libc::MAP_FIXED, finish(ALLOW)), on_bits(3, libc::MAP_DENYWRITE, ask_or(ALLOW))];
+    let mappings = [
+        on_bits(2, libc::PROT_EXEC, maps_file),
+        if hears_loader { first_mapping.concat() } else { Vec::new() },
+    ];
+    // The listener refuses too, and says why.
+    let refuse_nesting = || ask_or(fail(libc::EPERM));
     let terminal_tricks = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD].map(|request| request as u32);
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6].map(libc::c_int::unsigned_abs);
     let netlink = [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG].map(libc::c_int::unsigned_abs);
@@ -99,13 +108,13 @@ pub fn program(has_listener: bool) -> Result<Block> {
         load(std::mem::offset_of!(libc::seccomp_data, arch)),
         unless_equal(arch::AUDIT_ARCH, finish(fail(libc::ENOSYS))),
         load(std::mem::offset_of!(libc::seccomp_data, nr)),
-        on_call(libc::SYS_mmap, on_bits(2, libc::PROT_EXEC, maps_file)),
+        on_call(libc::SYS_mmap, mappings.concat()),
         on_call(libc::SYS_ioctl, on_values(1, &terminal_tricks, refuse())),
         arch::SYS_ACCESS.map(|call| on_call(call, on_bits(1, libc::X_OK, ask_or(ALLOW)))).unwrap_or_default(),
         on_call(libc::SYS_faccessat, on_bits(2, libc::X_OK, ask_or(ALLOW))),
         on_call(libc::SYS_faccessat2, on_bits(2, libc::X_OK, ask_or(ALLOW))),
-        on_call(libc::SYS_clone, on_bits(0, NAMESPACES, refuse())),
-        on_call(libc::SYS_unshare, on_bits(0, NAMESPACES | libc::CLONE_NEWTIME, refuse())),
+        on_call(libc::SYS_clone, on_bits(0, NAMESPACES, refuse_nesting())),
+        on_call(libc::SYS_unshare, on_bits(0, NAMESPACES | libc::CLONE_NEWTIME, refuse_nesting())),
         when_any(&numbers(&[libc::SYS_socket, libc::SYS_socketpair]), sockets.concat()),
         when_any(&numbers(&[libc::SYS_execve, libc::SYS_execveat]), ask_or(ALLOW)),
         when_any(&numbers(&[libc::SYS_memfd_create, arch::ASK]), ask_or(fail(libc::ENOSYS))),

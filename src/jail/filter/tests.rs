@@ -33,7 +33,7 @@ fn answer_for(filter: &[sock_filter], processor: u32, number: c_long, arguments:
 
 /// The answers with a listener and without one.
 fn answers(number: c_long, arguments: &[u64]) -> [u32; 2] {
-    [true, false].map(|listens| answer_for(&program(listens).unwrap(), arch::AUDIT_ARCH, number, arguments))
+    [true, false].map(|listens| answer_for(&program(listens, false).unwrap(), arch::AUDIT_ARCH, number, arguments))
 }
 
 // The lists are written out again here, so that dropping a call from the filter fails the test.
@@ -102,7 +102,7 @@ fn every_call_has_the_answer_that_the_threat_model_gives() {
 #[test]
 fn no_call_of_another_processor_or_of_x32_passes() {
     const I386: u32 = 0x4000_0003;
-    for filter in [true, false].map(|listens| program(listens).unwrap()) {
+    for filter in [true, false].map(|listens| program(listens, false).unwrap()) {
         assert_eq!(answer_for(&filter, arch::AUDIT_ARCH, SYS_getpid, &[]), ALLOWED);
         for number in 0..1024 {
             assert_eq!(answer_for(&filter, I386, number, &[]), fails(ENOSYS));
@@ -123,9 +123,9 @@ fn arguments_decide_where_a_call_has_harmless_uses() {
     for flag in
         [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP]
     {
-        assert_eq!([of(SYS_clone, &[flag | SIGCHLD]), of(SYS_unshare, &[flag])], [[fails(EPERM); 2]; 2]);
+        assert_eq!([of(SYS_clone, &[flag | SIGCHLD]), of(SYS_unshare, &[flag])], [[ASKED, fails(EPERM)]; 2]);
     }
-    assert_eq!(of(SYS_unshare, &[CLONE_NEWTIME]), [fails(EPERM); 2]);
+    assert_eq!(of(SYS_unshare, &[CLONE_NEWTIME]), [ASKED, fails(EPERM)]);
     assert_eq!([of(SYS_clone, &[CLONE_VM | SIGCHLD]), of(SYS_unshare, &[CLONE_FILES])], [[ALLOWED; 2]; 2]);
 
     for request in [TIOCSTI, TIOCLINUX, TIOCSETD] {
@@ -147,5 +147,19 @@ fn arguments_decide_where_a_call_has_harmless_uses() {
     assert_eq!(of(SYS_mmap, &[0, 0, PROT_READ, MAP_PRIVATE]), [ALLOWED; 2]);
     for call in [SYS_faccessat, SYS_faccessat2] {
         assert_eq!([of(call, &[0, 0, X_OK]), of(call, &[0, 0, R_OK])], [[ASKED, ALLOWED], [ALLOWED; 2]]);
+    }
+}
+
+#[test]
+fn the_loaders_first_mapping_is_heard_only_on_request() {
+    let first = MAP_PRIVATE | MAP_DENYWRITE;
+    for (hears_loader, flags, expected) in [
+        (true, first, ASKED),
+        (true, first | MAP_FIXED, ALLOWED),
+        (true, MAP_PRIVATE, ALLOWED),
+        (false, first, ALLOWED),
+    ] {
+        let (filter, arguments) = (program(true, hears_loader).unwrap(), [0, 0, PROT_READ as u64, flags as u64]);
+        assert_eq!(answer_for(&filter, arch::AUDIT_ARCH, SYS_mmap, &arguments), expected, "{flags:#x}");
     }
 }

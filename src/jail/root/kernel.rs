@@ -20,14 +20,32 @@ const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 const KEYS: &str = "keys";
 const ALWAYS_COVERED: [&str; 5] = ["sys", "sysrq-trigger", "irq", "bus", KEYS];
 
+/// The kernel allows another /proc or /sys only if it treats access times as the host's does.
+fn access_time_of(host: &str) -> MountAttrFlags {
+    let Ok(flags) = rustix::fs::statvfs(host).map(|status| status.f_flag.bits()) else {
+        return MountAttrFlags::empty();
+    };
+    // `statvfs` has a number of its own for it, which rustix lacks.
+    const RELATIME: u64 = 0x1000;
+    let mut same = if flags & libc::ST_NOATIME != 0 {
+        MountAttrFlags::MOUNT_ATTR_NOATIME
+    } else if flags & RELATIME != 0 {
+        MountAttrFlags::MOUNT_ATTR_RELATIME
+    } else {
+        MountAttrFlags::MOUNT_ATTR_STRICTATIME
+    };
+    same.set(MountAttrFlags::MOUNT_ATTR_NODIRATIME, flags & libc::ST_NODIRATIME != 0);
+    same
+}
+
 pub fn proc() -> io::Result<OwnedFd> {
-    mounts::new("proc", &[], flags_for(Access::Write))
+    mounts::new("proc", &[], flags_for(Access::Write) | access_time_of("/proc"))
 }
 
 /// A fresh sysfs shows the box's network and none of the file systems mounted on the host's.
 pub fn mount_sys(point: OwnedFd) -> io::Result<OwnedFd> {
     // A container that masks part of its own /sys may not mount another. Programs cope with an empty one.
-    let sys = mounts::new("sysfs", &[], flags_for(Access::Read))
+    let sys = mounts::new("sysfs", &[], flags_for(Access::Read) | access_time_of("/sys"))
         .or_else(|_| mounts::new("tmpfs", &[], flags_for(Access::Read)))?;
     mounts::attach(&sys, point, "")?;
     // Runtimes size their heaps and thread pools by the cgroup's limits, where they can read them.

@@ -1,6 +1,7 @@
 //! Builds the box's file system and moves into it.
 
 mod home_files;
+mod installs;
 mod kernel;
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
+pub use self::kernel::proc as new_proc;
 use super::guard_mounts::GuardMounts;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
@@ -66,6 +68,7 @@ pub fn enter(spec: &BoxSpec) -> Result<Root> {
     let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
     let helper = spawn_elsewhere(move || kernel::restrict_proc(host, root))?;
     builder.mount_all(|kind| *kind != MountKind::Proc)?;
+    installs::link_all(builder.root.as_fd(), &spec.mounts, &builder.mounted)?;
     home_files::write(builder.host.as_fd(), builder.root.as_fd(), &spec.home_files)?;
     let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
     apply_all(&mut guards, &spec.guards)?;
@@ -124,7 +127,9 @@ impl<'a> Builder<'a> {
         let flags = flags_for(mount.kind.access());
         let tree = match &mount.kind {
             MountKind::Host(_) => mounts::copy(self.on_host(target)?, "", flags)?,
-            MountKind::OwnBinary(path) => mounts::copy(self.on_host(path)?, "", flags)?,
+            MountKind::OwnBinary(path) | MountKind::Beside(path) => {
+                mounts::copy(self.on_host(path)?, "", flags)?
+            }
             MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
             MountKind::Overlay { upper, work } => {
                 self.overlay(target, &self.spec.run_dir.join(upper), &self.spec.run_dir.join(work))?

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Plan, Promotable, denied, environment, grants, guards, homes, system, toolchains};
+use super::{
+    Plan, Promotable, denied, devices, environment, grants, guards, homes, installs, system, toolchains,
+};
 use crate::policy::{Policy, protect};
 
 impl Plan {
@@ -11,6 +13,7 @@ impl Plan {
         let mut plan = Self { workspace: protect::workspace_rules(policy)?, ..Self::default() };
         // The box's own directories come first, since no toolchain may cover one.
         system::add_mounts(&mut plan)?;
+        devices::add_mounts(&mut plan, policy)?;
         homes::add_mounts(&mut plan, policy);
 
         // Grants say what the box can write, and so which toolchains it could have planted.
@@ -26,6 +29,7 @@ impl Plan {
         guards::hide_stray_plugins(&mut plan, policy);
         denied::add(&mut plan, policy, &found.path);
         guards::finish(&mut plan);
+        installs::open(&mut plan, policy, &found.path);
 
         // Copies respect the denials, and /etc/passwd takes names from the environment.
         homes::add_home_files(&mut plan, policy);

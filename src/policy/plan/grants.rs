@@ -190,6 +190,9 @@ fn objection(plan: &Plan, policy: &Policy, trace: &Trace, grant: &Grant) -> Opti
             "which passes through {link}, a link that a box can change. If you mean {real}, name that path"
         ));
     }
+    if system::is_reserved(&trace.real) && trace.real.starts_with("/dev") {
+        return fatal("but /dev is the box's own. To grant a device, name it in filesystem.devices".into());
+    }
     if system::is_reserved(&trace.real) {
         return fatal(format!("but {real} is the box's own and can't show the host's files. Remove it"));
     }

@@ -55,6 +55,8 @@ pub enum MountKind {
     Symlink(#[serde(with = "as_bytes")] PathBuf),
     /// The agentbox binary, from this path.
     OwnBinary(#[serde(with = "as_bytes")] PathBuf),
+    /// The host's directory of this path, next to it. In the box, that path holds links to its entries.
+    Beside(#[serde(with = "as_bytes")] PathBuf),
     Sealed,
     Proc,
     Sys,
@@ -69,7 +71,7 @@ impl MountKind {
             Self::Host(access) => *access,
             Self::Overlay { .. } | Self::State { .. } | Self::Scratch => Access::Write,
             Self::Device | Self::Terminals => Access::Write,
-            Self::OwnBinary(_) | Self::Sealed => Access::Execute,
+            Self::OwnBinary(_) | Self::Beside(_) | Self::Sealed => Access::Execute,
             Self::File(_) | Self::Symlink(_) | Self::Proc | Self::Sys => Access::Read,
         }
     }

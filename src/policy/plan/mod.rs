@@ -1,12 +1,15 @@
 //! The policy as data for the kernel: mounts, rules and environment.
 
+mod built;
 mod compile;
 mod denied;
 mod describe;
+mod devices;
 mod environment;
 mod grants;
 mod guards;
 mod homes;
+mod installs;
 mod layout;
 mod model;
 mod promotable;

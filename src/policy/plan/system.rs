@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{MountKind, Plan};
-use crate::box_paths::{BIN_DIR, OWN_DIR, SEALED_DIR};
+use super::{Access, MountKind, Plan};
+use crate::box_paths::{BIN_DIR, DEBUGGED_DESCRIPTOR, DEBUGGED_NAMES, DEBUGGED_PROGRAM, OWN_DIR, SEALED_DIR};
 use crate::policy::Policy;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -41,6 +41,9 @@ pub fn add_mounts(plan: &mut Plan) -> Result<()> {
     let binary = std::env::current_exe().context("cannot find the agentbox binary: /proc must be mounted")?;
     plan.add_own(Path::new(BIN_DIR).join("agentbox"), MountKind::OwnBinary(binary), "agentbox itself");
     plan.add_own(SEALED_DIR, MountKind::Sealed, "the sealed store");
+    let (descriptor, role) = (DEBUGGED_DESCRIPTOR.to_string(), "a way for debuggers to start sealed copies");
+    plan.add_own(DEBUGGED_PROGRAM, MountKind::Symlink(Path::new("/proc/self/fd").join(&descriptor)), role);
+    plan.add_own(DEBUGGED_NAMES, MountKind::Symlink(Path::new(SEALED_DIR).join("fd").join(descriptor)), role);
     Ok(())
 }
 
@@ -52,6 +55,9 @@ pub fn add_files(plan: &mut Plan, policy: &Policy) {
     plan.provide("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n".into());
     if let Some(passwd) = passwd_with_our_home(plan, policy) {
         plan.provide("/etc/passwd", passwd.into());
+    }
+    if let Some(groups) = groups_with_ours(plan) {
+        plan.provide("/etc/group", groups.into());
     }
     // A login shell resets PATH, and the box lacks the user's own files that would rebuild it.
     if let Ok(profile) = fs::read_to_string("/etc/profile") {
@@ -75,4 +81,31 @@ fn passwd_with_our_home(plan: &Plan, policy: &Policy) -> Option<String> {
     let name = field(0).or(variable("USER")).unwrap_or("agent");
     let shell = field(6).filter(|shell| shell.ends_with("sh")).or(variable("SHELL")).unwrap_or("/bin/sh");
     Some(format!("{name}:x:{uid}:{gid}::{home}:{shell}\n{}\n", others.join("\n")))
+}
+
+/// `None` if the host's file names our group. It doesn't for directory users.
+fn groups_with_ours(plan: &Plan) -> Option<String> {
+    let (groups, gid) = (fs::read_to_string("/etc/group").ok()?, nix::unistd::getgid());
+    let number = gid.to_string();
+    if groups.lines().any(|line| line.split(':').nth(2) == Some(&number)) {
+        return None;
+    }
+    let from_directory = nix::unistd::Group::from_gid(gid).ok().flatten().map(|group| group.name);
+    let user = || Some(plan.env.get(std::ffi::OsStr::new("USER"))?.to_str()?.to_owned());
+    let name = from_directory.or_else(user).filter(|name| !name.contains([':', '\n']));
+    Some(format!("{}\n{}:x:{gid}:\n", groups.trim_end(), name.as_deref().unwrap_or("agent")))
+}
+
+impl Plan {
+    /// Whether a library that may be promoted can lie on a read-only mount. There, some kernels refuse
+    /// even the loader's first mapping, so the listener must hear of it. That costs each start of a program.
+    pub fn promotes_read_only_libraries(&self, policy: &Policy) -> bool {
+        let mut read_only = self.mounts.iter().filter(|mount| mount.kind == MountKind::Host(Access::Read));
+        policy.mode.plan
+            || !self.closed_to_promoted.is_empty()
+            || read_only.any(|mount| {
+                mount.origin.is_users()
+                    && (self.is_writable_area(&mount.target) || self.promotable.is_named_in(&mount.target))
+            })
+    }
 }

@@ -3,18 +3,20 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::grants::Grants;
-use super::{Access, Plan, trace};
-use crate::paths::{is_program, on_path};
-use crate::policy::Policy;
+use super::{Access, Basis, Guard, GuardKind, Plan, trace};
+use crate::paths::{is_program, on_path, tidy};
+use crate::policy::{Policy, Sourced};
 use crate::text::printable_path;
 
 const ON_PATH: &str = "a directory on PATH";
 const TOOLCHAIN: &str = "a toolchain behind PATH";
+/// Where an administrator links programs that were unpacked elsewhere.
+const LOCAL_PROGRAMS: &str = "/usr/local/bin";
 
 #[derive(Default)]
 pub struct Found {
@@ -30,34 +32,51 @@ struct Search<'a> {
     policy: &'a Policy,
     grants: &'a mut Grants,
     visited: HashSet<PathBuf>,
+    hidden: Vec<Guard>,
 }
 
 pub fn discover(plan: &mut Plan, policy: &Policy, grants: &mut Grants) -> Result<Found> {
-    let mut search = Search { plan, policy, grants, visited: HashSet::new() };
+    let mut search = Search { plan, policy, grants, visited: HashSet::new(), hidden: Vec::new() };
     let mut found = Found::default();
     for entry in std::env::split_paths(policy.search_path()) {
         if !found.path_variable.contains(&entry) && (entry.is_relative() || search.add_path_entry(&entry)) {
-            found.path.extend(entry.is_absolute().then(|| entry.clone()));
-            found.path_variable.push(entry);
+            found.add_to_path(entry);
         }
     }
-    for (program, root) in &policy.toolchains.roots {
-        let root = &root.value;
-        let from_variable = root.variable.as_ref().and_then(|name| policy.host_env.get(OsStr::new(name)));
-        let path = from_variable.map(Path::new).filter(|path| path.is_absolute()).unwrap_or(&root.path);
-        let is_used = path.exists() && found.path.iter().any(|entry| entry.join(program).exists());
-        if is_used && search.grants.add_toolchain(plan, path, TOOLCHAIN).is_some() {
-            found.variables.extend(root.variable.clone().map(|name| (name, path.to_owned())));
+    search.add_roots(&mut found);
+    for name in &policy.toolchains.variables {
+        if let Some(directory) = absolute_variable(policy, &name.value) {
+            search.add_named(directory);
         }
+    }
+    let is_passed = |name: &String| policy.env.pass.iter().any(|passed| passed.value == *name);
+    for (name, directory) in policy.toolchains.redirect.iter().filter(|(name, _)| !is_passed(name)) {
+        found.variables.push((name.clone(), directory.value.clone()));
+        found.add_to_path(directory.value.join("bin"));
     }
 
     let program = policy.command.first().and_then(|name| locate_command(plan, name, &found.path));
     if let Some(program) = &program {
         search.add_program(program, "CMD");
     }
+    let mut hidden = search.hidden;
+    plan.guards.append(&mut hidden);
     plan.program = program;
     add_harness_programs(plan, policy, grants)?;
     Ok(found)
+}
+
+impl Found {
+    fn add_to_path(&mut self, entry: PathBuf) {
+        if entry.is_absolute() {
+            self.path.push(entry.clone());
+        }
+        self.path_variable.push(entry);
+    }
+}
+
+fn absolute_variable<'a>(policy: &'a Policy, name: &str) -> Option<&'a Path> {
+    policy.host_env.get(OsStr::new(name)).map(Path::new).filter(|path| path.is_absolute())
 }
 
 impl Search<'_> {
@@ -67,31 +86,78 @@ impl Search<'_> {
         if trace.steps().any(|step| self.plan.is_writable_area(step)) {
             return true;
         }
-        let was_granted = self.grants.access_to(&trace.real) == Some(Access::Execute);
-        let Some(real) = self.grants.add_toolchain(self.plan, entry, ON_PATH) else { return false };
+        let was_granted = self.is_granted(&trace.real);
+        let Some(real) = self.grants.add_toolchain(self.plan, entry, ON_PATH) else {
+            // The box may be the first to install there.
+            return trace.file_type.is_none()
+                && self.policy.toolchains.installs.iter().any(|it| it.value == entry);
+        };
         // The system's own directories hold thousands of links, all into granted trees.
-        if was_granted && !self.visited.iter().any(|tree| real.starts_with(tree)) {
-            return true;
+        let is_system = was_granted && !self.visited.iter().any(|tree| real.starts_with(tree));
+        if !is_system {
+            self.add_surroundings(&real);
+            self.visited.insert(real.clone());
         }
-        self.add_surroundings(&real);
-        self.visited.insert(real.clone());
-        for link in real.read_dir().into_iter().flatten().flatten() {
-            let is_link = link.file_type().is_ok_and(|kind| kind.is_symlink());
-            let leaves = |content: PathBuf| content.components().count() > 1;
-            if is_link && link.path().read_link().is_ok_and(leaves) {
-                self.add_program(&link.path(), TOOLCHAIN);
-            }
+        if !is_system || real == Path::new(LOCAL_PROGRAMS) {
+            self.add_linked_programs(&real);
         }
         true
+    }
+
+    fn is_granted(&self, real: &Path) -> bool {
+        self.grants.access_to(real) == Some(Access::Execute)
+    }
+
+    /// `directory` is a real path, and granted.
+    fn add_linked_programs(&mut self, directory: &Path) {
+        let entries = directory.read_dir().into_iter().flatten().flatten();
+        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            let Ok(content) = link.path().read_link() else { continue };
+            let mut rest = content.components().skip_while(|part| *part == Component::ParentDir);
+            if rest.any(|part| part == Component::ParentDir) {
+                self.add_program(&link.path(), TOOLCHAIN);
+            } else if content.components().count() > 1 {
+                // Without the link itself, most such paths take one look to follow.
+                self.add_program(&tidy(&directory.join(content)), TOOLCHAIN);
+            }
+        }
+    }
+
+    fn add_roots(&mut self, found: &mut Found) {
+        for (program, root) in &self.policy.toolchains.roots {
+            let root = &root.value;
+            let paths = match root.variable.as_ref().and_then(|name| absolute_variable(self.policy, name)) {
+                Some(path) => vec![path.to_owned()],
+                None => trace::expand(&root.path),
+            };
+            for path in paths {
+                let is_used = path.exists() && found.path.iter().any(|entry| entry.join(program).exists());
+                if is_used && self.grants.add_toolchain(self.plan, &path, TOOLCHAIN).is_some() {
+                    found.variables.extend(root.variable.clone().map(|name| (name, path)));
+                }
+            }
+        }
+    }
+
+    /// A toolchain that a variable names. The variable's own spelling must work in the box too.
+    fn add_named(&mut self, named: &Path) {
+        let trace = trace::on_host(named);
+        let is_planted = trace.steps().any(|step| self.plan.is_writable_area(step));
+        if !is_planted && (self.is_granted(&trace.real) || self.add_whole(&trace.real)) {
+            self.grants.add_toolchain(self.plan, named, TOOLCHAIN);
+        }
     }
 
     /// Grants a program and what was installed with it.
     fn add_program(&mut self, path: &Path, role: &'static str) {
         let trace = trace::on_host(path);
+        let was_granted = self.is_granted(&trace.real);
+        if was_granted && trace.links.iter().all(|(link, _)| self.is_granted(link)) {
+            return;
+        }
         if !is_program(&trace.real) || trace.steps().any(|step| self.plan.is_writable_area(step)) {
             return;
         }
-        let was_granted = self.grants.access_to(&trace.real) == Some(Access::Execute);
         let granted = self.grants.add_toolchain(self.plan, path, role);
         if let Some(directory) = granted.as_deref().and_then(Path::parent).filter(|_| !was_granted) {
             self.add_surroundings(directory);
@@ -102,25 +168,63 @@ impl Search<'_> {
         let toolchains = &self.policy.toolchains;
         let is_tree = |path: &&Path| toolchains.trees.iter().any(|tree| path.ends_with(&tree.value));
         if let Some(tree) = directory.ancestors().filter(is_tree).last() {
-            if self.visited.insert(tree.to_owned()) {
+            if self.visited.insert(tree.to_owned()) && !self.add_whole(tree) {
                 self.grants.add_toolchain(self.plan, tree, TOOLCHAIN);
             }
             return;
         }
         let is_bin = directory.ends_with("bin") || directory.ends_with("sbin");
-        let Some(prefix) = directory.parent().filter(|_| is_bin) else { return };
-        let is_mixed =
-            prefix.parent().is_none() || toolchains.mixed.iter().any(|mixed| mixed.value == prefix);
-        // A project's own bin says nothing about the sources beside it.
-        if is_mixed || !self.visited.insert(directory.to_owned()) || prefix.join(".git").exists() {
+        let Some(prefix) = (if is_bin { directory.parent() } else { Some(directory) }) else { return };
+        if self.is_mixed(prefix) || !self.visited.insert(directory.to_owned()) || self.add_whole(prefix) {
             return;
         }
-        self.grants.add_toolchain(self.plan, directory, TOOLCHAIN);
+        // A project's own bin says nothing about the sources beside it.
+        if prefix.join(".git").exists() {
+            return;
+        }
+        if is_bin {
+            self.grants.add_toolchain(self.plan, directory, TOOLCHAIN);
+        }
+        let wanted = if is_bin { &toolchains.beside } else { &toolchains.flat };
         for sibling in prefix.read_dir().into_iter().flatten().flatten() {
-            if toolchains.beside.iter().any(|name| sibling.file_name() == OsStr::new(&name.value)) {
+            if wanted.iter().any(|name| sibling.file_name() == OsStr::new(&name.value)) {
                 self.grants.add_toolchain(self.plan, &sibling.path(), TOOLCHAIN);
             }
         }
+    }
+
+    fn is_mixed(&self, prefix: &Path) -> bool {
+        prefix.parent().is_none() || self.policy.toolchains.mixed.iter().any(|mixed| mixed.value == prefix)
+    }
+
+    /// Grants a real path if its files mark it as a toolchain, and returns whether they do.
+    fn add_whole(&mut self, prefix: &Path) -> bool {
+        let toolchains = &self.policy.toolchains;
+        let is_marked =
+            toolchains.whole.iter().any(|marks| marks.value.iter().all(|mark| prefix.join(mark).exists()));
+        if !is_marked
+            || self.is_mixed(prefix)
+            || self.grants.add_toolchain(self.plan, prefix, TOOLCHAIN).is_none()
+        {
+            return false;
+        }
+        self.visited.insert(prefix.to_owned());
+        for Sourced { value, origin } in &toolchains.private {
+            let trace = trace::on_host(&prefix.join(value));
+            if trace.file_type.is_some()
+                && trace.real.starts_with(prefix)
+                && !self.grants.user_named_part_of(&trace.real)
+            {
+                let basis = Basis::key("toolchains.private");
+                self.hidden.push(Guard {
+                    path: trace.real,
+                    kind: GuardKind::Hide,
+                    basis,
+                    origin: origin.clone(),
+                });
+            }
+        }
+        true
     }
 }
 

@@ -7,6 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::policy::network::wildcard_matches;
+
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
@@ -93,4 +95,20 @@ pub fn follow(path: &Path, look: impl Fn(&Path) -> Option<Node>) -> Trace {
 fn parts_reversed(path: &Path) -> impl Iterator<Item = OsString> {
     let moves = |part: &Component<'_>| matches!(part, Component::Normal(_) | Component::ParentDir);
     path.components().rev().filter(moves).map(|part| part.as_os_str().to_owned())
+}
+
+/// The paths on the host that a pattern names, in which `*` stands for any part of a name.
+pub fn expand(pattern: &Path) -> Vec<PathBuf> {
+    let mut paths = vec![PathBuf::new()];
+    for name in pattern {
+        let Some(wild) = name.to_str().filter(|name| name.contains('*')) else {
+            paths.iter_mut().for_each(|path| path.push(name));
+            continue;
+        };
+        let entries = paths.iter().filter_map(|path| path.read_dir().ok()).flatten().flatten();
+        let matching = entries.filter(|entry| wildcard_matches(wild, &entry.file_name().to_string_lossy()));
+        paths = matching.map(|entry| entry.path()).collect();
+    }
+    paths.sort();
+    paths
 }

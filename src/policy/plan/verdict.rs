@@ -38,7 +38,11 @@ impl Plan {
         action: Action,
         path: &Path,
     ) -> Verdict {
-        let path = &trace::follow(path, |step| node(self.open(root, tier, step)?)).real;
+        let mut path = trace::follow(path, |step| node(self.open(root, tier, step)?)).real;
+        if root.is_none() && self.open(root, tier, &path).is_none() {
+            path = self.path_beside(&path).unwrap_or(path);
+        }
+        let path = &path;
         if let Some(refusal) = self.restriction(tier, action, path) {
             return refusal;
         }
@@ -67,6 +71,16 @@ impl Plan {
                     scripts.value,
                     format!("it is a script, and exec.scripts is {}", scripts.value),
                     &scripts.origin,
+                )
+            }
+            (Action::Exec, _)
+                if policy.promotes_built(tier, path)
+                    && self.open(root, tier, path).is_some_and(|place| self.promotable.is_built(&place)) =>
+            {
+                verdict(
+                    true,
+                    "a granted linker made it, and exec.built is true".into(),
+                    &policy.exec.built.origin,
                 )
             }
             (Action::Exec, _) => self.promotion_verdict(policy, tier, path),
@@ -100,9 +114,14 @@ impl Plan {
                 )
             }
         };
+        let unbuilt = if policy.exec.built.value {
+            ", and wasn't built in a box of this project (building it again would do)"
+        } else {
+            ""
+        };
         verdict(
             false,
-            format!("it is on a noexec mount and outside exec.promote. {remedy}"),
+            format!("it is on a noexec mount and outside exec.promote{unbuilt}. {remedy}"),
             &Origin::default(),
         )
     }

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::keys::{path, table};
+use anyhow::{Result, ensure};
+
+use super::keys::{Context, path, table};
 use super::shapes::{Denials, Many};
 
 table! {
@@ -20,5 +22,17 @@ table! {
         protect: Many<String, PathBuf> = path,
         /// Shown as empty, unless another grant names it or something below it.
         hide: Many<String, PathBuf> = path,
+        /// Device nodes in /dev that the box may open, or directories of them. Here alone, * stands for any text.
+        devices: Many<String, PathBuf> = device,
     }
+}
+
+fn device(context: &Context<'_>, text: &str) -> Result<PathBuf> {
+    let device = super::toolchains::pattern(context, text)?;
+    let is_in_dev = device.parent().is_some_and(|parent| parent.starts_with("/dev"));
+    ensure!(
+        is_in_dev,
+        "`{text}` is not in /dev: name a device such as /dev/kvm, and other files in filesystem.write"
+    );
+    Ok(device)
 }
