@@ -1,6 +1,6 @@
 //! From facts to causes and remedies.
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 
 use super::finding::Finding;
 use super::finding::Status::{Fail, Ok as Fine, Warn};
@@ -127,7 +127,7 @@ fn landlock(machine: &Machine) -> Vec<Finding> {
     match machine.landlock {
         Ok(abi) if abi >= OLDEST_ABI => landlock_losses(abi),
         Ok(abi) => failure(&format!("Landlock ABI {abi} is too old: it forbids moving files"), upgrade),
-        Err(Errno::EOPNOTSUPP) => failure(
+        Err(Errno::OPNOTSUPP) => failure(
             "this kernel has Landlock, but it was not enabled at boot",
             "add `landlock` to the list in /sys/kernel/security/lsm, pass that as the kernel parameter lsm=, and reboot",
         ),

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::sys::statfs::{FsType, statfs};
+use rustix::fs::{FsWord, statfs};
+use rustix::io::Errno;
 
 use super::trial::{Trial, TrialResult};
 
@@ -73,8 +73,8 @@ impl Machine {
 
 /// WSL2 mounts them with 9p.
 pub fn is_on_windows_drive(path: &Path) -> bool {
-    const V9FS_MAGIC: FsType = FsType(0x0102_1997);
-    statfs(path).is_ok_and(|status| status.filesystem_type() == V9FS_MAGIC) && kernel().contains(WSL2)
+    const V9FS_MAGIC: FsWord = 0x0102_1997;
+    statfs(path).is_ok_and(|status| status.f_type == V9FS_MAGIC) && kernel().contains(WSL2)
 }
 
 fn kernel() -> String {

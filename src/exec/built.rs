@@ -5,7 +5,8 @@ use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::program::Program;
+use rustix::fs::Stat;
+
 use super::store::{MAX_FILE_SIZE, Version};
 use crate::hash::read_hashed;
 use crate::lock;
@@ -49,9 +50,9 @@ impl Built {
     }
 
     /// It may take as long as reading the file does.
-    pub fn has(&self, run: &Run, program: &Program) -> bool {
+    pub fn has(&self, run: &Run, stat: &Stat, open: impl FnOnce() -> Option<File>) -> bool {
         let Some(record) = run.plan.promotable.built() else { return false };
-        let (version, size) = (Version::of(&program.stat), program.stat.st_size.unsigned_abs());
+        let (version, size) = (Version::of(stat), stat.st_size.unsigned_abs());
         if !record.has_size(size) {
             return false;
         }
@@ -59,7 +60,7 @@ impl Built {
         if lock(&self.recognised).contains(&version) {
             return true;
         }
-        let is_built = program.open_for_reading().is_ok_and(|file| record.has_content_of(&file));
+        let is_built = open().is_some_and(|file| record.has_content_of(&file));
         if is_built {
             self.remember(version);
         }

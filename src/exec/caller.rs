@@ -2,6 +2,8 @@
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +20,7 @@ use super::pool::Pool;
 use super::state::ExecState;
 use crate::fd::{descriptor_path, open_in_root};
 use crate::run::Run;
+use crate::sys::pidfd;
 use crate::sys::seccomp::Notification;
 use crate::tier::Tier;
 
@@ -108,17 +111,32 @@ impl<'a> Caller<'a> {
     }
 
     pub fn descriptor(&self, number: RawFd) -> Result<OwnedFd> {
-        let take = |pidfd: &OwnedFd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
+        self.with_pidfd(|pidfd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()))
+    }
+
+    /// Every exec waits for this. Its pidfd also serves the mappings that follow, and costs less than /proc.
+    pub fn parent(&self) -> Option<u32> {
+        let ask = |pidfd: &OwnedFd| pidfd::parent(pidfd.as_fd()).map_err(|error| errno_of(&error));
+        self.with_pidfd(ask).ok().or_else(|| {
+            // The id, the name, the state, the parent.
+            let mut start = [0; 128];
+            let length = File::open(self.proc_path("stat")).ok()?.read(&mut start).ok()?;
+            let after_name = &start[memchr::memrchr(b')', &start[..length])?..length];
+            str::from_utf8(after_name).ok()?.split(' ').nth(2)?.parse().ok()
+        })
+    }
+
+    fn with_pidfd<T>(&self, call: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
         let last = &mut *self.cache.last_process.borrow_mut();
         // It fails once that process is gone, so it can't stand for a heir to its id.
-        if let Some(Ok(fd)) =
-            last.as_ref().filter(|(id, _)| *id == self.call.tid).map(|(_, pidfd)| take(pidfd))
+        if let Some(Ok(result)) =
+            last.as_ref().filter(|(id, _)| *id == self.call.tid).map(|(_, pidfd)| call(pidfd))
         {
-            return Ok(fd);
+            return Ok(result);
         }
         match open_pidfd(self.call.tid) {
-            Ok(pidfd) => take(&last.insert((self.call.tid, pidfd)).1),
-            Err(_) => take(&open_pidfd(self.process_id()?)?),
+            Ok(pidfd) => call(&last.insert((self.call.tid, pidfd)).1),
+            Err(_) => call(&open_pidfd(self.process_id()?)?),
         }
     }
 

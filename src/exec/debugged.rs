@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::{PoisonError, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -36,6 +37,7 @@ pub struct Rewritten<'a> {
     caller: &'a Caller<'a>,
     memory: File,
     patches: Vec<Patch>,
+    _other_calls_wait: RwLockWriteGuard<'a, ()>,
 }
 
 /// Points the call, whose path is `path`, at `program`.
@@ -58,7 +60,8 @@ pub fn rewrite<'a>(
     let mut spellings = [named.as_os_str().as_bytes(), DEBUGGED_PROGRAM.as_bytes()].into_iter();
     let new = spellings.find(|new| new.len() <= old.len()).ok_or(Errno::NAMETOOLONG)?;
 
-    let mut rewritten = Rewritten { caller, memory, patches: Vec::new() };
+    let _other_calls_wait = caller.state.patched_memory.write().unwrap_or_else(PoisonError::into_inner);
+    let mut rewritten = Rewritten { caller, memory, patches: Vec::new(), _other_calls_wait };
     rewritten.move_sharers(call, old, new.len())?;
     rewritten.patch(call.path, [new, b"\0"].concat())?;
     caller.pool.listener.give(&caller.call, program, Place::Over(number), true)?;

@@ -44,6 +44,8 @@ fn work(pool: &Arc<Pool>) -> io::Result<()> {
 
 /// `None` if the call has had its reply.
 fn answer(pool: &Arc<Pool>, cache: &ThreadCache, call: Notification) -> Option<Reply> {
+    // A parent that shares patched memory must have it back before its child has loaded, or it starts another.
+    drop(pool.state.patched_memory.read());
     let caller = Caller::new(pool, cache, call);
     let [a, b, c, d, e, _] = call.args;
     let here = libc::AT_FDCWD as u64;

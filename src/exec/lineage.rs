@@ -1,7 +1,5 @@
 //! Who started a program, and whether that begins a step.
 
-use std::io::Read;
-
 use super::caller::Caller;
 use crate::tier::Tier;
 
@@ -15,7 +13,7 @@ pub struct Lineage {
 impl Lineage {
     /// For a command that will run, it waits for the checkpoint before it.
     pub fn of(caller: &Caller<'_>, from: Tier, to: Tier, is_allowed: bool) -> Self {
-        let (parent, policy) = (parent_of(caller), &caller.run.policy);
+        let (parent, policy) = (caller.parent(), &caller.run.policy);
         let is_command = if policy.has_harness_tier() {
             from == Tier::Harness && to != Tier::Harness
         } else {
@@ -32,12 +30,4 @@ impl Lineage {
         }
         Self { parent, is_command, step }
     }
-}
-
-fn parent_of(caller: &Caller<'_>) -> Option<u32> {
-    // Every exec waits for this, so it is one short read: the id, the name, the state, the parent.
-    let mut start = [0; 128];
-    let length = std::fs::File::open(caller.proc_path("stat")).ok()?.read(&mut start).ok()?;
-    let after_name = &start[memchr::memrchr(b')', &start[..length])?..length];
-    str::from_utf8(after_name).ok()?.split(' ').nth(2)?.parse().ok()
 }

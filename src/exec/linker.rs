@@ -99,8 +99,9 @@ impl Link {
         let before: Vec<Option<Program>> = self.files.iter().map(|path| open(run, self.tier, path)).collect();
         // A rewriter only passes on what its inputs had.
         let mut inputs = before.iter().flatten().filter(|file| open_code(file).is_some()).peekable();
-        let counts =
-            !self.is_rewrite || (inputs.peek().is_some() && inputs.all(|input| built.has(run, input)));
+        let counts = !self.is_rewrite
+            || (inputs.peek().is_some()
+                && inputs.all(|input| built.has(run, &input.stat, || open_code(input))));
         let before: Vec<_> =
             before.into_iter().map(|file| file.map(|file| Version::of(&file.stat))).collect();
 
@@ -149,7 +150,7 @@ fn open_code(program: &Program) -> Option<std::fs::File> {
 }
 
 fn driver_of(caller: &Caller<'_>) -> Option<OwnedFd> {
-    let parent = Pid::from_raw(caller.proc_field("status", "PPid:").ok()?.parse().ok()?)?;
+    let parent = Pid::from_raw(caller.parent()?.cast_signed())?;
     let program = std::fs::read_link(format!("/proc/{parent}/exe")).ok()?;
     if !caller.run.policy.toolchains.drivers.iter().any(|driver| driver.value.matches(&program, &[])) {
         return None;

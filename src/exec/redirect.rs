@@ -10,7 +10,7 @@ use nix::sys::ptrace;
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::io::{Errno, Result};
-use rustix::process::WaitOptions;
+use rustix::process::{Signal, WaitOptions};
 
 use super::caller::Caller;
 use super::trampoline;
@@ -77,7 +77,7 @@ impl Drop for Tracee<'_> {
         while wait().is_some_and(|(_, status)| status.stopped()) {
             // A call that is restarted unchanged would come back here for ever.
             if self.path_index.is_some_and(|index| self.rewrite(index).is_err()) {
-                let _ = nix::sys::signal::kill(self.pid, nix::sys::signal::Signal::SIGKILL);
+                let _ = pid.map(|pid| rustix::process::kill_process(pid, Signal::KILL));
             } else if ptrace::detach(self.pid, None).is_ok() {
                 break;
             }

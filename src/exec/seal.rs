@@ -84,7 +84,9 @@ pub fn promotable(state: &ExecState, tier: Tier, program: &Program) -> Result<Pr
     let verdict = run.plan.promotion_verdict(&run.policy, tier, &path);
     if verdict.permission == Permission::Allow {
         Ok(Promotable { path, is_built: false })
-    } else if run.policy.promotes_built(tier, &path) && state.built.has(run, program) {
+    } else if run.policy.promotes_built(tier, &path)
+        && state.built.has(run, &program.stat, || program.open_for_reading().ok())
+    {
         Ok(Promotable { path, is_built: true })
     } else {
         Err(reason_of(&verdict))

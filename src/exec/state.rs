@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
 use rustix::fs::Stat;
 
@@ -27,6 +27,8 @@ pub struct ExecState {
     pub(super) denied: DeniedContent,
     pub(super) built: Built,
     pub(super) followed_linkers: AtomicUsize,
+    /// Locked for writing while the memory of a process under a debugger is changed.
+    pub(super) patched_memory: RwLock<()>,
     pub(super) refusals: Mutex<Refusals>,
     /// The programs that were told that they can't make a namespace.
     pub(super) told_of_nesting: Mutex<HashSet<PathBuf>>,
@@ -44,6 +46,7 @@ impl ExecState {
             denied: DeniedContent::default(),
             built: Built::default(),
             followed_linkers: AtomicUsize::new(0),
+            patched_memory: RwLock::default(),
             refusals: Mutex::default(),
             told_of_nesting: Mutex::default(),
             host_streams: Mutex::default(),

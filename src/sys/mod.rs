@@ -5,12 +5,13 @@ pub mod arch;
 pub mod detach;
 pub mod features;
 pub mod mount;
+pub mod pidfd;
 pub mod process;
 pub mod seccomp;
 pub mod socket_filter;
 pub mod thread;
-pub mod tree;
 pub mod trace;
+pub mod tree;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

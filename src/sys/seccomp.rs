@@ -22,8 +22,14 @@ pub fn install(program: &[libc::sock_filter]) -> io::Result<()> {
 pub fn install_with_listener(program: &[libc::sock_filter]) -> io::Result<OwnedFd> {
     // Once we have received a call, only a fatal signal may interrupt it.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // Before that, a signal restarts the call where it would give EINTR. Kernels before 7.4 refuse this.
+    const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
+    let listener = set_filter(program, flags | RESTART_BEFORE_RECV).or_else(|error| match error.kind() {
+        io::ErrorKind::InvalidInput => set_filter(program, flags),
+        _ => Err(error),
+    })?;
     // SAFETY: with NEW_LISTENER the call returns a new descriptor.
-    unsafe { new_descriptor(set_filter(program, flags)?) }
+    unsafe { new_descriptor(listener) }
 }
 
 /// A system call that waits for an answer.

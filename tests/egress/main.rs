@@ -10,6 +10,7 @@ mod login;
 mod own_network;
 mod parsers;
 mod proxies;
+mod roots;
 mod secrets;
 mod servers;
 mod shipper;

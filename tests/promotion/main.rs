@@ -10,6 +10,7 @@ mod programs;
 mod refusals;
 mod requests;
 mod scripts;
+mod signals;
 mod traced;
 
 fn sha256(path: impl AsRef<std::path::Path>) -> String {

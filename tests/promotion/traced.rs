@@ -20,7 +20,6 @@ int main(int count, char **words) {
         execs += is_exec;
         ptrace(PTRACE_CONT, child, 0, is_exec ? 0 : WSTOPSIG(status));
     }
-    for (int tries = 0; tries < 9000 && words[2][0] == '/' && words[2][1] == '.'; tries++) usleep(10000);
     printf("%d %s\n", execs, words[2]);
     return WEXITSTATUS(status);
 }"#;

@@ -6,9 +6,13 @@ mod support;
 mod built;
 mod compiled;
 mod everyday;
+mod installs;
 mod interpreted;
+mod machines;
 mod managers;
+mod profiles;
 mod registries;
+mod whole;
 
 use support::{SYSTEM_PATH, Sandbox, tool};
 
@@ -19,6 +23,13 @@ fn host_with(directories: &[&str]) -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox.env("PATH", path + SYSTEM_PATH);
     sandbox
+}
+
+/// Puts these directories first on the host's `PATH`.
+fn on_path(sandbox: &mut Sandbox, directories: &[&str]) {
+    let path: String =
+        directories.iter().map(|directory| format!("{}:", sandbox.path(directory).display())).collect();
+    sandbox.env("PATH", path + SYSTEM_PATH);
 }
 
 fn write_all(sandbox: &Sandbox, files: &[(&str, &str)]) {

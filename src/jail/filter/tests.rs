@@ -33,7 +33,8 @@ fn answer_for(filter: &[sock_filter], processor: u32, number: c_long, arguments:
 
 /// The answers with a listener and without one.
 fn answers(number: c_long, arguments: &[u64]) -> [u32; 2] {
-    [true, false].map(|listens| answer_for(&program(listens, false).unwrap(), arch::AUDIT_ARCH, number, arguments))
+    [true, false]
+        .map(|listens| answer_for(&program(listens, false).unwrap(), arch::AUDIT_ARCH, number, arguments))
 }
 
 // The lists are written out again here, so that dropping a call from the filter fails the test.
@@ -159,7 +160,8 @@ fn the_loaders_first_mapping_is_heard_only_on_request() {
         (true, MAP_PRIVATE, ALLOWED),
         (false, first, ALLOWED),
     ] {
-        let (filter, arguments) = (program(true, hears_loader).unwrap(), [0, 0, PROT_READ as u64, flags as u64]);
+        let (filter, arguments) =
+            (program(true, hears_loader).unwrap(), [0, 0, PROT_READ as u64, flags as u64]);
         assert_eq!(answer_for(&filter, arch::AUDIT_ARCH, SYS_mmap, &arguments), expected, "{flags:#x}");
     }
 }
