@@ -24,6 +24,7 @@ pub mod policy;
 mod retention;
 mod run;
 mod runs;
+mod settings;
 pub mod shebang;
 mod stall;
 pub mod state;

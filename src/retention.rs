@@ -21,7 +21,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const STAMP_FILE: &str = "cleaned";
 
 /// The parts of a project's directory that the box writes.
-const HOMES: [&str; 2] = ["home", "harness"];
+const HOMES: [&str; 4] = ["home", "harness", "caches", "settings.json"];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {

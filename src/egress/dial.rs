@@ -12,7 +12,7 @@ use super::gateway::TierState;
 use super::parent_proxy::ParentProxy;
 use super::refusal::Refusal;
 use super::stream::{CONNECT_TIME, LOOPBACKS};
-use crate::policy::network::{Endpoint, Reach, address_refusal, is_private, reach};
+use crate::policy::network::{Endpoint, address_refusal, forwarded_ports, is_loopback_host, is_private};
 
 /// Before the next address is tried as well (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -25,7 +25,8 @@ pub enum Route<'a> {
 /// Call it only for an endpoint that the policy allows: it may send a DNS query.
 pub async fn route<'a>(link: &'a TierState, endpoint: &Endpoint) -> Result<Route<'a>, Refusal> {
     let (policy, proxies) = (link.policy(), &link.gateway.proxies);
-    if let Reach::Forwarded(_) = reach(policy, link.tier, endpoint) {
+    if is_loopback_host(&endpoint.host) && forwarded_ports(policy, link.tier).any(|it| it.0 == endpoint.port)
+    {
         return Ok(Route::Direct(LOOPBACKS.into()));
     }
     if let Some(fixed) = policy.network.hosts.get(&endpoint.host) {

@@ -283,6 +283,7 @@ impl Start<'_> {
             sha256: self.sha256.as_deref().filter(|hash| !hash.is_empty()).map(String::from),
             reason: refusal,
         };
+        super::identity::advise(self.caller, &event.argv);
         self.caller.confirm()?;
         if self.caller.run.record(Event::Exec(event)) { Ok(()) } else { Err(Errno::ACCESS) }
     }

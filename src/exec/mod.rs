@@ -12,6 +12,7 @@ mod dispatch;
 mod execve;
 mod files;
 mod harness;
+mod identity;
 mod installed;
 mod launch;
 mod lineage;

@@ -8,7 +8,7 @@ use super::merge::PartialPolicy;
 use super::request::{Host, Request};
 use super::stack::{Role, Stack};
 use super::trust::{self, FileSet, TrustStatus};
-use super::{Policy, network};
+use super::{Policy, imported, network};
 
 pub fn load(request: &Request) -> Result<Policy> {
     load_on(&Host::current()?, request)
@@ -41,6 +41,9 @@ fn merge(host: &Host, request: &Request, workspace: PathBuf, stack: &Stack<'_>) 
         harness.plugins_trusted = trust::covers_plugins(&policy.dirs, &policy.workspace, &harness.plugins)?;
     }
     super::repository::bind(&mut policy)?;
+    imported::git::import(&mut policy);
+    imported::registries::import(&mut policy)?;
+    imported::caches::import(&mut policy);
     network::complete(&mut policy)?;
     Ok(policy)
 }

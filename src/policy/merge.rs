@@ -49,6 +49,8 @@ impl<'a> PartialPolicy<'a> {
             harness: None,
             promoted: Default::default(),
             git: Default::default(),
+            settings: Default::default(),
+            imported: Default::default(),
             host_commands: BTreeMap::new(),
             gate: Default::default(),
             limits: Default::default(),
@@ -102,6 +104,7 @@ impl<'a> PartialPolicy<'a> {
             harness,
             promoted,
             git,
+            settings,
             host,
             gate,
             limits,
@@ -125,6 +128,7 @@ impl<'a> PartialPolicy<'a> {
             self.harness.args.truncate(earlier_args);
         }
         policy.git.merge(git, context)?;
+        policy.settings.merge(settings, context)?;
         HostCommands::merge("host", &mut policy.host_commands, host, context, tables::host::check)?;
         policy.gate.merge(gate, context)?;
         policy.limits.merge(limits, context)

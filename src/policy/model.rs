@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::carried::CarriedSecret;
+use super::imported::model::Imported;
 use super::origin::Sourced;
 use super::tables::env::Env;
 use super::tables::exec::Exec;
@@ -24,6 +25,7 @@ use super::tables::logins::Login;
 use super::tables::network::Network;
 use super::tables::promoted::Promoted;
 use super::tables::secrets::Secret;
+use super::tables::settings::UserSettings;
 use super::tables::toolchains::Toolchains;
 use crate::state::Dirs;
 use crate::tier::Tier;
@@ -58,6 +60,9 @@ pub struct Policy {
     pub harness: Option<Harness>,
     pub promoted: Promoted,
     pub git: Git,
+    pub settings: UserSettings,
+    /// What `settings` brought in.
+    pub imported: Imported,
     pub host_commands: BTreeMap<String, Sourced<HostCommand>>,
     pub gate: Gate,
     pub limits: Limits,
@@ -76,13 +81,17 @@ impl Policy {
 
     /// The tables with fixed keys that every policy has.
     pub(super) fn tables(&self) -> Vec<&dyn Keys> {
-        let Self { filesystem, toolchains, exec, env, network, promoted, git, gate, limits, .. } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, gate, limits]
+        let Self {
+            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits, ..
+        } = self;
+        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits]
     }
 
     pub(super) fn tables_mut(&mut self) -> Vec<&mut dyn Keys> {
-        let Self { filesystem, toolchains, exec, env, network, promoted, git, gate, limits, .. } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, gate, limits]
+        let Self {
+            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits, ..
+        } = self;
+        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits]
     }
 
     /// Whether the harness and its tools are kept apart.

@@ -29,10 +29,6 @@ impl Profile {
         let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
         name.is_some_and(|name| self.commands.contains(&name))
     }
-
-    pub fn is_marked_in(&self, dir: &Path) -> bool {
-        self.markers.iter().any(|marker| dir.join(marker).symlink_metadata().is_ok())
-    }
 }
 
 pub fn named(name: &str) -> Result<&'static Profile> {

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::Mode;
-use super::profiles::Profile;
 use super::values::Anchors;
 use crate::state::Dirs;
 use crate::text::printable_path;
@@ -76,12 +75,6 @@ impl Host {
                 || self.cwd.metadata().is_ok_and(|cwd| cwd.uid() == found.uid());
             is_ours && (found.is_file() || git.join("HEAD").symlink_metadata().is_ok())
         })
-    }
-
-    /// Markers count in the workspace's top directory and in the current one.
-    pub(super) fn detects(&self, profile: &Profile, workspace: &Path) -> bool {
-        let in_subdirectory = self.cwd != workspace && self.cwd.starts_with(workspace);
-        profile.is_marked_in(workspace) || (in_subdirectory && profile.is_marked_in(&self.cwd))
     }
 
     pub(super) fn anchors(&self) -> Anchors<'_> {

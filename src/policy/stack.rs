@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::layer::{Layer, is_present};
+use super::markers::Markers;
 use super::profiles::{self, Profile};
 use super::values::Anchors;
 use super::{Host, PROJECT_FILE, Request, answers};
@@ -81,8 +82,9 @@ impl<'a> Stack<'a> {
         // Last, since any layer can turn it off.
         if stack.layers.iter().rev().find_map(|(_, layer)| layer.document.detect).unwrap_or(true) {
             let end = stack.layers.len();
+            let markers = Markers::find(workspace, &host.cwd);
             for profile in profiles::ALL {
-                if host.detects(profile, workspace) {
+                if markers.choose(profile) {
                     stack.push_profile(Role::Detected, profile)?;
                 }
             }

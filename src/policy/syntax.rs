@@ -5,7 +5,8 @@ use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::tables::{
-    env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets, toolchains,
+    env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets, settings,
+    toolchains,
 };
 use super::written::{At, Named, Table};
 
@@ -53,6 +54,7 @@ pub(super) struct Document {
     pub harness: Table<harness::Written>,
     pub promoted: Table<promoted::Written>,
     pub git: Table<git::Written>,
+    pub settings: Table<settings::Written>,
     /// Commands that `agentbox host NAME` runs outside the box.
     pub host: Named<Table<host::WrittenCommand>>,
     pub gate: Table<gate::Written>,

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::{control, egress, workspace};
+use crate::{control, egress, settings, workspace};
 
 pub struct Compiled {
     pub(super) plan: Plan,
@@ -14,6 +14,7 @@ pub struct Compiled {
 /// What each service has worked out for itself.
 pub(super) struct Setups {
     pub workspace: workspace::Setup,
+    pub settings: settings::Setup,
     pub egress: egress::Setup,
 }
 
@@ -21,8 +22,11 @@ pub(super) struct Setups {
 /// a policy that nobody has trusted. Nothing changes the plan afterwards.
 pub fn compile(policy: &Policy) -> Result<Compiled> {
     let mut plan = Plan::from_policy(policy)?;
-    let setups =
-        Setups { workspace: workspace::plan(policy, &mut plan)?, egress: egress::plan(policy, &mut plan)? };
+    let setups = Setups {
+        workspace: workspace::plan(policy, &mut plan)?,
+        settings: settings::plan(policy, &mut plan),
+        egress: egress::plan(policy, &mut plan)?,
+    };
     control::plan(policy, &mut plan)?;
     Ok(Compiled { plan, setups })
 }

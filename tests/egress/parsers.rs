@@ -103,3 +103,8 @@ fn a_models_answer_survives_mutation() {
         properties::turns,
     );
 }
+
+#[test]
+fn mutated_settings_files_keep_no_dropped_value() {
+    mutate(b"[a]\nb = \"c\"\nD=e\\\n f\n", properties::settings);
+}

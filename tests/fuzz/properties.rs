@@ -115,6 +115,19 @@ pub fn shebang(bytes: &[u8]) {
     }
 }
 
+/// No text makes a settings file's reader panic, and a copy has no value that was dropped from it.
+pub fn settings(bytes: &[u8]) {
+    use agentbox::policy::imported::formats::format::Format::*;
+    let text = String::from_utf8_lossy(bytes);
+    for format in [Npmrc, Yarnrc, Ini, Env, Netrc, Properties, Gradle, Toml, Yaml, Xml, Opaque] {
+        let _ = format.rewrite(&text, &mut |_, value| Some(value.into()));
+        let Ok(copy) = format.rewrite(&text, &mut |_, _| None) else { continue };
+        if format != Gradle {
+            let _ = format.rewrite(&copy, &mut |key, value| panic!("{format:?} kept {key} = {value}"));
+        }
+    }
+}
+
 /// Any bytes are a request or an error, never a panic.
 pub fn control_message(bytes: &[u8]) {
     if let Err(error) = agentbox::control::messages::parse_box_request(bytes) {

@@ -16,7 +16,7 @@ fn check_shows_each_setting_with_its_origin() {
     let origin = format!("{}:2", sandbox.path("../policy.toml").display());
     assert_eq!(report["settings"]["network.allow"], json!([{ "value": "a.test", "origin": origin }]));
     let fields: Vec<_> = report.as_object().unwrap().keys().map(String::as_str).collect();
-    let stable = "detected harness limits mode profiles risks settings sources tiers trusted version warnings workspace";
+    let stable = "detected harness imported limits mode profiles risks settings sources tiers trusted version warnings workspace";
     assert_eq!(fields.join(" "), stable);
     let text = sandbox.agentbox(&["check", "--policy", "../policy.toml"]).ok();
     assert!(text.contains(&format!("a.test  ({origin})")), "{text}");

@@ -11,7 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["supervisor"],
     &["doctor"],
-    &["control", "egress", "exec", "retention"],
+    &["control", "egress", "exec", "retention", "settings"],
     &["approvals", "logins", "workspace"],
     &["run"],
     &["jail", "host_program", "runs"],

@@ -1,5 +1,6 @@
 //! Builds the box's file system and moves into it.
 
+mod caches;
 mod home_files;
 mod installs;
 mod kernel;
@@ -133,6 +134,18 @@ impl<'a> Builder<'a> {
             MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
             MountKind::Overlay { upper, work } => {
                 self.overlay(target, &self.spec.run_dir.join(upper), &self.spec.run_dir.join(work))?
+            }
+            MountKind::Cache { source, store, is_kept } => {
+                let (point, store) =
+                    (self.point(target, Shape::Directory)?, is_kept.then_some(store.as_path()));
+                // The box works without it, and the supervisor says that it is missing.
+                match self
+                    .on_host(source)
+                    .and_then(|host| caches::overlay(&host, &point, store, &self.staging))
+                {
+                    Ok(overlay) => overlay,
+                    Err(_) => return Ok(None),
+                }
             }
             MountKind::Scratch => mounts::tmpfs(if target.ends_with("tmp") || target.ends_with("shm") {
                 "1777"

@@ -18,7 +18,8 @@ use crate::text::printable_path;
 /// Writes and trusts `agentbox.toml`. Returns its path, and the toolchain profiles that it names.
 pub fn create(host: &Host, workspace: &Path) -> Result<(PathBuf, Vec<String>)> {
     let path = workspace.join(PROJECT_FILE);
-    let marked = profiles::ALL.iter().filter(|profile| host.detects(profile, workspace));
+    let markers = super::markers::Markers::find(workspace, &host.cwd);
+    let marked = profiles::ALL.iter().filter(|profile| markers.choose(profile));
     let toolchains: Vec<_> = marked.map(|profile| profile.name.to_owned()).collect();
     let text = template(&toolchains);
     write_new(&path, &text)?;

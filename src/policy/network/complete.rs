@@ -146,7 +146,7 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
     }
     let ruled = network.rules.iter().map(|rule| (&rule.value.host, &rule.origin));
     for (pattern, origin) in network.allow.iter().map(|entry| (&entry.value, &entry.origin)).chain(ruled) {
-        if pattern.is_loopback() {
+        if pattern.is_loopback() && origin.is_users() {
             warnings.push(format!(
                 "{origin}: {pattern} is the box's own loopback; network.host_ports (--host-port) reaches the host's"
             ));

@@ -40,6 +40,11 @@ impl RequestPath {
             && patterns.iter().any(|pattern| segments_match(&pattern.loose, &self.loose))
     }
 
+    /// Whether any reading of the path matches the pattern.
+    pub fn may_match(&self, pattern: &Self) -> bool {
+        segments_match(&pattern.strict, &self.strict) || segments_match(&pattern.loose, &self.loose)
+    }
+
     /// Whether some server could take the path for git's push endpoint.
     pub fn is_git_push(&self) -> bool {
         let last = self.loose.iter().rfind(|segment| !segment.is_empty());

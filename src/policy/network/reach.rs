@@ -38,6 +38,13 @@ pub fn listed(policy: &Policy, tier: Tier) -> impl Iterator<Item = &HostPattern>
 
 /// The host's loopback ports that this tier reaches, each with the key that says so.
 pub fn forwarded_ports(policy: &Policy, tier: Tier) -> impl Iterator<Item = (u16, &'static str, &Origin)> {
+    let mirrors = policy.imported.mirrors.iter().filter(|mirror| is_loopback_host(&mirror.host));
+    let origin = &policy.settings.mirrors.origin;
+    open_ports(policy, tier).chain(mirrors.map(move |mirror| (mirror.port, "settings.mirrors", origin)))
+}
+
+/// Those of them that no rule narrows.
+fn open_ports(policy: &Policy, tier: Tier) -> impl Iterator<Item = (u16, &'static str, &Origin)> {
     let shared =
         policy.network.host_ports.iter().map(|port| (port.value, "network.host_ports", &port.origin));
     let own = harness_hosts(policy, tier).filter(|entry| entry.value.is_loopback());
@@ -55,10 +62,12 @@ pub fn reach<'a>(policy: &'a Policy, tier: Tier, endpoint: &Endpoint) -> Reach<'
         return Reach::Denied(verdict(Permission::Deny, rule, &entry.origin));
     }
     if is_loopback_host(&endpoint.host)
-        && let Some((port, key, origin)) =
-            forwarded_ports(policy, tier).find(|entry| entry.0 == endpoint.port)
+        && let Some((port, key, origin)) = open_ports(policy, tier).find(|entry| entry.0 == endpoint.port)
     {
         return Reach::Forwarded(verdict(Permission::Allow, format!("{key} has port {port}"), origin));
+    }
+    if is_loopback_host(&endpoint.host) && is_mirror(policy, endpoint) {
+        return Reach::Rules(network.rules.iter().filter(|rule| rule.value.host.opens(endpoint)).collect());
     }
     let shared = network.allow.iter().map(|entry| ("network.allow", entry));
     let mut open = shared.chain(harness_hosts(policy, tier).map(|entry| ("harness.allow", entry)));
@@ -67,6 +76,11 @@ pub fn reach<'a>(policy: &'a Policy, tier: Tier, endpoint: &Endpoint) -> Reach<'
     }
     let rules: Vec<_> = network.rules.iter().filter(|rule| rule.value.host.opens(endpoint)).collect();
     if rules.is_empty() { Reach::Unlisted } else { Reach::Rules(rules) }
+}
+
+/// Whether the user's own settings name it as a registry.
+fn is_mirror(policy: &Policy, endpoint: &Endpoint) -> bool {
+    policy.imported.mirrors.iter().any(|mirror| HostPattern::from(mirror.clone()).opens(endpoint))
 }
 
 pub fn is_telemetry(policy: &Policy, endpoint: &Endpoint) -> bool {
@@ -85,6 +99,10 @@ pub fn unlisted(policy: &Policy, endpoint: &Endpoint) -> Verdict {
     if *value == Permission::Ask && !is_telemetry(policy, endpoint) {
         let rule = format!("network.unlisted is \"ask\"; --allow {pattern} would spare the question");
         return verdict(Permission::Ask, rule, origin);
+    }
+    if let Some(reason) = policy.imported.closed.get(&endpoint.host) {
+        let rule = format!("this public registry is closed, since {reason}; --allow {pattern} would open it");
+        return verdict(Permission::Deny, rule, &policy.settings.registries.origin);
     }
     let for_harness = matches!(reach(policy, policy.top_tier(), endpoint), Reach::Open(_));
     let note = if for_harness { " (harness.allow is for the harness alone)" } else { "" };
@@ -108,6 +126,10 @@ pub fn judge_request<'a>(
     let matching: Vec<_> = rules.iter().copied().filter(|rule| rule.value.allows(method, &parsed)).collect();
     let flag = format!("or pass --allow {} to open the whole host", endpoint.pattern());
     let Some(first) = matching.first() else {
+        if rules.iter().any(|rule| rule.value.excepts(&parsed)) {
+            let rule = "your settings make that name private, so the public registry isn't asked".into();
+            return Err(verdict(Permission::Deny, rule, &origin));
+        }
         let allowed: Vec<_> = rules.iter().take(4).map(|rule| rule.value.to_string()).collect();
         let more = if rules.len() > allowed.len() { "; …" } else { "" };
         let allowed = allowed.join("; ");
@@ -155,7 +177,18 @@ pub fn address_refusal(policy: &Policy, tier: Tier, endpoint: &Endpoint, address
         && !address.is_loopback()
         && !address.is_unspecified()
         && listed(policy, tier).any(|pattern| pattern.single_host().is_some() && pattern.opens(endpoint));
-    if named || policy.network.private.iter().any(|range| range.value.contains(&address)) {
+    // A company's mirror is on its own network, but never where a cloud keeps its metadata.
+    let has_metadata = match address {
+        IpAddr::V4(address) => {
+            matches!(address.octets(), [169, 254, ..] | [168, 63, 129, 16] | [100, 100, 100, 200])
+        }
+        IpAddr::V6(address) => {
+            !matches!(address.segments(), [0, .., 1] | [0xfc00..=0xfdff | 0x2000..=0x3fff, ..])
+                || matches!(address.segments(), [0xfd00, 0xec2, ..] | [0x2002, ..])
+        }
+    };
+    let is_own_mirror = is_mirror(policy, endpoint) && !has_metadata;
+    if named || is_own_mirror || policy.network.private.iter().any(|range| range.value.contains(&address)) {
         return None;
     }
     let (host, range) = (&endpoint.host, ipnet::IpNet::from(address));
@@ -171,7 +204,9 @@ pub fn explain_url(policy: &Policy, tier: Tier, method: &str, url: &str) -> Resu
     let allowed = match reach(policy, tier, &endpoint) {
         Reach::Forwarded(verdict) | Reach::Denied(verdict) => return Ok(verdict),
         Reach::Unlisted => return Ok(unlisted(policy, &endpoint)),
-        Reach::Open(_) | Reach::Rules(_) if is_loopback_host(&endpoint.host) => {
+        Reach::Open(_) | Reach::Rules(_)
+            if is_loopback_host(&endpoint.host) && !is_mirror(policy, &endpoint) =>
+        {
             return Ok(unlisted(policy, &endpoint));
         }
         Reach::Open(verdict) => verdict,

@@ -14,6 +14,8 @@ pub struct Rule {
     pub paths: Vec<String>,
     pub push: Vec<String>,
     patterns: Vec<RequestPath>,
+    /// Private names, of which a public registry must not hear.
+    exceptions: Vec<RequestPath>,
 }
 
 impl Rule {
@@ -28,7 +30,16 @@ impl Rule {
         if let Some(name) = push.iter().find(|name| !name.starts_with("refs/")) {
             bail!("push takes full ref names: write `refs/heads/{}`", printable(name));
         }
-        Ok(Self { host, methods, paths, push, patterns })
+        Ok(Self { host, methods, paths, push, patterns, exceptions: Vec::new() })
+    }
+
+    /// Takes these paths out of the rule. No request can have a path that doesn't parse.
+    pub fn except(&mut self, pattern: &str) {
+        self.exceptions.extend(RequestPath::parse(pattern));
+    }
+
+    pub fn excepts(&self, path: &RequestPath) -> bool {
+        self.exceptions.iter().any(|pattern| path.may_match(pattern))
     }
 
     pub fn allows_method(&self, method: &str) -> bool {
@@ -36,7 +47,9 @@ impl Rule {
     }
 
     pub fn allows(&self, method: &str, path: &RequestPath) -> bool {
-        self.allows_method(method) && (self.patterns.is_empty() || path.matches_any(&self.patterns))
+        self.allows_method(method)
+            && (self.patterns.is_empty() || path.matches_any(&self.patterns))
+            && !self.excepts(path)
     }
 
     /// As in git's refspecs, `*` also matches slashes.

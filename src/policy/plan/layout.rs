@@ -48,6 +48,14 @@ pub enum MountKind {
         source: PathBuf,
         is_file: bool,
     },
+    /// A directory of the host's, unchanged under a layer that is kept in `store` or ends with the run.
+    Cache {
+        #[serde(with = "as_bytes")]
+        source: PathBuf,
+        #[serde(with = "as_bytes")]
+        store: PathBuf,
+        is_kept: bool,
+    },
     /// An empty, writable directory that ends with the run.
     Scratch,
     /// A read-only file with this content.
@@ -69,7 +77,7 @@ impl MountKind {
     pub fn access(&self) -> Access {
         match self {
             Self::Host(access) => *access,
-            Self::Overlay { .. } | Self::State { .. } | Self::Scratch => Access::Write,
+            Self::Overlay { .. } | Self::State { .. } | Self::Cache { .. } | Self::Scratch => Access::Write,
             Self::Device | Self::Terminals => Access::Write,
             Self::OwnBinary(_) | Self::Beside(_) | Self::Sealed => Access::Execute,
             Self::File(_) | Self::Symlink(_) | Self::Proc | Self::Sys => Access::Read,
@@ -78,7 +86,7 @@ impl MountKind {
 
     /// Whether it is a writable place that only boxes see.
     pub fn is_private(&self) -> bool {
-        matches!(self, Self::State { .. } | Self::Scratch)
+        matches!(self, Self::State { .. } | Self::Cache { .. } | Self::Scratch)
     }
 
     /// Whether it shows the host's files at their own path.

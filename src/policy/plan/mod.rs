@@ -15,7 +15,7 @@ mod model;
 mod promotable;
 mod system;
 mod toolchains;
-mod trace;
+pub(super) mod trace;
 mod verdict;
 mod widen;
 

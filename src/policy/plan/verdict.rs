@@ -212,7 +212,7 @@ impl Plan {
             (MountKind::Host(_) | MountKind::Overlay { .. } | MountKind::Symlink(_), _) => {
                 open(CWD, path, ResolveFlags::empty())
             }
-            (MountKind::State { source, .. }, _) => {
+            (MountKind::State { source, .. } | MountKind::Cache { source, .. }, _) => {
                 open(CWD, &source.join(path.strip_prefix(&mount.target).ok()?), ResolveFlags::empty())
             }
             _ => None,

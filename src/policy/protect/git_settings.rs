@@ -39,9 +39,10 @@ pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &m
 
 /// The lowest layer, so that a repository which a test suite makes keeps its own settings.
 fn provide_defaults(policy: &Policy, survey: &Survey, own: &str, rules: &mut WorkspaceRules) {
+    let users = &policy.imported.git_config;
     // A detached `git gc` would be killed with the box and leave its locks.
     let mut text = format!(
-        "[include]\n\tpath = /etc/gitconfig\n{own}[user]\n\tuseConfigOnly = true\n[gc]\n\tautoDetach = false\n"
+        "[include]\n\tpath = /etc/gitconfig\n{users}{own}[user]\n\tuseConfigOnly = true\n[gc]\n\tautoDetach = false\n"
     );
     // Expiring reflogs locks every worktree's HEAD, and a hidden worktree's is read-only.
     if survey.has_hidden_worktrees {

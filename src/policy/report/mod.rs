@@ -15,6 +15,7 @@ pub use self::warnings::warnings;
 use self::risks::writable;
 use self::rows::{distinct, row};
 use self::settings::Settings;
+use super::imported::model::Note;
 use super::plan::Plan;
 use super::{Mode, Policy, network};
 use crate::text::{printable, printable_path};
@@ -35,6 +36,8 @@ pub struct Report {
     harness: Option<String>,
     mode: Mode,
     settings: Settings,
+    /// What came in from the user's own settings, and what was left out.
+    imported: Vec<Note>,
     tiers: Vec<TierReport>,
     /// How the limits would be enforced on this machine.
     pub limits: Vec<String>,
@@ -66,6 +69,7 @@ impl Report {
             harness: policy.harness.as_ref().map(|harness| harness.name.clone()),
             mode: policy.mode,
             settings: Settings::of(policy),
+            imported: policy.imported.notes.clone(),
             tiers: policy.tiers().into_iter().map(|tier| TierReport::new(policy, tier)).collect(),
             limits: Vec::new(),
             risks: Risks::of(policy),
@@ -110,6 +114,10 @@ impl fmt::Display for Report {
         row(f, "Files:    ", &self.sources)?;
         writeln!(f)?;
         self.settings.write(f, &self.workspace, &self.home)?;
+        if !self.imported.is_empty() {
+            writeln!(f, "\nYour settings")?;
+        }
+        self.imported.iter().try_for_each(|note| writeln!(f, "  {note}"))?;
         for tier in &self.tiers {
             writeln!(f, "\nThe {} tier", tier.tier)?;
             row(f, "  writes:    ", &tier.write)?;

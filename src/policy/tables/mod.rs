@@ -14,6 +14,7 @@ pub mod logins;
 pub mod network;
 pub mod promoted;
 pub mod secrets;
+pub mod settings;
 pub mod shapes;
 pub mod shown;
 pub mod toolchains;
