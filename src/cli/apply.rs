@@ -12,10 +12,14 @@ use crate::workspace::review::{Item, Review};
 
 const MAX_REFUSALS_SHOWN: usize = 50;
 
-/// Carry the changes that a `run --review` holds over to the workspace
+/// Carry a run's pending changes over to the workspace
 ///
-/// RUN defaults to this workspace's latest run with --review. A file that changed on the host since
-/// the run began is left alone and stays pending, and the exit status is then 1.
+/// They are all that a `run --review` changed, and otherwise what the box wrote in held directories
+/// and what went to quarantine. RUN defaults to this workspace's latest run that had any. A change
+/// that `diff` calls protected is applied only if you name it, or accept it under -i.
+///
+/// A file that changed on the host since the run began is left alone and stays pending, and the exit
+/// status is then 1. It is safe to stop `apply`, and to repeat it.
 ///
 /// Examples:
 ///   agentbox apply
@@ -35,19 +39,30 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     crate::control::client::refuse_in_box("apply")?;
     let dirs = Dirs::from_env()?;
-    let (run, paths) = pending::split_arguments(&dirs, args.words);
-    let Some(run) = pending::find_run(&dirs, run.as_deref())? else { return Ok(u8::from(!paths.is_empty())) };
+    let (named, paths) = pending::split_arguments(&dirs, args.words);
+    let Some(run) = pending::find_run(&dirs, named.as_deref())? else {
+        return pending::say_nothing_pending(&dirs, None).map(|()| u8::from(!paths.is_empty()));
+    };
     let mut review = Review::lock(&run)?;
     let items = review.items();
     let mut chosen = pending::select(&items, &run, &paths)?;
     if review.is_empty() {
-        return pending::say_nothing_pending(&dirs, &run).map(|()| 0);
+        return pending::say_nothing_pending(&dirs, Some(&run.id)).map(|()| 0);
     }
     if args.interactive {
         chosen = ask_about_each(&review, chosen)?;
+    } else {
+        // `apply .` means no more than `apply`.
+        let mut named = pending::absolute(&run, &paths);
+        named.retain(|path| !run.workspace.starts_with(path));
+        chosen.retain(|item| !item.is_protected || named.iter().any(|path| item.path.starts_with(path)));
     }
-    let applied = review.apply(&dirs.state, &chosen)?;
-    applied.warnings.iter().chain(applied.refusals.iter().take(MAX_REFUSALS_SHOWN)).for_each(say);
+    let applied = review.apply(&chosen)?;
+    applied.warnings.iter().for_each(say);
+    // The last one may say why `apply` stopped.
+    let last = applied.refusals.iter().skip(MAX_REFUSALS_SHOWN).next_back();
+    applied.refusals.iter().take(MAX_REFUSALS_SHOWN).chain(last).for_each(say);
+    review.named_only_advice().iter().for_each(say);
     let count = format!("{} change{}", applied.count, if applied.count == 1 { "" } else { "s" });
     match review.items().len() {
         0 => say(format_args!("applied {count}")),
@@ -56,16 +71,17 @@ pub fn main(args: Args) -> Result<u8> {
     Ok(u8::from(!applied.refusals.is_empty()))
 }
 
-/// The end of the input means no to the rest.
+/// The end of the input means no to the rest, and "all" leaves out what is protected.
 fn ask_about_each<'i>(review: &Review, items: Vec<&'i Item>) -> Result<Vec<&'i Item>> {
-    let (mut chosen, offered): (Vec<_>, Vec<_>) = items.into_iter().partition(|item| item.is_protected);
-    let mut offered = offered.into_iter();
+    let (mut chosen, mut offered) = (Vec::new(), items.into_iter());
     while let Some(item) = offered.next() {
         pending::print_diff(&review.diff(item))?;
         match ask(item)? {
             Answer::Yes => chosen.push(item),
             Answer::No => {}
-            Answer::All => chosen.extend([item].into_iter().chain(offered.by_ref())),
+            Answer::All => {
+                chosen.extend([item].into_iter().chain(offered.by_ref().filter(|item| !item.is_protected)))
+            }
             Answer::Quit => break,
         }
     }

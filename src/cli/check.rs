@@ -69,9 +69,10 @@ pub fn main(args: Args) -> Result<u8> {
 fn examine(request: &Request) -> Result<Report> {
     let (policy, files) = policy::inspect(&Host::current()?, request)?;
     let standing = TrustStatus::of(&policy.dirs, &policy.workspace, &files)?;
-    let mut report =
-        Report::new(&policy, supervisor::compile(&policy)?.plan(), standing == TrustStatus::Trusted);
+    let compiled = supervisor::compile(&policy)?;
+    let mut report = Report::new(&policy, compiled.plan(), standing == TrustStatus::Trusted);
     report.limits = limits::describe(&policy.limits);
+    report.warnings.extend(crate::workspace::denied_but_committed(&policy, compiled.plan()));
 
     if client::in_box() {
         report.warnings.push("this is not the policy of the box that you are in: ask `agentbox why`".into());

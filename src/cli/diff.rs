@@ -4,10 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::output::print;
 use super::pending;
 use crate::state::Dirs;
-use crate::workspace::review::Review;
 
 /// Show the changes that a `run --review` holds
 ///
@@ -33,17 +31,8 @@ pub fn main(args: Args) -> Result<u8> {
     crate::control::client::refuse_in_box("diff")?;
     let dirs = Dirs::from_env()?;
     let (run, paths) = pending::split_arguments(&dirs, args.words);
-    let Some(run) = pending::find_run(&dirs, run.as_deref())? else { return Ok(0) };
-    let review = Review::open(&run)?;
-    if review.is_empty() {
-        pending::say_nothing_pending(&dirs, &run)?;
-    }
-    for item in pending::select(&review.items(), &run, &paths)? {
-        if args.names {
-            print(format!("{}\n", item.headline()))?;
-        } else {
-            pending::print_diff(&review.diff(item))?;
-        }
+    if !pending::show(&dirs, run.as_deref(), &paths, args.names)? {
+        pending::say_nothing_pending(&dirs, run.as_deref())?;
     }
     Ok(0)
 }

@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 
+use super::holds::HoldMounts;
 use super::mounts::{self, READ_ONLY, flags_for, is_read_only};
 use super::points::Shape;
 use crate::fd::{FileId, identity, open_exact};
@@ -24,6 +25,7 @@ pub struct GuardMounts {
     own_device: u64,
     /// The paths that were pinned with all their parents since [`Self::expect_changes`].
     settled: HashSet<PathBuf>,
+    holds: HoldMounts,
 }
 
 fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
@@ -37,7 +39,12 @@ fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
 
 impl GuardMounts {
     /// Covers `staging`, which must still be writable.
-    pub fn new(root: OwnedFd, staging: OwnedFd, writable_staging: OwnedFd) -> io::Result<Self> {
+    pub fn new(
+        root: OwnedFd,
+        staging: OwnedFd,
+        writable_staging: OwnedFd,
+        holds: HoldMounts,
+    ) -> io::Result<Self> {
         // The denied file has an execute bit, for others only, so that a shell tries it and we can say why.
         for (kind, directory, file) in [(GuardKind::Deny, 0, 0o001), (GuardKind::Hide, 0o555, 0o444)] {
             rustix::fs::mkdirat(
@@ -56,12 +63,16 @@ impl GuardMounts {
             pinned: HashMap::new(),
             own_device,
             settled: HashSet::new(),
+            holds,
         };
         mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.staging, "")?;
         Ok(guards)
     }
 
     pub fn apply(&mut self, path: &Path, kind: GuardKind) -> io::Result<()> {
+        if kind == GuardKind::Hold && self.holds.is_covered(path) {
+            return Ok(());
+        }
         let target = match open_exact(&self.root, path, OFlags::PATH) {
             // What init can't reach, nothing in the box can.
             Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(()),
@@ -70,13 +81,15 @@ impl GuardMounts {
         let stat = rustix::fs::fstat(&target)?;
         let is_in_place = match kind {
             GuardKind::Pin => true,
+            GuardKind::Hold => is_read_only(&target)? || self.holds.refresh(path, &target)?,
             GuardKind::Protect => is_read_only(&target)?,
             GuardKind::Hide => stat.st_dev == self.own_device,
             GuardKind::Deny => stat.st_dev == self.own_device && stat.st_mode & 0o700 == 0,
         };
-        if !is_in_place {
+        // A directory that can't be held is read-only instead.
+        if !is_in_place && (kind != GuardKind::Hold || self.holds.mount(path, &target).is_err()) {
             let cover = match kind {
-                GuardKind::Protect => mounts::copy(&target, "", READ_ONLY)?,
+                GuardKind::Hold | GuardKind::Protect => mounts::copy(&target, "", READ_ONLY)?,
                 _ => self.blank(kind, Shape::of(&target)?)?,
             };
             mounts::attach(cover, &target, "")?;

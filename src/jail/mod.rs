@@ -6,6 +6,7 @@ mod filter;
 mod graft;
 pub mod guard_mounts;
 mod handle;
+mod holds;
 pub mod init;
 pub mod landlock;
 mod loopback;

@@ -7,6 +7,7 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags as Flags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
 };
 
+use crate::fd::descriptor_path;
 use crate::policy::plan::Access;
 use crate::sys::mount::set_attributes;
 
@@ -38,6 +39,16 @@ pub fn new(kind: &str, options: &[(&str, &str)], flags: Flags) -> io::Result<Own
 
 pub fn tmpfs(mode: &str) -> io::Result<OwnedFd> {
     new("tmpfs", &[("mode", mode)], flags_for(Access::Write))
+}
+
+/// A writable overlay that keeps all changes in `upper`.
+pub fn overlay(lower: &OwnedFd, upper: &OwnedFd, work: &OwnedFd) -> io::Result<OwnedFd> {
+    // By descriptor, since the option parser gives meaning to commas and colons in a path.
+    let [lower, upper, work] = [lower, upper, work].map(|layer| descriptor_path(layer).display().to_string());
+    let layers = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work)];
+    // Without `volatile`, unmounting would sync the whole disk.
+    let options = [layers, [("userxattr", ""), ("volatile", ""), ("index", "off")]].concat();
+    new("overlay", &options, flags_for(Access::Write))
 }
 
 /// A detached copy of `name` in `directory` (or of the descriptor itself, if `name` is empty) and

@@ -14,6 +14,11 @@ use crate::tier::Tier;
 pub struct BoxSpec {
     pub mounts: Vec<Mount>,
     pub guards: Vec<Guard>,
+    /// See [`Plan::held_directories`].
+    #[serde(with = "as_bytes")]
+    pub held: Vec<PathBuf>,
+    #[serde(with = "as_bytes")]
+    pub hold_except: Vec<PathBuf>,
     pub home_files: Vec<HomeFile>,
     #[serde(with = "as_bytes")]
     pub empty_paths: Vec<PathBuf>,
@@ -40,6 +45,8 @@ impl BoxSpec {
         Self {
             mounts: plan.mounts.clone(),
             guards: plan.guards.clone(),
+            held: plan.held_directories(policy).cloned().collect(),
+            hold_except: plan.holds.except.clone(),
             home_files: plan.home_files.clone(),
             empty_paths: plan.empty_paths.clone(),
             harness_only: plan.harness_only.clone(),

@@ -144,6 +144,11 @@ impl<'a> PartialPolicy<'a> {
             }
             ["logins"] => self.policy.logins.clear(),
             ["logins", name] => drop(self.policy.logins.remove(name)),
+            // The default's directories were part of this list before they were held.
+            ["filesystem", "protect"] => {
+                self.policy.filesystem.hold.retain(|path| path.origin.is_users());
+                return self.reset_fixed_key(key);
+            }
             ["host"] => self.policy.host_commands.clear(),
             ["host", name] => drop(self.policy.host_commands.remove(name)),
             _ => return self.reset_fixed_key(key),

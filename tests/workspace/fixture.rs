@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Background, Outcome, Sandbox};
+use crate::support::{Background, Outcome, Sandbox, binary, outcome};
 
 pub const IDENTITY: &str = "[git]\nidentity = \"Agent <agent@example.com>\"\n";
 
@@ -51,8 +51,8 @@ pub fn host_runs_payload(sandbox: &Sandbox) -> bool {
 
 pub fn quarantined(sandbox: &Sandbox) -> Vec<PathBuf> {
     let runs = fs::read_dir(sandbox.path("~/.local/state/agentbox/runs")).unwrap();
-    let shelves = runs.filter_map(|run| fs::read_dir(run.unwrap().path().join("quarantine")).ok());
-    shelves.flatten().map(|entry| entry.unwrap().path()).collect()
+    let quarantines = runs.filter_map(|run| fs::read_dir(run.unwrap().path().join("quarantine")).ok());
+    quarantines.flatten().map(|entry| entry.unwrap().path()).collect()
 }
 
 /// Starts a script that prints `ready` and waits for a line, and keeps its stderr in `../stderr`.
@@ -72,6 +72,26 @@ pub fn resume(sandbox: &Sandbox, mut run: Background) -> String {
     run.send("");
     assert_eq!(run.wait(), 0, "{}", sandbox.read("../stderr"));
     sandbox.read("../stderr")
+}
+
+/// The lines of `diff --names`.
+#[track_caller]
+pub fn pending(sandbox: &Sandbox) -> String {
+    sandbox.agentbox(&["diff", "--names"]).ok()
+}
+
+/// Shell that waits until a command succeeds. The count only keeps a broken test from hanging.
+pub fn until(condition: &str) -> String {
+    format!(
+        "n=0; until ({condition}) 2>/dev/null; do n=$((n+1)); [ $n -lt 3000 ] || exit 9; sleep 0.02; done"
+    )
+}
+
+/// A script as root of a user namespace with mounts of its own, in which `$A` is agentbox.
+pub fn with_own_mounts(sandbox: &Sandbox, script: &str) -> Outcome {
+    let mut command = sandbox.command("unshare");
+    command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", script]);
+    outcome(command.env("A", binary()))
 }
 
 #[track_caller]

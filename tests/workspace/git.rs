@@ -126,36 +126,6 @@ fn odd_files_in_gits_places_do_not_hold_up_the_start() {
     says(&sandbox.sh("touch new"), "added: new");
 }
 
-// `git push -u` has to write the protected config.
-#[test]
-fn a_refused_change_of_the_config_is_explained() {
-    let sandbox = repository();
-    sandbox.unboxed("git init -q --bare remote.git && git remote add origin remote.git").ok();
-    says(&sandbox.sh("git push -qu origin main"), "git could not change its config, which is protected");
-    assert_eq!(
-        sandbox.unboxed("git -C remote.git log --format=%s main; find .git -name '*.lock'").ok(),
-        "first"
-    );
-    assert_eq!(sandbox.sh("git push -q origin main").stderr, "");
-}
-
-// The other branch has a different version of a tracked, protected file.
-#[test]
-fn a_checkout_that_cannot_replace_a_protected_file_is_explained() {
-    let sandbox = repository();
-    let branches = "echo one > .mcp.json; git add .; git commit -qm one; git checkout -qb other
-                    echo two > .mcp.json; git commit -qam two; git checkout -q main";
-    sandbox.unboxed(branches).ok();
-    says(
-        &sandbox.sh("git checkout other"),
-        "git could not update .mcp.json: protected by filesystem.protect",
-    );
-    assert_eq!(sandbox.unboxed("git restore .mcp.json; git status --short; cat .mcp.json").ok(), "two");
-
-    sandbox.write(".mcp.json", "three");
-    assert_eq!(sandbox.sh("git add .").stderr, "");
-}
-
 // The user's config, or the repository's, has `commit.gpgsign = true`.
 #[test]
 fn commits_go_unsigned_and_the_user_is_told() {

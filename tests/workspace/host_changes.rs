@@ -7,7 +7,7 @@ use crate::support::{Sandbox, eventually};
 
 /// Ends once the box can no longer do that. The count only keeps a broken test from hanging.
 fn until_refused(action: &str) -> String {
-    format!("n=0; while ({action}) 2>/dev/null; do n=$((n+1)); [ $n -lt 3000 ]; sleep 0.02; done")
+    format!("n=0; while ({action}) 2>/dev/null; do n=$((n+1)); [ $n -lt 3000 ] || exit 9; sleep 0.02; done")
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_denied_link_is_followed_again_when_the_host_changes_it() {
     sandbox.unboxed("touch first; ln -s first .env; ln -s first key").ok();
     sandbox.policy("[filesystem]\ndeny = [\".env\", \"key\"]\n");
     let [env, key] = ["cat .env", "cat key"].map(until_refused);
-    let run = start(&sandbox, "set -e", &format!("{env}; {key}; ! cat second; cat other"));
+    let run = start(&sandbox, "set -e", &format!("{env}; {key}; if cat second; then exit 1; fi; cat other"));
     sandbox.unboxed("touch new second other; mv new .env; ln -sf second key").ok();
     resume(&sandbox, run);
 }
@@ -223,4 +223,78 @@ fn the_lock_of_a_git_that_is_still_running_stays() {
     resume(&sandbox, run);
     commit.send("");
     assert_eq!(commit.wait(), 0);
+}
+
+#[test]
+fn a_workspace_that_is_renamed_during_a_run_is_still_guarded_and_swept() {
+    let mut sandbox = repository();
+    sandbox.write(".vscode/settings.json", "old\n");
+    let plant =
+        format!("echo x > .envrc; echo new > .vscode/settings.json; {}", until_refused(": >> .envrc"));
+    let run = start(&sandbox, "set -e", &plant);
+    sandbox.unboxed("mv $PWD ../renamed").ok();
+    sandbox.workspace = sandbox.path("../renamed");
+    let stderr = resume(&sandbox, run);
+    assert!(stderr.contains("renamed during the run") && stderr.contains(".envrc is protected"), "{stderr}");
+    assert!(!sandbox.path(".envrc").exists());
+    sandbox.agentbox(&["apply", &stderr.split("agentbox diff ").nth(1).unwrap()[..8]]).ok();
+    assert_eq!(sandbox.read(".envrc") + &sandbox.read(".vscode/settings.json"), "x\nnew\n");
+}
+
+#[test]
+fn a_killed_runs_sweep_follows_the_workspace_to_its_new_name() {
+    let mut sandbox = repository();
+    drop(start(&sandbox, "echo x > .envrc", ""));
+    sandbox.unboxed("mv $PWD ../renamed; mkdir $PWD; cd $PWD; echo mine > .envrc").ok();
+    sandbox.agentbox(&["ps"]).ok();
+    assert_eq!(sandbox.read(".envrc"), "mine\n");
+    sandbox.workspace = sandbox.path("../renamed");
+    says(&sandbox.sh("true"), ".envrc is protected");
+    assert!(!sandbox.path(".envrc").exists());
+}
+
+#[test]
+fn a_move_is_reported_even_if_the_state_directory_has_vanished() {
+    let sandbox = repository();
+    let run = start(&sandbox, "", "");
+    sandbox.unboxed("echo mine > .envrc; rm -rf ~/.local/state/agentbox").ok();
+    let stderr = resume(&sandbox, run);
+    let kept = stderr.split("quarantine at ").nth(1).expect(&stderr).lines().next().unwrap();
+    assert_eq!(fs::read_to_string(kept).unwrap(), "mine\n");
+}
+
+/// NFS turns `flock` into a lock on a range, which must be open for writing if it is exclusive.
+const FLOCK_AS_ON_NFS: &str = r#"
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int flock(int fd, int how) {
+    struct stat status;
+    close(open("../flock-was-called", O_CREAT | O_WRONLY, 0600));
+    if ((how & LOCK_EX) && !fstat(fd, &status) && S_ISREG(status.st_mode)
+        && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY) {
+        errno = EBADF;
+        return -1;
+    }
+    return syscall(SYS_flock, fd, how);
+}
+"#;
+
+#[test]
+fn on_nfs_a_live_run_is_told_from_a_dead_one() {
+    let mut sandbox = repository();
+    sandbox.write("../nfs.c", FLOCK_AS_ON_NFS);
+    sandbox.unboxed("cc -shared -fPIC -o ../nfs.so ../nfs.c").ok();
+    sandbox.env("LD_PRELOAD", sandbox.path("../nfs.so"));
+    let run = start(&sandbox, "echo x > .envrc", "");
+    assert_eq!(sandbox.sh("true").stderr, "");
+    assert!(sandbox.path(".envrc").exists());
+    drop(run);
+    says(&sandbox.sh("true"), "killed before its sweep");
+    sandbox.agentbox(&["apply"]).ok();
+    assert_eq!(sandbox.read(".envrc"), "x\n");
+    assert!(sandbox.path("../flock-was-called").exists(), "this test needs a dynamically linked agentbox");
 }

@@ -5,7 +5,9 @@ mod support;
 
 mod fixture;
 mod git;
+mod held;
 mod host_changes;
+mod interrupted;
 mod planting;
 mod protected;
 mod report;

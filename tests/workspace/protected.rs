@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::fixture::{host_runs_payload, quarantined, repository, says, tree};
+use crate::fixture::{host_runs_payload, pending, quarantined, repository, says, tree};
 use crate::support::Sandbox;
 
 fn defaults() -> Vec<String> {
@@ -58,10 +58,12 @@ fn every_default_protected_file_that_is_planted_goes_to_quarantine() {
         format!("for p in {} other; do mkdir -p $(dirname $p); echo planted > $p; done", paths.join(" "));
     let outcome = sandbox.sh(&script);
     outcome.ok();
+    let listed = pending(&sandbox);
     for path in &paths {
         assert!(!sandbox.path(path).exists(), "{path}");
-        says(&outcome, &format!("{path} is protected"));
+        assert!(listed.contains(&format!("added {path} (in quarantine")), "{path} in {listed}");
     }
+    says(&outcome, ".envrc is protected");
     let kept = quarantined(&sandbox);
     assert_eq!(kept.len(), paths.len());
     assert!(kept.iter().all(|path| fs::read_to_string(path).unwrap() == "planted\n"));
@@ -85,9 +87,9 @@ fn a_link_in_place_of_a_parent_is_taken_and_not_followed() {
 #[test]
 fn locking_the_owner_out_does_not_stop_the_sweep() {
     let sandbox = Sandbox::new();
-    sandbox.sh("mkdir -p .vscode .husky/a; echo x > .vscode/tasks.json; chmod 0 .husky/a .husky; chmod 111 .vscode").ok();
-    assert!(!sandbox.path(".vscode/tasks.json").exists() && !sandbox.path(".husky").exists());
-    assert_eq!(sandbox.unboxed("stat -c %a .vscode; chmod 755 .vscode").ok(), "111");
+    sandbox.sh("mkdir -p x/a .config; echo x | tee x/a/b > .config/mise.toml; chmod 0 x/a x; mv x .vscode; chmod 111 .config").ok();
+    assert!(!sandbox.path(".vscode").exists() && !sandbox.path(".config/mise.toml").exists());
+    assert_eq!(sandbox.unboxed("stat -c %a .config; chmod 755 .config").ok(), "111");
 }
 
 #[test]
@@ -95,10 +97,11 @@ fn a_policy_adds_to_the_list_and_can_reset_it() {
     let mut sandbox = Sandbox::new();
     sandbox.write("tools/Makefile", "all:\n");
     sandbox.write(".envrc", "");
+    sandbox.write(".vscode/tasks.json", "");
     sandbox.policy("reset = [\"filesystem.protect\"]\n[filesystem]\nprotect = [\"tools/Makefile\"]\n");
     assert_eq!(sandbox.sh(&attempts(&["tools/Makefile".into()])).ok(), "");
-    sandbox.sh("echo x > .envrc && echo y > tools/other").ok();
-    assert_eq!(sandbox.read(".envrc"), "x\n");
+    sandbox.sh("echo x | tee .envrc > .vscode/tasks.json && echo y > tools/other").ok();
+    assert_eq!(sandbox.read(".envrc") + &sandbox.read(".vscode/tasks.json"), "x\nx\n");
 }
 
 // A protected path is a link: to a dotfiles repository, into the workspace, to a directory, to nowhere.
@@ -115,8 +118,8 @@ fn a_protected_link_holds_and_exposes_nothing() {
 
     sandbox.sh("cat .envrc").fails_with("No such file");
     let script = "for p in .envrc .mcp.json .vscode opencode.json; do rm $p && echo removed $p; done
-                  for p in .mcp.json shared/mcp.json .vscode/tasks.json; do (echo x > $p) && echo wrote $p; done
-                  echo planted > opencode.json; echo planted > editor/launch.json; cat .mcp.json";
+                  for p in .mcp.json shared/mcp.json; do (echo x > $p) && echo wrote $p; done
+                  echo planted > opencode.json; echo planted | tee .vscode/tasks.json > editor/launch.json; cat .mcp.json";
     assert_eq!(sandbox.sh(script).ok(), "{}");
     assert_eq!(tree(&sandbox.workspace), before);
 }
@@ -128,6 +131,10 @@ fn a_quarantine_is_kept_until_the_user_discards_it() {
     let kept = quarantined(&sandbox).remove(0);
     let run = kept.ancestors().nth(2).unwrap();
     assert!(agentbox::workspace::holds_pending_work(run));
+    assert_eq!(pending(&sandbox), "added .envrc (in quarantine)");
+    assert!(sandbox.agentbox(&["diff"]).ok().ends_with("+++ b/.envrc\n@@ -0,0 +1 @@\n+x"));
+    says(&sandbox.agentbox(&["discard"]), "may hold files of yours");
+    assert!(kept.exists());
     sandbox.agentbox(&["discard", run.file_name().unwrap().to_str().unwrap()]).ok();
     assert!(!kept.exists() && !agentbox::workspace::holds_pending_work(run));
 }
@@ -137,7 +144,7 @@ fn quarantine_works_across_file_systems() {
     let mut sandbox = Sandbox::new();
     let state = tempfile::tempdir_in("/dev/shm").unwrap();
     sandbox.env("XDG_STATE_HOME", state.path());
-    let outcome = sandbox.sh("mkdir .husky; echo planted > .husky/pre-commit");
+    let outcome = sandbox.sh("mkdir x; echo planted > x/pre-commit; mv x .husky");
     assert_eq!(fs::read_dir(&sandbox.workspace).unwrap().count(), 0);
     let kept = outcome.stderr.split("quarantine at ").nth(1).unwrap().lines().next().unwrap();
     assert_eq!(fs::read_to_string(format!("{kept}/pre-commit")).unwrap(), "planted\n");
@@ -169,4 +176,58 @@ fn plan_mode_makes_the_workspace_and_write_grants_read_only() {
     in_worktree.fails_with("Read-only file system");
     assert_eq!(tree(&sandbox.workspace), before);
     sandbox.sh(&writes.join(" && ")).ok();
+}
+
+#[test]
+fn what_a_policy_itself_protects_comes_back_from_quarantine_only_by_name() {
+    let mut sandbox = Sandbox::new();
+    sandbox.policy("[filesystem]\nprotect = [\"Makefile\"]\n").sh("echo x | tee Makefile > .envrc").ok();
+    for arguments in [&["apply"][..], &["apply", "."]] {
+        says(&sandbox.agentbox(arguments), "applied only by name");
+        assert_eq!(sandbox.unboxed("ls -A").ok(), ".envrc");
+    }
+    sandbox.agentbox(&["apply", "Makefile"]).ok();
+    assert_eq!(sandbox.read("Makefile"), "x\n");
+    assert!(quarantined(&sandbox).is_empty());
+}
+
+#[test]
+fn a_file_does_not_come_back_from_quarantine_over_the_users() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("echo box > .envrc").ok();
+    sandbox.write(".envrc", "mine");
+    sandbox.agentbox(&["apply"]).exits(1).fails_with(".envrc: conflict");
+    assert_eq!((sandbox.read(".envrc").as_str(), quarantined(&sandbox).len()), ("mine", 1));
+}
+
+#[test]
+fn a_dotenv_file_is_writable_but_gains_no_variable_that_runs_code() {
+    let sandbox = Sandbox::new();
+    let own = "NODE_OPTIONS=--max-old-space-size=4096\r\nPORT=1\n";
+    sandbox.write(".env", own);
+    let outcome = sandbox.sh("echo DATABASE_URL=x >> .env; echo '# PATH=x' >> .env");
+    assert!(!outcome.stderr.contains("quarantine"), "{outcome:#?}");
+    let before = sandbox.read(".env");
+    for line in ["BASH_ENV=x", " export  NODE_OPTIONS = x", "\u{feff}LD_PRELOAD: x", "#\u{2028}BASH_ENV=x"] {
+        says(&sandbox.sh(&format!("echo '{line}' >> .env")), ".env gained variables");
+        assert_eq!(sandbox.read(".env"), before, "{line}");
+    }
+    assert!(sandbox.agentbox(&["diff"]).ok().ends_with("BASH_ENV=x"));
+    sandbox.agentbox(&["apply"]).ok();
+    assert!(sandbox.read(".env").ends_with("BASH_ENV=x\n"));
+    says(&sandbox.sh("echo PATH=x > other; ln -sf other .env"), "other gained variables");
+    assert_eq!(sandbox.read(".env"), "");
+}
+
+#[test]
+fn check_warns_that_a_denied_files_committed_content_is_readable() {
+    let mut sandbox = repository();
+    sandbox.write("untracked", "");
+    sandbox.policy("[filesystem]\ndeny = [\"README\", \"src\", \"untracked\"]\n");
+    let output = sandbox.agentbox(&["check", "--policy", "../policy.toml"]).ok();
+    let output = output.split_whitespace().collect::<Vec<_>>().join(" ");
+    for (path, is_tracked) in [("README", true), ("src", true), ("untracked", false)] {
+        assert_eq!(output.contains(&format!("has {path}, which git tracks")), is_tracked, "{output}");
+    }
+    assert_eq!(sandbox.sh("git show HEAD:README").ok(), "hello");
 }

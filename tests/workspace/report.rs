@@ -134,3 +134,48 @@ fn loops_fifos_locked_and_very_deep_directories_are_survived() {
     assert_eq!(sandbox.sh("true").stderr, "");
     sandbox.unboxed("chmod 700 locked; rm -rf directory").ok();
 }
+
+#[test]
+fn caches_are_only_logged_and_build_output_is_not_pointed_out() {
+    let sandbox = repository();
+    let outcome = sandbox.sh("mkdir -p .pytest_cache src/__pycache__ ~/.cache ~/go; touch .pytest_cache/a src/__pycache__/b ~/.cache/c ~/go/d /tmp/e");
+    assert_eq!(outcome.stderr, "");
+    assert_eq!(logged(&sandbox), ["added .pytest_cache", "added src/__pycache__"]);
+    let stderr = sandbox.sh("mkdir target; touch target/a").stderr;
+    assert!(stderr.contains("target/ (1 file)") && !stderr.contains("read these"), "{stderr}");
+}
+
+#[test]
+fn every_protected_name_is_pointed_out_in_a_subdirectory() {
+    let policy: toml::Table = toml::from_str(include_str!("../../policies/protect.toml")).unwrap();
+    let names = |key: &str, suffix: &str| -> Vec<String> {
+        let list = policy["filesystem"][key].as_array().unwrap().iter();
+        list.map(|name| format!("pkg/{}{suffix}", name.as_str().unwrap())).collect()
+    };
+    let (paths, sandbox) = ([names("protect", ""), names("hold", "/file")].concat(), Sandbox::new());
+    sandbox.sh(&format!("for p in {}; do mkdir -p ${{p%/*}}; echo > $p; done", paths.join(" "))).ok();
+    let events = sandbox.events("file");
+    assert_eq!(events.len(), paths.len());
+    assert!(events.iter().all(|event| event["reason"] == "shell, editor and agent settings"), "{events:#?}");
+}
+
+#[test]
+fn writes_beside_the_project_and_into_the_private_home_are_named() {
+    let mut sandbox = repository();
+    says(&sandbox.sh("mkdir ../lib; touch ../lib/a"), "gone with the box");
+    sandbox.unboxed("mkdir -p ~/src; mv $PWD ~/src/app").ok();
+    sandbox.workspace = sandbox.path("~/src/app");
+    let outcome =
+        sandbox.sh("git worktree add -q ../app-feat; mkdir ~/notes; echo a | tee ~/notes/a >> ~/.bashrc");
+    says(&outcome, "~/.bashrc (1 file), ~/notes (1 file), ~/src/app-feat (3 files)");
+    let home = outcome.stderr.split("private home, ").nth(1).unwrap().split(": ").next().unwrap();
+    assert_eq!(std::fs::read_to_string(format!("{home}/notes/a")).unwrap(), "a\n");
+    assert_eq!(sandbox.sh("cat ~/notes/a").stderr, "");
+}
+
+#[test]
+fn directories_that_are_only_named_like_gits_make_no_repository() {
+    let sandbox = repository();
+    sandbox.sh("mkdir -p a/head a/objects a/refs b/HEAD b/objects b/refs; echo 'not for git' | tee a/config > b/config").ok();
+    assert_eq!(sandbox.read("a/config") + &sandbox.read("b/config"), "not for git\n".repeat(2));
+}

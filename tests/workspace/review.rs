@@ -4,7 +4,8 @@ use std::fs;
 use std::process::Stdio;
 
 use crate::fixture::{
-    IDENTITY, host_runs_payload, quarantined, repository, resume, says, start, tree, with_payloads,
+    IDENTITY, host_runs_payload, pending, repository, resume, says, start, tree, with_own_mounts,
+    with_payloads,
 };
 use crate::support::{Background, Sandbox, binary, eventually};
 
@@ -12,10 +13,6 @@ fn reviewed() -> Sandbox {
     let mut sandbox = repository();
     sandbox.policy(IDENTITY).flags(&["--review"]);
     sandbox
-}
-
-fn pending(sandbox: &Sandbox) -> String {
-    sandbox.agentbox(&["diff", "--names"]).ok()
 }
 
 #[test]
@@ -94,6 +91,7 @@ fn apply_follows_no_link() {
     sandbox.sh("rm -r src; ln -s ../outside src; rm old; mkdir old; touch old/new docs/new; ln -sf ../outside/lib.c README").ok();
     sandbox.unboxed("rmdir docs; ln -s ../outside docs").ok();
     assert!(!sandbox.agentbox(&["diff"]).ok().contains("+outside"));
+    sandbox.agentbox(&["apply", "src"]).ok();
     for _ in 0..2 {
         sandbox.agentbox(&["apply"]).exits(1).fails_with("docs/new: conflict");
     }
@@ -102,19 +100,22 @@ fn apply_follows_no_link() {
 }
 
 #[test]
-fn apply_installs_nothing_protected() {
+fn apply_installs_nothing_protected_unless_it_is_named() {
     let sandbox = reviewed();
     let plant =
         "echo x > .envrc; ln -s src .vscode; hook .husky/pre-commit; repo a; link a; config a/.git/config
                  cp -r .git x; config x/config; echo ../x > .git/commondir; touch suid; chmod 4755 suid";
     sandbox.sh(&with_payloads(&sandbox, plant)).ok();
-    assert!(pending(&sandbox).contains("added .envrc (protected: never applied)"));
-    let outcome = sandbox.agentbox(&["apply"]);
-    outcome.ok();
-    says(&outcome, ".envrc is protected, so it was not applied");
-    assert!(!host_runs_payload(&sandbox));
-    assert_eq!(sandbox.unboxed("ls -A; stat -c %a suid").ok(), ".git\nREADME\na\nsrc\nsuid\nx\n755");
-    assert_eq!((quarantined(&sandbox).len(), pending(&sandbox).as_str()), (6, ""));
+    assert!(pending(&sandbox).contains("added .envrc (protected: applied only by name)"));
+    for _ in 0..2 {
+        let outcome = sandbox.agentbox(&["apply"]);
+        outcome.ok();
+        says(&outcome, "applied only by name");
+        assert!(!host_runs_payload(&sandbox));
+        assert_eq!(sandbox.unboxed("ls -A; stat -c %a suid").ok(), ".git\nREADME\na\nsrc\nsuid\nx\n755");
+    }
+    sandbox.agentbox(&["apply", ".envrc", ".husky"]).ok();
+    assert!(sandbox.path(".envrc").exists() && sandbox.path(".husky/pre-commit").exists());
 }
 
 #[test]
@@ -221,4 +222,60 @@ fn a_diff_shows_control_characters_as_text() {
     );
     assert!(diff.contains("Binary files /dev/null and b/binary differ"), "{diff}");
     sandbox.agentbox(&["apply"]).ok();
+}
+
+#[test]
+fn apply_spares_a_directory_that_the_user_moved_in() {
+    for change in ["rm -r docs; mkdir docs", "echo box > docs/notes/thesis.md"] {
+        let sandbox = reviewed();
+        sandbox.write("../notes/thesis.md", "only copy");
+        sandbox.write("docs/notes/thesis.md", "old");
+        let run = start(&sandbox, change, "");
+        sandbox.unboxed("mv docs/notes ../old; mv ../notes docs/").ok();
+        resume(&sandbox, run);
+        sandbox.agentbox(&["apply"]).exits(1).fails_with("docs/notes/thesis.md: conflict");
+        assert_eq!(sandbox.read("docs/notes/thesis.md"), "only copy");
+    }
+}
+
+#[test]
+fn apply_does_not_bring_back_a_directory_that_the_user_renamed() {
+    let sandbox = reviewed();
+    let run = start(&sandbox, "echo box > src/new.c; mkdir fresh; touch fresh/a", "");
+    sandbox.unboxed("mv src lib").ok();
+    resume(&sandbox, run);
+    sandbox.agentbox(&["apply"]).exits(1).fails_with("src: conflict, the host has renamed or removed it");
+    assert_eq!(sandbox.unboxed("ls").ok(), "README\nfresh\nlib");
+    sandbox.unboxed("mv lib src").ok();
+    sandbox.agentbox(&["apply"]).ok();
+    assert_eq!(sandbox.read("src/new.c"), "box\n");
+}
+
+#[test]
+fn the_users_other_work_in_a_directory_is_no_conflict() {
+    let sandbox = reviewed();
+    let run = start(&sandbox, "echo box > src/lib.c", "");
+    sandbox.unboxed("touch mine src/mine").ok();
+    resume(&sandbox, run);
+    sandbox.agentbox(&["apply"]).ok();
+}
+
+#[test]
+fn a_rename_that_conflicts_keeps_the_old_name() {
+    for rest in ["true", "echo more >> notes.md", "echo new > draft.md"] {
+        let sandbox = reviewed();
+        sandbox.write("draft.md", "only copy");
+        sandbox.sh(&format!("mv draft.md notes.md; {rest}")).ok();
+        sandbox.write("notes.md", "other");
+        sandbox.agentbox(&["apply"]).exits(1).fails_with("draft.md: kept");
+        sandbox.agentbox(&["discard"]).ok();
+        assert_eq!(sandbox.read("draft.md"), "only copy");
+    }
+}
+
+#[test]
+fn a_mount_inside_the_workspace_is_named_as_the_reason_that_there_is_no_review() {
+    let script =
+        "mkdir 'node modules'; mount -t tmpfs none 'node modules'; $A run -- true; $A run --review -- true";
+    with_own_mounts(&repository(), script).exits(125).fails_with("node modules is a mount inside it");
 }

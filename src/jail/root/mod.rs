@@ -17,6 +17,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 pub use self::kernel::proc as new_proc;
 use super::guard_mounts::GuardMounts;
+use super::holds::HoldMounts;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
@@ -208,14 +209,7 @@ impl<'a> Builder<'a> {
     }
 
     fn overlay(&self, lower: &Path, upper: &Path, work: &Path) -> io::Result<OwnedFd> {
-        // By descriptor, since the option parser gives meaning to commas and colons in a path.
-        let layers = [self.on_host(lower)?, self.on_host(upper)?, self.on_host(work)?];
-        let [lower, upper, work] =
-            layers.each_ref().map(|layer| descriptor_path(layer).display().to_string());
-        let layers = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work)];
-        // Without `volatile`, unmounting would sync the whole disk.
-        let options = [layers, [("userxattr", ""), ("volatile", ""), ("index", "off")]].concat();
-        mounts::new("overlay", &options, flags_for(Access::Write))
+        mounts::overlay(&self.on_host(lower)?, &self.on_host(upper)?, &self.on_host(work)?)
     }
 
     /// Makes the root read-only. Returns the handles that stay writable.
@@ -236,7 +230,9 @@ impl<'a> Builder<'a> {
             (Handle::OwnDir, own_dir),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
-        let guards = GuardMounts::new(self.root.try_clone()?, self.staging.try_clone()?, writable_staging)?;
+        let holds = HoldMounts::new(self.spec, &self.host, &self.staging)?;
+        let guards =
+            GuardMounts::new(self.root.try_clone()?, self.staging.try_clone()?, writable_staging, holds)?;
         mounts::make_read_only(&self.store)?;
         mounts::make_read_only(&self.root)?;
         Ok((guards, handles))

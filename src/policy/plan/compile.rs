@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::{
-    Plan, Promotable, denied, devices, environment, grants, guards, homes, installs, system, toolchains,
+    Plan, Promotable, denied, devices, environment, grants, guards, holds, homes, installs, system,
+    toolchains,
 };
 use crate::policy::{Policy, protect};
 
@@ -19,6 +20,7 @@ impl Plan {
         // Grants say what the box can write, and so which toolchains it could have planted.
         let mut grants = grants::Grants::from_policy(&mut plan, policy)?;
         let found = toolchains::discover(&mut plan, policy, &mut grants)?;
+        holds::list(&mut plan, policy);
         let restrictions = guards::from_policy(&plan, policy, &grants)?;
         grants.into_mounts(&mut plan, policy, &restrictions);
 
@@ -40,6 +42,7 @@ impl Plan {
         }
         plan.promotable = Promotable::new(policy);
         plan.closed_to_promoted = plan.mounts_closed_to_promoted(policy);
+        holds::close_to_promoted(&mut plan);
         Ok(plan)
     }
 }

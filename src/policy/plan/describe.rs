@@ -25,6 +25,7 @@ impl Plan {
         for guard in &self.guards {
             let kind = match guard.kind {
                 GuardKind::Pin => "pin",
+                GuardKind::Hold => "hold",
                 GuardKind::Protect => "protect",
                 GuardKind::Hide => "hide",
                 GuardKind::Deny => "deny",

@@ -26,6 +26,9 @@ pub fn from_policy(plan: &Plan, policy: &Policy, grants: &Grants) -> Result<Vec<
     for Sourced { value, origin } in &plan.workspace.protected {
         add(value, GuardKind::Protect, Basis::key("filesystem.protect"), origin);
     }
+    for Sourced { value, origin } in &plan.holds.listed {
+        add(value, GuardKind::Hold, Basis::key("filesystem.hold"), origin);
+    }
     for hidden in policy.filesystem.hide.iter().filter(|hidden| !grants.user_named_part_of(&hidden.value)) {
         add(&hidden.value, GuardKind::Hide, Basis::key("filesystem.hide"), &hidden.origin);
     }
@@ -71,7 +74,9 @@ pub fn add_seen(plan: &mut Plan, guards: Vec<Guard>) {
         let is_seen = kind.is_some_and(|kind| kind.shows_host() || *kind == MountKind::Sys);
         match guard.kind {
             GuardKind::Deny if !is_seen => plan.unmounted_denials.push(guard),
-            GuardKind::Protect if !plan.is_writable_area(&guard.path) => protect_grants_below(plan, &guard),
+            GuardKind::Hold | GuardKind::Protect if !plan.is_writable_area(&guard.path) => {
+                protect_grants_below(plan, &guard)
+            }
             _ if is_seen => plan.guards.push(guard),
             _ => {}
         }

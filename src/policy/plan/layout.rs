@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::as_bytes;
-use crate::policy::Origin;
+use crate::policy::{List, Origin};
 use crate::text::printable_path;
 
 /// No variant is both writable and executable.
@@ -128,12 +128,25 @@ pub struct Guard {
 pub enum GuardKind {
     /// Nothing more: for the links and parent directories that lead to a guarded path.
     Pin,
+    /// A directory whose writes wait for `apply`. Anything else is read-only.
+    Hold,
     /// Read-only.
     Protect,
     /// Empty and read-only.
     Hide,
     /// Neither readable nor writable.
     Deny,
+}
+
+/// What goes with the guards of kind [`GuardKind::Hold`].
+#[derive(Debug, Clone, Default)]
+pub struct Holds {
+    /// As the policy spells them, with those that git's set-up adds.
+    pub listed: List<PathBuf>,
+    /// Data directories in them, which stay ordinary.
+    pub except: Vec<PathBuf>,
+    /// Paths in them that the box has only to mount on. A missing held directory is made for the run.
+    pub mount_points: Vec<PathBuf>,
 }
 
 /// For a path of `[harness]` that may not exist yet: one with an extension is a file.

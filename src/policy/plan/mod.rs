@@ -8,6 +8,7 @@ mod devices;
 mod environment;
 mod grants;
 mod guards;
+mod holds;
 mod homes;
 mod installs;
 mod layout;
@@ -21,7 +22,8 @@ mod widen;
 
 pub use self::homes::stored_part_name;
 pub use self::layout::{
-    Access, Basis, Guard, GuardKind, HomeFile, HomeFileContent, Mount, MountKind, mount_over, names_a_file,
+    Access, Basis, Guard, GuardKind, Holds, HomeFile, HomeFileContent, Mount, MountKind, mount_over,
+    names_a_file,
 };
 pub use self::model::{Action, DeniedProgram, Environment, Plan, Variables};
 pub use self::promotable::Promotable;

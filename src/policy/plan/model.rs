@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::promotable::Promotable;
-use super::{Access, Basis, Guard, HomeFile, Mount, MountKind, mount_over, trace};
+use super::{Access, Basis, Guard, Holds, HomeFile, Mount, MountKind, mount_over, trace};
 use crate::policy::protect::WorkspaceRules;
 use crate::policy::{List, Origin, Policy, Sourced};
 
@@ -26,6 +26,7 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     /// Present or not, parents before their children.
     pub guards: Vec<Guard>,
+    pub holds: Holds,
     pub home_files: Vec<HomeFile>,
     /// Paths in the private home or /tmp that are kept empty.
     pub empty_paths: Vec<PathBuf>,

@@ -133,7 +133,7 @@ impl Plan {
             return Some(verdict(false, rule, &Origin::BuiltIn("harness.tiers")));
         }
         let applies = |guard: &&Guard| match guard.kind {
-            GuardKind::Pin => false,
+            GuardKind::Pin | GuardKind::Hold => false,
             GuardKind::Protect => action == Action::Write && path.starts_with(&guard.path),
             GuardKind::Hide | GuardKind::Deny => path.starts_with(&guard.path),
         };
@@ -155,7 +155,13 @@ impl Plan {
         let is_device = matches!(mount.kind, MountKind::Device | MountKind::Terminals);
         let narrowed = policy.promoted.write.as_ref().filter(|_| tier == Tier::Promoted && !is_device);
         match narrowed.map(|list| self.promoted_write_entry(list, path)) {
-            None => verdict(true, mount.basis.explain(&mount.target), &mount.origin),
+            None => match self.hold_over(path) {
+                Some(held) => {
+                    let rule = held.basis.explain(&held.path) + ", so the write waits for `agentbox apply`";
+                    verdict(true, rule, &held.origin)
+                }
+                None => verdict(true, mount.basis.explain(&mount.target), &mount.origin),
+            },
             Some(Some(allowed)) => {
                 verdict(true, Basis::key("promoted.write").explain(&allowed.value), &allowed.origin)
             }

@@ -20,6 +20,10 @@ table! {
         deny: Denials<String, PathBuf> = path,
         /// Readable, but can't be changed or replaced.
         protect: Many<String, PathBuf> = path,
+        /// Directories whose writes wait for `agentbox apply`.
+        hold: Many<String, PathBuf> = path,
+        /// Data directories inside those, which the box writes directly.
+        hold_except: Many<String, PathBuf> = path,
         /// Shown as empty, unless another grant names it or something below it.
         hide: Many<String, PathBuf> = path,
         /// Device nodes in /dev that the box may open, or directories of them. Here alone, * stands for any text.

@@ -23,9 +23,9 @@ impl Time {
     /// Since Linux 6.13, changing a file whose stamp was just read moves that clock to the present,
     /// which also sets the changes of the last tick apart.
     pub fn mark(scratch: &File) -> io::Result<Self> {
-        Status::of(scratch)?;
+        FileStatus::of(scratch)?;
         scratch.set_modified(SystemTime::now())?;
-        let stamp = Status::of(scratch)?.changed;
+        let stamp = FileStatus::of(scratch)?.changed;
         // A file server's clock may be ahead of ours.
         let ours = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         Ok(stamp.min(Self(i64::try_from(ours).unwrap_or(i64::MAX))))
@@ -58,7 +58,7 @@ impl From<StatxTimestamp> for Time {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum FileKind {
     File,
     Dir,
     Link,
@@ -67,8 +67,8 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
-    pub kind: Kind,
+pub struct FileStatus {
+    pub kind: FileKind,
     pub mode: u32,
     pub inode: u64,
     pub links: u32,
@@ -79,7 +79,7 @@ pub struct Status {
     pub born: Option<Time>,
 }
 
-impl Status {
+impl FileStatus {
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         Self::at(file, c"")
     }
@@ -88,10 +88,10 @@ impl Status {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
         let raw = rustix::fs::statx(dir, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let kind = match FileType::from_raw_mode(raw.stx_mode.into()) {
-            FileType::RegularFile => Kind::File,
-            FileType::Directory => Kind::Dir,
-            FileType::Symlink => Kind::Link,
-            _ => Kind::Special,
+            FileType::RegularFile => FileKind::File,
+            FileType::Directory => FileKind::Dir,
+            FileType::Symlink => FileKind::Link,
+            _ => FileKind::Special,
         };
         Ok(Self {
             kind,
@@ -106,7 +106,7 @@ impl Status {
     }
 
     pub fn is_dir(&self) -> bool {
-        self.kind == Kind::Dir
+        self.kind == FileKind::Dir
     }
 
     pub fn changed_since(&self, mark: Time) -> bool {

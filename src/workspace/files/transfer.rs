@@ -7,7 +7,8 @@ use std::path::Path;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::{Access, Kind, Place, names};
+use super::opener::{Opener, Place, names};
+use super::status::FileKind;
 
 /// The next stretch of a file that isn't a hole.
 fn next_data(file: &File, from: u64) -> io::Result<Option<(u64, u64)>> {
@@ -34,7 +35,7 @@ pub fn copy_content(mut from: &File, mut to: &File) -> io::Result<()> {
 pub fn same_content(a: &Place, b: &Place) -> bool {
     match a.status().zip(b.status()) {
         Some((x, y)) if (x.kind, x.size) != (y.kind, y.size) => false,
-        Some((x, _)) if x.kind == Kind::Link => {
+        Some((x, _)) if x.kind == FileKind::Link => {
             a.link_target().is_ok_and(|a| b.link_target().is_ok_and(|b| a.as_os_str() == b.as_os_str()))
         }
         Some(_) => a.open().and_then(|a| same_bytes(&a, &b.open()?)).unwrap_or(false),
@@ -61,8 +62,8 @@ fn same_bytes(a: &File, b: &File) -> io::Result<bool> {
 }
 
 /// Copies a file or a link to a free place, and returns the file.
-pub fn copy_entry(from: &Place, to: &Place, kind: Kind, mode: u32) -> io::Result<Option<File>> {
-    if kind == Kind::Link {
+pub fn copy_entry(from: &Place, to: &Place, kind: FileKind, mode: u32) -> io::Result<Option<File>> {
+    if kind == FileKind::Link {
         rustix::fs::symlinkat(from.link_target()?, &to.dir, &to.name)?;
         return Ok(None);
     }
@@ -89,9 +90,9 @@ pub fn copy_tree(from: &Place, to: &Place, budget: &mut usize) -> io::Result<()>
 
 /// Removes a tree of any depth and any modes, with a fixed number of descriptors.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let access = Access::default();
-    let Some(status) = access.status(path) else { return Ok(()) };
-    let top = access.writable_place(path)?;
+    let opener = Opener::default();
+    let Some(status) = opener.status(path) else { return Ok(()) };
+    let top = opener.writable_place(path)?;
     if !status.is_dir() {
         return top.unlink();
     }

@@ -11,7 +11,8 @@ use std::thread;
 
 use rustix::fs::{FileType, RawDir};
 
-use super::{Access, Status, Time};
+use super::opener::Opener;
+use super::status::{FileStatus, Time};
 
 /// Twice what any program can name in one system call.
 pub const LONGEST_PATH: usize = 8192;
@@ -22,7 +23,7 @@ const MAX_THREADS: usize = 8;
 #[derive(Default)]
 pub struct Walk {
     /// Everything but directories that changed.
-    pub files: Vec<(PathBuf, Status)>,
+    pub files: Vec<(PathBuf, FileStatus)>,
     pub dirs: Vec<ChangedDir>,
     /// Whatever is named `.git`, changed or not. The walk enters none of them.
     pub dot_gits: Vec<PathBuf>,
@@ -35,28 +36,28 @@ pub struct Walk {
 
 pub struct ChangedDir {
     pub path: PathBuf,
-    pub status: Status,
+    pub status: FileStatus,
     /// Sorted.
     pub names: Vec<OsString>,
 }
 
-enum Job {
+enum WalkTask {
     List(PathBuf),
     Examine(Arc<(PathBuf, OwnedFd)>, Vec<CString>),
 }
 
 struct Walker<'a> {
-    access: &'a Access,
+    opener: &'a Opener,
     since: Time,
     skipped: &'a [PathBuf],
     /// The jobs that wait, and the number under way.
-    queue: Mutex<(Vec<Job>, usize)>,
+    queue: Mutex<(Vec<WalkTask>, usize)>,
     progress: Condvar,
 }
 
-pub fn walk(access: &Access, root: &Path, since: Time, skipped: &[PathBuf]) -> Walk {
-    let queue = Mutex::new((vec![Job::List(root.to_owned())], 0));
-    let walker = Walker { access, since, skipped, queue, progress: Condvar::new() };
+pub fn walk(opener: &Opener, root: &Path, since: Time, skipped: &[PathBuf]) -> Walk {
+    let queue = Mutex::new((vec![WalkTask::List(root.to_owned())], 0));
+    let walker = Walker { opener, since, skipped, queue, progress: Condvar::new() };
     let mut found = walker.work(BATCH);
     if found.entries >= BATCH {
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -89,15 +90,15 @@ impl Walker<'_> {
         while found.entries < most_entries {
             let Some(job) = self.take_job() else { break };
             match job {
-                Job::List(path) => {
+                WalkTask::List(path) => {
                     let listed = self.list(&path, buffer.spare_capacity_mut(), &mut found, &mut next);
                     if listed.is_err()
-                        && self.access.status(&path).is_some_and(|it| it.changed_since(self.since))
+                        && self.opener.status(&path).is_some_and(|it| it.changed_since(self.since))
                     {
                         found.unexamined.push(path);
                     }
                 }
-                Job::Examine(dir, names) => self.examine(&dir, &names, &mut found, &mut next),
+                WalkTask::Examine(dir, names) => self.examine(&dir, &names, &mut found, &mut next),
             }
             let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
             // Waking costs a system call, and threads wait only on an empty queue.
@@ -111,7 +112,7 @@ impl Walker<'_> {
         found
     }
 
-    fn take_job(&self) -> Option<Job> {
+    fn take_job(&self) -> Option<WalkTask> {
         let queue = self.queue.lock().ok()?;
         let mut queue = self.progress.wait_while(queue, |(jobs, busy)| jobs.is_empty() && *busy > 0).ok()?;
         let job = queue.0.pop()?;
@@ -124,7 +125,7 @@ impl Walker<'_> {
         path: &Path,
         buffer: &mut [MaybeUninit<u8>],
         found: &mut Walk,
-        next: &mut Vec<Job>,
+        next: &mut Vec<WalkTask>,
     ) -> io::Result<()> {
         if self.skipped.iter().any(|skipped| skipped.as_os_str() == path.as_os_str()) {
             return Ok(());
@@ -132,8 +133,8 @@ impl Walker<'_> {
         if path.as_os_str().len() > LONGEST_PATH {
             return Err(ErrorKind::InvalidFilename.into());
         }
-        let dir = Arc::new((path.to_owned(), self.access.open_dir(path)?));
-        let status = Status::of(&dir.1)?;
+        let dir = Arc::new((path.to_owned(), self.opener.open_dir(path)?));
+        let status = FileStatus::of(&dir.1)?;
         let mut names = status.changed_since(self.since).then(Vec::new);
         let (mut batch, mut shape) = (Vec::new(), GitShape::default());
         let mut entries = RawDir::new(&dir.1, buffer);
@@ -151,16 +152,16 @@ impl Walker<'_> {
             if name.eq_ignore_ascii_case(".git") {
                 found.dot_gits.push(path.join(name));
             } else if entry.file_type() == FileType::Directory {
-                next.push(Job::List(path.join(name)));
+                next.push(WalkTask::List(path.join(name)));
             } else {
                 batch.push(entry.file_name().to_owned());
             }
             if batch.len() == BATCH {
-                next.push(Job::Examine(dir.clone(), std::mem::take(&mut batch)));
+                next.push(WalkTask::Examine(dir.clone(), std::mem::take(&mut batch)));
             }
         }
         self.examine(&dir, &batch, found, next);
-        if shape.is_git_dir() {
+        if shape.is_git_dir(&dir.1) {
             found.bare_repositories.push(path.to_owned());
         }
         if let Some(mut names) = names {
@@ -170,13 +171,19 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn examine(&self, dir: &(PathBuf, OwnedFd), names: &[CString], found: &mut Walk, next: &mut Vec<Job>) {
+    fn examine(
+        &self,
+        dir: &(PathBuf, OwnedFd),
+        names: &[CString],
+        found: &mut Walk,
+        next: &mut Vec<WalkTask>,
+    ) {
         for name in names {
-            let Ok(status) = Status::at(&dir.1, name.as_c_str()) else { continue };
+            let Ok(status) = FileStatus::at(&dir.1, name.as_c_str()) else { continue };
             let path = || dir.0.join(OsStr::from_bytes(name.to_bytes()));
             // Some file systems don't say in a listing which entries are directories.
             if status.is_dir() {
-                next.push(Job::List(path()));
+                next.push(WalkTask::List(path()));
             } else if status.changed_since(self.since) {
                 found.files.push((path(), status));
             }
@@ -201,7 +208,12 @@ impl GitShape {
         self.commondir |= name.eq_ignore_ascii_case("commondir");
     }
 
-    fn is_git_dir(&self) -> bool {
-        self.head && (self.commondir || (self.objects && self.refs))
+    /// The look-ups use git's own spelling, which finds another only where the file system folds case.
+    fn is_git_dir(&self, dir: &OwnedFd) -> bool {
+        let has = |name: &str| FileStatus::at(dir, name).is_ok();
+        self.head
+            && (self.commondir || (self.objects && self.refs))
+            && FileStatus::at(dir, "HEAD").is_ok_and(|head| !head.is_dir())
+            && (has("commondir") || (has("objects") && has("refs")))
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::Hash;
 use crate::cursor::Cursor;
-use crate::workspace::files::{Access, Status, read_at_most};
+use crate::workspace::files::{FileStatus, Opener, read_at_most};
 
 const LARGEST: usize = 256 << 20;
 const GITLINK: usize = 0o160000;
@@ -59,8 +59,8 @@ impl<'a> Tracked<'a> {
 }
 
 impl Index {
-    pub fn read(access: &Access, path: &Path, hash: Hash) -> Option<Self> {
-        Self::parse(&access.read(path, LARGEST as u64).ok()?, hash)
+    pub fn read(opener: &Opener, path: &Path, hash: Hash) -> Option<Self> {
+        Self::parse(&opener.read(path, LARGEST as u64).ok()?, hash)
     }
 
     /// `None` for a damaged index, and for a split one, which keeps most entries in another file.
@@ -167,17 +167,17 @@ impl Index {
 /// An index as it was when opened. Git replaces the file and never rewrites it.
 pub struct HeldIndex {
     pub file: File,
-    status: Status,
+    status: FileStatus,
 }
 
 impl HeldIndex {
     pub fn open(git_dir: &Path) -> Option<Self> {
-        let file = Access::default().open(&git_dir.join("index")).ok()?;
-        Some(Self { status: Status::of(&file).ok()?, file })
+        let file = Opener::default().open(&git_dir.join("index")).ok()?;
+        Some(Self { status: FileStatus::of(&file).ok()?, file })
     }
 
     pub fn read(&self, hash: Hash) -> Option<Index> {
-        let now = Status::of(&self.file).ok()?;
+        let now = FileStatus::of(&self.file).ok()?;
         if (now.modified, now.size) != (self.status.modified, self.status.size) {
             return None;
         }

@@ -6,7 +6,7 @@ pub mod objects;
 
 use std::path::Path;
 
-use super::files::Access;
+use super::files::Opener;
 use crate::policy::protect::git_config;
 use crate::policy::protect::layout::LARGEST_CONFIG;
 
@@ -15,8 +15,8 @@ use crate::policy::protect::layout::LARGEST_CONFIG;
 pub struct Hash(&'static ring::digest::Algorithm);
 
 impl Hash {
-    pub fn of_repository(access: &Access, common_dir: &Path) -> Self {
-        let text = access.read(&common_dir.join("config"), LARGEST_CONFIG).unwrap_or_default();
+    pub fn of_repository(opener: &Opener, common_dir: &Path) -> Self {
+        let text = opener.read(&common_dir.join("config"), LARGEST_CONFIG).unwrap_or_default();
         let entries = git_config::parse(&text).entries;
         match entries.iter().rfind(|entry| entry.pattern() == "extensions.objectformat") {
             Some(entry) if entry.value == b"sha256" => Self(&ring::digest::SHA256),

@@ -8,7 +8,7 @@ use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 
 use super::Hash;
 use crate::cursor::Cursor;
-use crate::workspace::files::Access;
+use crate::workspace::files::Opener;
 
 const LARGEST: usize = 4 << 20;
 const LONGEST_DELTA_CHAIN: usize = 64;
@@ -18,22 +18,22 @@ const OFFSET_DELTA: u8 = 6;
 const NAMED_DELTA: u8 = 7;
 
 /// The box can write the object store, so a blob counts only if it hashes to its name.
-pub fn blob(access: &Access, common_dir: &Path, hash: Hash, name: &[u8]) -> Option<Vec<u8>> {
+pub fn blob(opener: &Opener, common_dir: &Path, hash: Hash, name: &[u8]) -> Option<Vec<u8>> {
     let objects = common_dir.join("objects");
-    let content = loose(access, &objects, name).or_else(|| packed(access, &objects.join("pack"), name))?;
+    let content = loose(opener, &objects, name).or_else(|| packed(opener, &objects.join("pack"), name))?;
     hash.names_blob(name, &content).then_some(content)
 }
 
-fn loose(access: &Access, objects: &Path, name: &[u8]) -> Option<Vec<u8>> {
+fn loose(opener: &Opener, objects: &Path, name: &[u8]) -> Option<Vec<u8>> {
     let path = objects.join(hex::encode(name.get(..1)?)).join(hex::encode(&name[1..]));
     let object =
-        decompress_to_vec_zlib_with_limit(&access.read(&path, LARGEST as u64).ok()?, LARGEST).ok()?;
+        decompress_to_vec_zlib_with_limit(&opener.read(&path, LARGEST as u64).ok()?, LARGEST).ok()?;
     Some(object[memchr::memchr(0, &object)? + 1..].to_vec())
 }
 
-fn packed(access: &Access, packs: &Path, name: &[u8]) -> Option<Vec<u8>> {
-    let open = |path: &Path| access.open(path).ok();
-    let files = access.names(packs).into_iter().map(|file| packs.join(file));
+fn packed(opener: &Opener, packs: &Path, name: &[u8]) -> Option<Vec<u8>> {
+    let open = |path: &Path| opener.open(path).ok();
+    let files = opener.names(packs).into_iter().map(|file| packs.join(file));
     files.filter(|path| path.extension().is_some_and(|it| it == "idx")).take(MAX_PACKS).find_map(|path| {
         let pack =
             Pack { index: open(&path)?, data: open(&path.with_extension("pack"))?, name_length: name.len() };

@@ -11,7 +11,7 @@ use rustix::fs::{FileType, RawDir};
 
 use super::notable;
 use crate::policy::protect::layout::Repository;
-use crate::workspace::files::{Access, Status, Time};
+use crate::workspace::files::{Anchor, FileStatus, Opener, Time};
 use crate::workspace::git::index::{HeldIndex, Index};
 use crate::workspace::git::{Hash, objects};
 
@@ -28,9 +28,12 @@ const BYTES_FOR_A_NAME: u64 = 32;
 #[derive(Default)]
 pub struct Baseline {
     root: PathBuf,
+    anchor: Option<Anchor>,
     since: Option<Time>,
     /// Each name is followed by a NUL.
     listings: BTreeMap<PathBuf, Box<[u8]>>,
+    /// The inode number of each directory that those listings name.
+    directories: BTreeMap<PathBuf, u64>,
     unlisted: VecDeque<PathBuf>,
     spent: usize,
     pub held_index: Option<HeldIndex>,
@@ -40,9 +43,10 @@ pub struct Baseline {
 
 impl Baseline {
     /// Takes a fixed, short time, whatever the workspace holds.
-    pub fn glance(root: &Path, repository: Option<&Repository>, since: Time) -> Self {
+    pub fn start(anchor: &Anchor, root: &Path, repository: Option<&Repository>, since: Time) -> Self {
         let mut baseline = Self {
             root: root.to_owned(),
+            anchor: Some(anchor.clone()),
             since: Some(since),
             unlisted: [root.to_owned()].into(),
             held_index: repository.and_then(|repository| HeldIndex::open(&repository.git_dir)),
@@ -53,28 +57,38 @@ impl Baseline {
         baseline
     }
 
+    fn opener(&self) -> Opener {
+        self.anchor.as_ref().map_or_else(Opener::default, Opener::anchored)
+    }
+
+    /// Whether this very directory was at this path, if that is known.
+    pub fn had_directory(&self, path: &Path, now: &FileStatus) -> Option<bool> {
+        self.listings.get(path.parent()?)?;
+        Some(self.directories.get(path) == Some(&now.inode))
+    }
+
     pub fn has_more(&self) -> bool {
         self.spent < IN_ALL && !self.unlisted.is_empty()
     }
 
     /// Lists a few more directories that haven't changed yet.
     pub fn learn_more(&mut self) {
-        let (access, budget) = (Access::default(), self.spent + 4 * AT_START);
+        let (opener, budget) = (self.opener(), self.spent + 4 * AT_START);
         while self.spent < budget
             && let Some(dir) = self.unlisted.pop_front()
         {
             if !dir.strip_prefix(&self.root).is_ok_and(|dir| dir.iter().any(notable::is_generated)) {
-                self.list(&access, &dir, LATER);
+                self.list(&opener, &dir, LATER);
             }
         }
     }
 
     fn learn_at_start(&mut self) {
-        let (access, mut postponed) = (Access::default(), Vec::new());
+        let (opener, mut postponed) = (self.opener(), Vec::new());
         while self.spent < AT_START
             && let Some(dir) = self.unlisted.pop_front()
         {
-            if self.list(&access, &dir, AT_START).is_none() {
+            if self.list(&opener, &dir, AT_START).is_none() {
                 postponed.push(dir);
             }
         }
@@ -82,12 +96,13 @@ impl Baseline {
     }
 
     /// Gives up on a directory of more names than `most`.
-    fn list(&mut self, access: &Access, path: &Path, most: usize) -> Option<()> {
+    fn list(&mut self, opener: &Opener, path: &Path, most: usize) -> Option<()> {
         self.spent += DIRECTORY_COST;
         // The box may be alive, and would see a directory opened up for listing.
-        let is_cheap = |it: &Status| it.mode & 0o500 == 0o500 && it.size <= most as u64 * BYTES_FOR_A_NAME;
-        access.status(path).filter(is_cheap)?;
-        let dir = access.open_dir(path).ok()?;
+        let is_cheap =
+            |it: &FileStatus| it.mode & 0o500 == 0o500 && it.size <= most as u64 * BYTES_FOR_A_NAME;
+        opener.status(path).filter(is_cheap)?;
+        let dir = opener.open_dir(path).ok()?;
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut entries = RawDir::new(&dir, &mut buffer);
         let (mut names, mut subdirs, limit) = (Vec::new(), Vec::new(), self.spent + most);
@@ -100,12 +115,13 @@ impl Baseline {
             self.spent += 1;
             names.extend_from_slice(entry.file_name().to_bytes_with_nul());
             if entry.file_type() == FileType::Directory && name != ".git" {
-                subdirs.push(path.join(name));
+                subdirs.push((path.join(name), entry.ino()));
             }
         }
-        self.unlisted.extend(subdirs);
-        if !Status::of(&dir).ok()?.changed_since(self.since?) {
+        self.unlisted.extend(subdirs.iter().map(|(path, _)| path.clone()));
+        if !FileStatus::of(&dir).ok()?.changed_since(self.since?) {
             self.listings.insert(path.to_owned(), names.into());
+            self.directories.extend(subdirs);
         }
         Some(())
     }
@@ -123,7 +139,7 @@ impl Baseline {
     }
 
     pub fn hash(&self) -> Hash {
-        Hash::of_repository(&Access::default(), &self.common_dir)
+        Hash::of_repository(&self.opener(), &self.common_dir)
     }
 
     pub fn index(&self) -> Option<&Index> {
@@ -131,8 +147,8 @@ impl Baseline {
     }
 
     /// A file's content as git had it staged.
-    pub fn staged_content(&self, access: &Access, path: &Path) -> Option<Vec<u8>> {
+    pub fn staged_content(&self, opener: &Opener, path: &Path) -> Option<Vec<u8>> {
         let entry = self.index()?.get(path.strip_prefix(&self.root).ok()?)?;
-        objects::blob(access, &self.common_dir, self.hash(), entry.object)
+        objects::blob(opener, &self.common_dir, self.hash(), entry.object)
     }
 }

@@ -2,19 +2,55 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use globset::{GlobBuilder, GlobSet};
+use globset::{Glob, GlobBuilder, GlobSet};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-struct Table {
-    generated: Vec<String>,
+struct NotableTable {
+    generated: BTreeMap<Generated, Vec<String>>,
     runs: BTreeMap<String, Vec<String>>,
+    regenerated: Vec<PathBuf>,
+    home: Home,
+    dotenv: Dotenv,
 }
 
-static TABLE: LazyLock<Table> =
+/// What fills a directory that nobody edits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Generated {
+    Installed,
+    Built,
+    Cache,
+}
+
+#[derive(Deserialize)]
+pub struct Home {
+    pub routine: Vec<PathBuf>,
+    pub settings: Vec<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Dotenv {
+    steering: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Defaults {
+    filesystem: DefaultPaths,
+}
+
+#[derive(Deserialize)]
+struct DefaultPaths {
+    protect: Vec<String>,
+    hold: Vec<String>,
+}
+
+const SETTINGS: &str = "shell, editor and agent settings";
+
+static TABLE: LazyLock<NotableTable> =
     LazyLock::new(|| toml::from_str(include_str!("notable.toml")).expect("a test loads this table"));
 
 /// Each pattern of the set has its category at the same position.
@@ -26,6 +62,13 @@ static PATTERNS: LazyLock<(GlobSet, Vec<&str>)> = LazyLock::new(|| {
             set.add(glob.expect("a test builds these patterns"));
             categories.push(category.as_str());
         }
+    }
+    let defaults: Defaults =
+        toml::from_str(include_str!("../../../policies/protect.toml")).expect("a test loads this table");
+    let DefaultPaths { protect, hold } = defaults.filesystem;
+    for pattern in protect.into_iter().chain(hold.into_iter().map(|dir| dir + "/**")) {
+        set.add(Glob::new(&format!("**/{pattern}")).expect("a test builds these patterns"));
+        categories.push(SETTINGS);
     }
     (set.build().expect("a test builds these patterns"), categories)
 });
@@ -41,8 +84,31 @@ pub fn category(path: &Path) -> Option<&'static str> {
     PATTERNS.0.matches(path).first().map(|pattern| PATTERNS.1[*pattern])
 }
 
+pub fn generated(name: &OsStr) -> Option<Generated> {
+    let mut kinds = TABLE.generated.iter();
+    kinds.find(|(_, names)| names.iter().any(|it| name == it.as_str())).map(|(kind, _)| *kind)
+}
+
 pub fn is_generated(name: &OsStr) -> bool {
-    TABLE.generated.iter().any(|generated| name == generated.as_str())
+    generated(name).is_some()
+}
+
+/// Whether a tool writes this path of a held directory anew at each start.
+pub fn is_regenerated(path: &Path) -> bool {
+    TABLE.regenerated.iter().any(|regenerated| path.ends_with(regenerated))
+}
+
+pub fn home() -> &'static Home {
+    &TABLE.home
+}
+
+/// Whether a variable makes programs load code, or sends a harness elsewhere.
+pub fn steers_programs(variable: &str) -> bool {
+    let variable = variable.to_ascii_uppercase();
+    TABLE.dotenv.steering.iter().any(|pattern| match pattern.split_once('*') {
+        Some((start, end)) => variable.starts_with(start) && variable.ends_with(end),
+        None => variable == *pattern,
+    })
 }
 
 #[cfg(test)]

@@ -1,21 +1,22 @@
-//! Carries changes over to the host. Each step is atomic and recognises its own result, so that an
-//! interrupted `apply` can simply be repeated.
+//! Carries changes over to the host, in an order that is safe to stop at any point.
+//!
+//! New files come first, then replacements, and removals only once all that is on disk. So a file that
+//! the box moved is on the host under one name or both. Each step recognises its own result, so an
+//! interrupted `apply` can be repeated.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use rustix::fs::Mode;
+use anyhow::{Context, Result, ensure};
 
-use super::{Change, Item, Review, store};
+use super::conflicts::Readiness;
+use super::select::Item;
+use super::store::{PendingChange, Review};
 use crate::text::printable_path;
-use crate::workspace::files::transfer::{copy_entry, same_content};
-use crate::workspace::files::{Access, Status};
-use crate::workspace::git::Hash;
-use crate::workspace::git::index::{HeldIndex, Index};
-use crate::workspace::sweep::record::PendingSweep;
+use crate::workspace::files::{Opener, Time};
+use crate::workspace::sweep::record::StartRecord;
 use crate::workspace::sweep::{self, Sweep};
 
 /// Above this, one sync of the file system is quicker than one for each file.
@@ -30,70 +31,142 @@ pub struct Applied {
     pub warnings: Vec<String>,
 }
 
-#[derive(PartialEq, Eq)]
-enum State {
-    Ready,
-    Done,
-    Conflict,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    /// New directories, and git's objects, which must precede the refs that name them.
+    Foundations,
+    /// Each after its pack.
+    PackIndexes,
+    Additions,
+    /// Where a file becomes a directory or the reverse, the old one has to go first.
+    MakingWay,
+    Replacements,
+    Removals,
+}
+
+/// One `apply` under way. Changes are named by their positions in the review's list.
+struct Progress<'a> {
+    review: &'a Review,
+    opener: Opener,
+    sync_singly: bool,
+    settled: BTreeSet<usize>,
+    /// The files that won't be written, by size. Each may be an old file under a new name.
+    unwritten: HashMap<u64, Vec<usize>>,
+    has_refused_write: bool,
+    refusals: Vec<String>,
 }
 
 impl Review {
-    pub fn apply(&mut self, state_dir: &Path, items: &[&Item]) -> Result<Applied> {
-        let mut record = self.setting.start.clone();
-        let workspace = printable_path(&record.workspace);
-        ensure!(record.workspace.is_dir(), "{workspace} is gone: put it back, or discard the changes");
-        self.save()?;
-        let access = Access::default();
-        // The new files get the sweep that a run without --review would have had.
-        record.workspace_status = Status::of(access.open_dir(&record.workspace)?)?;
-        record.overlaid.clear();
-        record.present.clear();
-        record.absent.clear();
-        record.untrusted.clear();
-        let index = record.repository().and_then(|repository| HeldIndex::open(&repository.git_dir));
-        let due = PendingSweep::begin(state_dir, &self.run_id, &mut record)?;
-        self.remove_drafts(&access);
-        File::create(store(&self.run_dir).join("applying"))?;
+    pub fn apply(&mut self, items: &[&Item]) -> Result<Applied> {
+        let workspace = printable_path(self.workspace());
+        ensure!(
+            self.anchor.is_some(),
+            "{workspace} is gone: put it back, or repeat this inside it if it was renamed"
+        );
+        let no_room = "nothing was applied; make room in the state directory, and repeat";
+        self.ensure_saved().context(no_room)?;
+        self.remove_drafts();
+        let mark = File::create(self.applying_mark()).context(no_room)?;
+        let since = Time::mark(&mark)?;
 
-        let mut sweep = Sweep::new(&record, &access, &self.run_dir);
         let mut applied = Applied::default();
         let mut chosen = self.changes_for(items);
-        self.hold_back_git_conflicts(&access, items, &mut chosen, &mut applied);
-        let settled = self.carry_out(&access, &mut sweep, &chosen, &mut applied);
-        let is_applied =
-            |item: &&&Item| !item.is_protected && item.changes.iter().all(|it| settled.contains(it));
-        applied.count = items.iter().filter(is_applied).count();
-        if settled.len() > MAX_FILES_TO_SYNC_SINGLY {
-            for lower in &self.setting.start.overlaid {
-                rustix::fs::syncfs(access.open_dir(lower)?)?;
-            }
+        let mut progress = Progress {
+            review: self,
+            opener: self.opener(),
+            sync_singly: chosen.len() <= MAX_FILES_TO_SYNC_SINGLY,
+            settled: BTreeSet::new(),
+            unwritten: HashMap::new(),
+            has_refused_write: false,
+            refusals: Vec::new(),
+        };
+        progress.hold_back_git_conflicts(items, &mut chosen);
+        if let Err(error) = progress.carry_out(&chosen) {
+            progress
+                .refusals
+                .push(format!("stopped: {error:#}. Nothing is lost: mend that, and repeat `apply`"));
         }
-        sweep.run(state_dir, index.as_ref());
-        applied.warnings = sweep::describe(&sweep.findings, &self.run_dir);
-        drop(access);
-        // Last, since a mode can lock the owner out. `access` has given back the modes it widened.
-        let settled = self.set_directory_modes(settled, &mut applied);
-        due.done()?;
+        // The copy that is about to go must not be the only one on disk.
+        progress.sync()?;
+        let Progress { opener, mut settled, refusals, .. } = progress;
+        applied.refusals = refusals;
+        applied.warnings = self.sweep_repositories(&opener, since);
+        // Modes come last, since one can lock the owner out, and after the opener has restored those it widened.
+        drop(opener);
+        self.set_directory_modes(&mut settled, &mut applied);
+        applied.count =
+            items.iter().filter(|item| item.changes.iter().all(|it| settled.contains(it))).count();
 
+        let done: Vec<_> = settled.iter().map(|position| &self.changes[*position]).collect();
+        self.release(&done, done.len() == self.changes.len());
         let mut positions = 0..;
         self.changes.retain(|_| positions.next().is_some_and(|position| !settled.contains(&position)));
-        self.save()?;
+        let _ = std::fs::remove_file(self.applying_mark());
+        if let Err(error) = self.save() {
+            applied.refusals.push(format!("{error:#}: make room, and repeat `apply`"));
+        }
         Ok(applied)
     }
 
+    /// New repositories get the sweep that a run without --review would have had.
+    fn sweep_repositories(&self, opener: &Opener, since: Time) -> Vec<String> {
+        let start = &self.setting.start;
+        if self.setting.is_held_only {
+            return Vec::new();
+        }
+        let mut record = StartRecord::empty(&start.workspace, start.workspace_status);
+        record.since = since;
+        record.repositories.clone_from(&start.repositories);
+        record.relative_commands.clone_from(&start.relative_commands);
+        let mut sweep = Sweep::new(&record, opener, &self.run_dir);
+        sweep.run(&self.run_dir, None);
+        sweep::describe(&sweep.findings, &self.run_dir)
+    }
+
+    fn phase(&self, change: &PendingChange) -> Phase {
+        let is_in_the_way = || change.path.ancestors().any(|path| self.changes_type(path));
+        match (change.before, change.after) {
+            (_, None) if is_in_the_way() => Phase::MakingWay,
+            (_, None) => Phase::Removals,
+            (None, _) if is_in_the_way() => Phase::Replacements,
+            (None, _)
+                if self.is_git_object(change) && change.path.extension().is_some_and(|it| it == "idx") =>
+            {
+                Phase::PackIndexes
+            }
+            (None, Some(after)) if after.is_dir() || self.is_git_object(change) => Phase::Foundations,
+            (None, _) => Phase::Additions,
+            (Some(_), _) => Phase::Replacements,
+        }
+    }
+
+    fn set_directory_modes(&self, settled: &mut BTreeSet<usize>, applied: &mut Applied) {
+        for (position, change) in self.changes.iter().enumerate().rev() {
+            let Some(after) = change.after.filter(|it| it.is_dir() && settled.contains(&position)) else {
+                continue;
+            };
+            let opener = self.opener();
+            if opener.status(&change.path).is_none_or(|now| now.mode == after.mode) {
+                continue;
+            }
+            if let Err(error) = opener.place(&change.path).and_then(|place| place.set_dir_mode(after.mode)) {
+                applied.refusals.push(format!("{}: {error}", self.show(&change.path)));
+                settled.remove(&position);
+            }
+        }
+    }
+}
+
+impl Progress<'_> {
     /// Half of a commit is worse than none.
-    fn hold_back_git_conflicts(
-        &self,
-        access: &Access,
-        items: &[&Item],
-        chosen: &mut BTreeSet<usize>,
-        applied: &mut Applied,
-    ) {
+    fn hold_back_git_conflicts(&mut self, items: &[&Item], chosen: &mut BTreeSet<usize>) {
+        let review = self.review;
         for item in items.iter().filter(|item| item.is_git_state) {
-            let mut changes = item.changes.iter().map(|position| &self.changes[*position]);
-            if let Some(change) = changes.find(|change| self.state(access, change) == State::Conflict) {
-                let changed = self.setting.start.show(&change.path);
-                applied.refusals.push(format!(
+            let mut changes = item.changes.iter().map(|position| &review.changes[*position]);
+            if let Some(change) = changes.find(|it| review.readiness(&self.opener, it) == Readiness::Conflict)
+            {
+                let changed = review.show(&change.path);
+                self.refusals.push(format!(
                     "{}: conflict, {changed} changed on the host since the run began",
                     item.name
                 ));
@@ -102,222 +175,149 @@ impl Review {
         }
     }
 
-    /// Returns the changes that need nothing more, but for the modes of directories.
-    fn carry_out(
-        &self,
-        access: &Access,
-        sweep: &mut Sweep,
-        chosen: &BTreeSet<usize>,
-        applied: &mut Applied,
-    ) -> BTreeSet<usize> {
-        let (removals, additions): (Vec<usize>, Vec<usize>) =
-            chosen.iter().partition(|it| self.changes[**it].after.is_none());
-        // New objects come before the removal of old packs, and before the refs that name them.
-        let (objects, additions): (Vec<_>, Vec<_>) =
-            additions.into_iter().partition(|it| self.is_new_object(&self.changes[*it]));
-        let (mut settled, mut withheld) = (BTreeSet::new(), None::<&Path>);
-        let sync = chosen.len() <= MAX_FILES_TO_SYNC_SINGLY;
-        for position in objects.into_iter().chain(removals.into_iter().rev()).chain(additions) {
-            let change = &self.changes[position];
-            let (name, content) =
-                (self.setting.start.show(&change.path), self.content(change.layer, &change.path));
-            if self.is_protected(change) {
-                if change.after.is_some() && !withheld.is_some_and(|dir| change.path.starts_with(dir)) {
-                    sweep.withhold(&change.path, &content);
-                    withheld = Some(&change.path);
+    /// Stops at an error that the next steps would meet too, or that they depend on.
+    fn carry_out(&mut self, chosen: &BTreeSet<usize>) -> Result<()> {
+        let review = self.review;
+        for (position, change) in review.changes.iter().enumerate().filter(|(_, it)| it.after.is_some()) {
+            if !chosen.contains(&position) {
+                if review.is_protected(change) {
+                    self.note_unwritten(position);
                 }
-                settled.insert(position);
-                continue;
+            } else if review.readiness(&self.opener, change) == Readiness::Conflict {
+                self.has_refused_write = true;
+                self.note_unwritten(position);
             }
-            let result = match self.state(access, change) {
-                State::Done => Ok(()),
-                State::Ready => self.step(access, change, sync),
-                State::Conflict => Err(ErrorKind::AlreadyExists.into()),
-            };
-            let refusal = match result.map_err(|error| (error.kind(), error)) {
-                Ok(()) => {
-                    settled.insert(position);
-                    continue;
-                }
-                Err((ErrorKind::DirectoryNotEmpty, _)) if self.has_pending_below(position, &settled) => {
-                    continue;
-                }
-                Err((ErrorKind::DirectoryNotEmpty, _)) => "conflict, the host has put new files in it".into(),
-                Err((ErrorKind::AlreadyExists, _)) if change.after.is_none() => {
-                    "conflict, the box deleted it, and it changed on the host since the run began".into()
-                }
-                Err((ErrorKind::AlreadyExists, _)) => {
-                    format!(
-                        "conflict, it changed on the host since the run began; the box's version is {}",
-                        printable_path(&content)
-                    )
-                }
-                Err(_)
-                    if !change
-                        .path
-                        .parent()
-                        .and_then(|dir| access.status(dir))
-                        .is_some_and(|it| it.is_dir()) =>
-                {
-                    "conflict, its directory is gone from the host, or is a link".into()
-                }
-                Err((_, error)) => error.to_string(),
-            };
-            applied.refusals.push(format!("{name}: {refusal}"));
         }
-        settled
-    }
-
-    fn has_pending_below(&self, position: usize, settled: &BTreeSet<usize>) -> bool {
-        let dir = &self.changes[position].path;
-        let mut below =
-            (position + 1..self.changes.len()).take_while(|it| self.changes[*it].path.starts_with(&**dir));
-        below.any(|it| self.changes[it].path != *dir && !settled.contains(&it))
-    }
-
-    fn is_new_object(&self, change: &Change) -> bool {
-        let known = &self.setting.start.repositories;
-        change.before.is_none()
-            && known.iter().any(|it| change.path.starts_with(it.common_dir.join("objects")))
-    }
-
-    fn state(&self, access: &Access, change: &Change) -> State {
-        let now = access.status(&change.path);
-        let is_done = match (now, change.after) {
-            (None, after) => after.is_none(),
-            // What stands there now is the second half of a change of type.
-            (Some(now), None) => now.is_dir() != change.is_dir() && self.is_replaced(change),
-            (Some(now), Some(after)) if after.is_dir() => {
-                now.is_dir() && (change.before.is_none() || now.mode == after.mode)
-            }
-            (Some(now), Some(after)) => {
-                let places = access
-                    .place(&change.path)
-                    .and_then(|ours| Ok((ours, access.place(&self.content(change.layer, &change.path))?)));
-                now.mode == after.mode & 0o777
-                    && places.is_ok_and(|(ours, theirs)| same_content(&ours, &theirs))
-            }
-        };
-        let is_untouched = match (now, change.before) {
-            (Some(now), Some(before)) => is_unchanged(&now, &before, change.after.is_none()),
-            (None, None) => true,
-            // The first half of a change of type is still to come.
-            (Some(now), None) => now.is_dir() != change.is_dir() && self.is_replaced(change),
-            (None, Some(_)) => false,
-        };
-        match (is_done, is_untouched && !change.raced) {
-            (true, _) => State::Done,
-            (_, true) => State::Ready,
-            _ => self.settle_git_conflict(access, change),
-        }
-    }
-
-    /// Whether the list has both a removal and an addition at this path.
-    fn is_replaced(&self, change: &Change) -> bool {
-        let first = self.changes.partition_point(|other| other.path < change.path);
-        self.changes.get(first + 1).is_some_and(|second| second.path == change.path)
-    }
-
-    /// Merely looking at a repository, or fetching, rewrites some of its files.
-    fn settle_git_conflict(&self, access: &Access, change: &Change) -> State {
-        let Some(git_dir) = self.git_state_of(&change.path) else { return State::Conflict };
-        let is_scratch =
-            ["FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG"].iter().any(|name| change.path.ends_with(name));
-        if is_scratch || self.is_new_object(change) {
-            return State::Done;
-        }
-        let read = |path: &Path| Index::read(access, path, Hash::of_repository(access, git_dir));
-        let Some(ours) = self.is_own_index(&change.path).then(|| read(&change.path)).flatten() else {
-            return State::Conflict;
-        };
-        let matches = |other: Option<Index>| other.is_some_and(|other| other.stages_same_as(&ours));
-        if matches(self.index_at_start(access)) {
-            State::Ready
-        } else if matches(read(&self.content(change.layer, &change.path))) {
-            State::Done
-        } else {
-            State::Conflict
-        }
-    }
-
-    fn step(&self, access: &Access, change: &Change, sync: bool) -> io::Result<()> {
-        let target = access.writable_place(&change.path)?;
-        let Some(after) = change.after else {
-            return if change.is_dir() { target.remove_dir() } else { target.unlink() };
-        };
-        if change.before.is_none() && target.status().is_some() {
-            return Err(ErrorKind::AlreadyExists.into());
-        }
-        if after.is_dir() {
-            let mode = Mode::from_raw_mode(after.mode | 0o700);
-            return if change.before.is_some() {
-                Ok(())
-            } else {
-                Ok(rustix::fs::mkdirat(&target.dir, &target.name, mode)?)
-            };
-        }
-        let (source, draft) =
-            (access.place(&self.content(change.layer, &change.path))?, target.sibling(self.draft_name())?);
-        let seen = target.status();
-        let installed = copy_entry(&source, &draft, after.kind, after.mode).and_then(|file| {
-            file.filter(|_| sync).map_or(Ok(()), |file| file.sync_all())?;
-            // A large file takes long enough to copy for the user to save over the target.
-            if target.status() != seen {
-                return Err(ErrorKind::AlreadyExists.into());
-            }
-            draft.rename_to(&target)?;
-            if sync { Ok(rustix::fs::fsync(&target.dir)?) } else { Ok(()) }
+        let mut steps: Vec<_> = chosen.iter().map(|it| (review.phase(&review.changes[*it]), *it)).collect();
+        // A directory is made before its files, and removed after them.
+        steps.sort_by_key(|&(phase, position)| match phase {
+            Phase::MakingWay | Phase::Removals => (phase, usize::MAX - position),
+            _ => (phase, position),
         });
-        if installed.is_err() {
-            let _ = draft.unlink();
+        for steps in steps.chunk_by(|a, b| a.0 == b.0) {
+            self.sync()?;
+            steps.iter().try_for_each(|(_, position)| self.step(*position))?;
         }
-        installed
+        Ok(())
     }
 
-    fn set_directory_modes(&self, mut settled: BTreeSet<usize>, applied: &mut Applied) -> BTreeSet<usize> {
-        for (position, change) in self.changes.iter().enumerate().rev() {
-            let Some(after) = change.after.filter(|after| after.is_dir() && settled.contains(&position))
-            else {
-                continue;
-            };
-            let access = Access::default();
-            if self.is_protected(change)
-                || access.status(&change.path).is_none_or(|now| now.mode == after.mode)
-            {
-                continue;
-            }
-            if let Err(error) = access.place(&change.path).and_then(|place| place.set_dir_mode(after.mode)) {
-                applied.refusals.push(format!("{}: {error}", self.setting.start.show(&change.path)));
-                settled.remove(&position);
-            }
+    fn sync(&self) -> Result<()> {
+        let Some(last) = self.settled.last().filter(|_| !self.sync_singly) else { return Ok(()) };
+        let overlaid = self.review.setting.start.overlaid.iter().map(|dir| &**dir);
+        let layers = overlaid.chain(self.review.changes[*last].path.parent());
+        for dir in layers.filter_map(|dir| self.opener.open_dir(dir).ok()) {
+            rustix::fs::syncfs(dir).context("cannot write the changes to disk")?;
         }
-        settled
+        Ok(())
     }
 
-    fn draft_name(&self) -> String {
-        format!(".agentbox-{}", self.run_id)
+    fn note_unwritten(&mut self, position: usize) {
+        if let Some(after) = self.review.changes[position].after.filter(|after| !after.is_dir()) {
+            self.unwritten.entry(after.size).or_default().push(position);
+        }
     }
 
-    /// Removes the half-written file that an interrupted `apply` may have left.
-    pub(super) fn remove_drafts(&self, access: &Access) {
-        if store(&self.run_dir).join("applying").exists() {
-            let dirs: BTreeSet<_> = self.changes.iter().filter_map(|change| change.path.parent()).collect();
-            let drafts = dirs.into_iter().map(|dir| dir.join(self.draft_name()));
-            for draft in drafts.filter(|draft| access.status(draft).is_some()) {
-                let _ = access.writable_place(&draft).and_then(|place| place.unlink());
+    fn step(&mut self, position: usize) -> Result<()> {
+        let (review, change) = (self.review, &self.review.changes[position]);
+        // The box's `gc` may have packed these, but the host's own will remove them safely.
+        let is_spared = review.is_git_object(change) && (change.before.is_some() || is_cache(&change.path));
+        let refusal = match review.readiness(&self.opener, change) {
+            Readiness::Done => None,
+            _ if is_spared => None,
+            Readiness::Conflict => Some(self.conflict(change)),
+            Readiness::Ready => match self.reason_to_keep(change) {
+                Some(reason) => Some(reason),
+                None => match review.install(&self.opener, change, self.sync_singly) {
+                    Ok(()) => None,
+                    Err(error)
+                        if error.kind() == ErrorKind::DirectoryNotEmpty
+                            && self.has_pending_below(position) =>
+                    {
+                        return Ok(());
+                    }
+                    Err(error) => {
+                        Some(self.explain(change, error).with_context(|| review.show(&change.path))?)
+                    }
+                },
+            },
+        };
+        let Some(refusal) = refusal else {
+            self.settled.insert(position);
+            return Ok(());
+        };
+        if change.after.is_some() {
+            self.has_refused_write = true;
+            self.note_unwritten(position);
+        }
+        self.refusals.push(format!("{}: {refusal}", review.show(&change.path)));
+        Ok(())
+    }
+
+    /// A file that the box renamed must not lose its old name while the new one is refused. It may
+    /// have been edited too, so a refusal keeps every file that would be removed.
+    fn reason_to_keep(&self, change: &PendingChange) -> Option<String> {
+        let (review, before) = (self.review, change.before.filter(|it| !it.is_dir() && it.size > 0)?);
+        if review.git_state_of(&change.path).is_some() {
+            return None;
+        }
+        let mut candidates =
+            self.unwritten.get(&before.size).into_iter().flatten().map(|it| &review.changes[*it]);
+        if let Some(moved) = candidates.find(|it| review.holds_the_same(&self.opener, &change.path, it)) {
+            return Some(format!(
+                "kept, since the box moved it to {}, which is not applied",
+                review.show(&moved.path)
+            ));
+        }
+        if change.after.is_none() && self.has_refused_write && !review.changes_type(&change.path) {
+            return Some(
+                "kept, in case the box moved it to a file that is in conflict; name it to remove it".into(),
+            );
+        }
+        None
+    }
+
+    fn conflict(&self, change: &PendingChange) -> String {
+        let kept = printable_path(&self.review.content(change.layer, &change.path));
+        match change.after {
+            None => "conflict, the box deleted it, and it changed on the host since the run began".into(),
+            Some(after) if after.is_dir() && self.opener.status(&change.path).is_none() => {
+                format!(
+                    "conflict, the host has renamed or removed it; make it again, or take the box's files from {kept}"
+                )
+            }
+            Some(_) => {
+                format!("conflict, it changed on the host since the run began; the box's version is {kept}")
             }
         }
+    }
+
+    /// The reason to skip this change, or the error that ends `apply`.
+    fn explain(&self, change: &PendingChange, error: io::Error) -> io::Result<String> {
+        let is_dir = |dir: &Path| self.opener.status(dir).is_some_and(|status| status.is_dir());
+        match error.kind() {
+            ErrorKind::DirectoryNotEmpty => Ok("conflict, the host has put new files in it".into()),
+            _ if self.review.git_state_of(&change.path).is_some() => Err(error),
+            ErrorKind::AlreadyExists => Ok(self.conflict(change)),
+            _ if !change.path.parent().is_some_and(is_dir) => {
+                Ok("conflict, its directory is gone from the host, or is a link".into())
+            }
+            ErrorKind::PermissionDenied | ErrorKind::ResourceBusy | ErrorKind::InvalidFilename => {
+                Ok(error.to_string())
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn has_pending_below(&self, position: usize) -> bool {
+        let changes = &self.review.changes;
+        let dir = &changes[position].path;
+        let mut below = (position + 1..changes.len()).take_while(|it| changes[*it].path.starts_with(&**dir));
+        below.any(|it| changes[it].path != *dir && !self.settled.contains(&it))
     }
 }
 
-fn is_unchanged(now: &Status, before: &Status, is_removal: bool) -> bool {
-    if before.is_dir() {
-        // Removing a directory fails by itself if the host has put something in it.
-        return now.is_dir() && (is_removal || now.mode & !0o700 == before.mode & !0o700);
-    }
-    // Replacing one name of a file, or opening it up for reading, moves only its change time.
-    let has_own_time = before.links == 1 && before.mode & 0o400 != 0;
-    now.is_same_file(before)
-        && (now.mode, now.size, now.modified) == (before.mode, before.size, before.modified)
-        && (now.changed == before.changed || !has_own_time)
+/// Whether a file among git's objects only describes others, which may not have arrived yet.
+fn is_cache(path: &Path) -> bool {
+    let mut names = path.iter().rev().take(2).map(|name| name.as_encoded_bytes());
+    names.any(|name| name.starts_with(b"commit-graph") || name.starts_with(b"multi-pack-index"))
 }

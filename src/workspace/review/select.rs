@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{Change, Review};
+use super::store::{PendingChange, Review, store};
+use crate::workspace::files::{FileKind, Opener};
+use crate::workspace::git::Hash;
+use crate::workspace::git::index::Index;
 use crate::workspace::report::ChangeKind;
 
 /// A file, an empty directory, a directory's mode, or everything in one git directory.
@@ -13,7 +16,10 @@ pub struct Item {
     pub name: String,
     pub(super) kind: ChangeKind,
     pub is_git_state: bool,
+    /// Whether `apply` takes it only if it is named.
     pub is_protected: bool,
+    /// Where it is in quarantine, if it is.
+    pub(super) kept: Option<PathBuf>,
     /// Positions in the review's list.
     pub(super) changes: Vec<usize>,
 }
@@ -21,9 +27,11 @@ pub struct Item {
 impl Item {
     /// Such as `modified src/main.rs`.
     pub fn headline(&self) -> String {
-        let remark = match (self.is_protected, self.is_git_state) {
-            (true, _) => " (protected: never applied)",
-            (_, true) => " (git's commits, branches and index)",
+        let remark = match (self.is_protected, self.kept.is_some(), self.is_git_state) {
+            (true, true, _) => " (in quarantine, and protected: applied only by name)",
+            (true, ..) => " (protected: applied only by name)",
+            (_, true, _) => " (in quarantine)",
+            (.., true) => " (git's commits, branches and index)",
             _ => "",
         };
         format!("{} {}{remark}", self.kind.word(), self.name)
@@ -42,10 +50,11 @@ impl Review {
             let path = git_dir.unwrap_or(&change.path);
             let item = items.entry(path).or_insert_with(|| Item {
                 path: path.to_owned(),
-                name: self.setting.start.show(path),
+                name: self.show(path),
                 kind: if path == &*change.path { change.kind() } else { ChangeKind::Modified },
                 is_git_state: git_dir.is_some(),
                 is_protected,
+                kept: self.quarantined_entry(change).map(|_| self.content(change.layer, path)),
                 changes: Vec::new(),
             });
             if path == &*change.path && !item.changes.is_empty() {
@@ -90,15 +99,24 @@ impl Review {
     }
 
     /// A link in place of a protected path's parent would supply that path.
-    pub(super) fn is_protected(&self, change: &Change) -> bool {
-        let is_link = change.after.is_some_and(|after| after.kind == crate::workspace::files::Kind::Link);
-        let bytes = change.path.as_os_str().as_encoded_bytes();
+    pub(super) fn is_protected(&self, change: &PendingChange) -> bool {
+        let (start, path) = (&self.setting.start, &*change.path);
+        let is_link = change.after.is_some_and(|after| after.kind == FileKind::Link);
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let is_in =
+            |dir: &Path| bytes.starts_with(dir.as_os_str().as_encoded_bytes()) && path.starts_with(dir);
+        let reaches = |protected: &Path| is_in(protected) || (is_link && protected.starts_with(path));
+        if self.quarantined_entry(change).is_some() {
+            let is_offered = self.setting.is_held_only && start.offered.iter().any(|it| reaches(it));
+            if !is_offered || path.iter().any(|name| name == ".git") {
+                return true;
+            }
+        }
+        let data = start.hold_except.iter().find(|dir| is_in(dir) && (change.is_dir() || path != &***dir));
         self.setting.protected.iter().any(|protected| {
-            // `git sparse-checkout` makes this one, and the sweep after `apply` reads it.
+            // `git sparse-checkout` makes this one, and its content is checked.
             let is_exempt = || protected.ends_with("config.worktree") && change.before.is_none();
-            let is_below = bytes.starts_with(protected.as_os_str().as_encoded_bytes())
-                && change.path.starts_with(&**protected);
-            (is_below && !is_exempt()) || (is_link && protected.starts_with(&*change.path))
+            reaches(protected) && !is_exempt() && data.is_none_or(|dir| !dir.starts_with(&**protected))
         })
     }
 
@@ -112,6 +130,11 @@ impl Review {
         };
         let depth = inside.iter().position(|name| name == ".git")?;
         path.ancestors().nth(inside.iter().count() - depth - 1)
+    }
+
+    pub(super) fn index_at_start(&self, opener: &Opener) -> Option<Index> {
+        let hash = Hash::of_repository(opener, &self.setting.start.repository()?.common_dir);
+        Index::read(opener, &store(&self.run_dir).join("index"), hash)
     }
 
     pub(super) fn is_own_index(&self, path: &Path) -> bool {

@@ -8,12 +8,12 @@ use std::path::Path;
 
 use super::quarantine::unguessable;
 use super::record::Present;
-use super::{Outcome, Sweep};
+use super::{Disposition, Sweep};
 use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::text::{printable, printable_path};
 use crate::workspace::files::read_at_most;
-use crate::workspace::list;
+use crate::workspace::show::list;
 
 /// What has to go from a file.
 struct Unwanted {
@@ -36,8 +36,8 @@ impl Unwanted {
 
 impl Sweep<'_> {
     pub(super) fn clean_config(&mut self, path: &Path, is_kept: impl Fn(&Entry) -> bool) {
-        let Ok(text) = self.access.read(path, LARGEST_CONFIG) else {
-            return self.seize(path, "is not a small, plain file of git's settings");
+        let Ok(text) = self.opener.read(path, LARGEST_CONFIG) else {
+            return self.quarantine(path, "is not a small, plain file of git's settings");
         };
         let Some(Unwanted { spans, why }) = Unwanted::find(&text, is_kept) else { return };
         let (mut cleaned, mut copied) = (Vec::new(), 0);
@@ -48,14 +48,14 @@ impl Sweep<'_> {
         }
         cleaned.extend_from_slice(&text[copied..]);
         if self.keep_then(path, &text, &why, |sweep| sweep.replace(path, &cleaned)).is_err() {
-            self.seize(path, &why);
+            self.quarantine(path, &why);
         }
     }
 
     /// For a live box: it writes over the settings, since replacing the file would end its mount again.
     /// What fails here is left to the sweep at exit.
     pub fn blank_out_commands(&mut self, config: &Present) {
-        let Ok(file) = self.access.place(&config.path).and_then(|place| place.open_to_edit()) else { return };
+        let Ok(file) = self.opener.place(&config.path).and_then(|place| place.open_to_edit()) else { return };
         let text = read_at_most(&file, LARGEST_CONFIG).unwrap_or_default();
         let Some(Unwanted { spans, why }) = Unwanted::find(&text, |entry| config.allows(entry)) else {
             return;
@@ -75,15 +75,18 @@ impl Sweep<'_> {
         why: &str,
         edit: impl FnOnce(&Self) -> io::Result<()>,
     ) -> io::Result<()> {
-        let kept = printable_path(&self.quarantine.keep(self.access, &self.record.show(path), original)?);
-        edit(self)?;
+        let kept = self.quarantine.keep(self.opener, &self.record.show(path), original)?;
+        let edited = edit(self);
+        self.quarantine.note_origin(&kept, path, self.opener.status(path));
+        edited?;
+        let kept = printable_path(&kept);
         let message = format!("{why}: removed them; the original is in quarantine at {kept}");
-        self.report(path, Outcome::Quarantined, &message);
+        self.report(path, Disposition::Quarantined, &message);
         Ok(())
     }
 
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let file = self.access.writable_place(path)?;
+        let file = self.opener.writable_place(path)?;
         let mode = file.status().map_or(0o600, |status| status.mode & 0o666);
         let draft = file.sibling(unguessable("agentbox-draft")?)?;
         let mut new = draft.create()?;

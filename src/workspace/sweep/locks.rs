@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Outcome, Sweep};
-use crate::workspace::files::Status;
+use super::{Disposition, Sweep};
+use crate::workspace::files::FileStatus;
 
 /// Longer than an editor's built-in git holds a lock.
 const TIMEOUT: Duration = Duration::from_millis(200);
 
-pub fn remove_stale(sweep: &mut Sweep, locks: &[(PathBuf, Status)]) {
+pub fn remove_stale(sweep: &mut Sweep, locks: &[(PathBuf, FileStatus)]) {
     if locks.is_empty() {
         return;
     }
@@ -19,9 +19,9 @@ pub fn remove_stale(sweep: &mut Sweep, locks: &[(PathBuf, Status)]) {
         return;
     }
     for (path, before) in locks {
-        let Ok(place) = sweep.access.writable_place(path) else { continue };
+        let Ok(place) = sweep.opener.writable_place(path) else { continue };
         if place.status() == Some(*before) && place.unlink().is_ok() {
-            sweep.report(path, Outcome::Removed, "was left by a git that didn't finish: removed");
+            sweep.report(path, Disposition::Removed, "was left by a git that didn't finish: removed");
         }
     }
 }

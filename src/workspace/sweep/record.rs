@@ -1,28 +1,29 @@
 //! What a sweep needs to know about the start of a run. It stays on disk until the sweep is done.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::hash::sha256_hex;
-use crate::policy::Policy;
-use crate::policy::plan::{GuardKind, Plan};
+use crate::policy::plan::{Guard, GuardKind, Plan};
 use crate::policy::protect::git_config::Entry;
-use crate::state::{create_private_dir, project_key};
-use crate::stored::{self, StoredPath};
-use crate::text::printable_path;
-use crate::workspace::files::{Access, Status, Time};
+use crate::policy::{Origin, Policy};
+use crate::stored::StoredPath;
+use crate::workspace::files::{Anchor, FileKind, FileStatus, Opener, Time};
 use crate::workspace::git::keys;
+use crate::workspace::report::notable;
+use crate::workspace::show::show;
+use crate::workspace::tracked::WorkTree;
+
+const LARGEST_DOTENV: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct StartRecord {
     pub workspace: StoredPath,
     /// Tells the workspace from a later one at the same path.
-    pub workspace_status: Status,
+    pub workspace_status: FileStatus,
     pub since: Time,
     /// Of the box's init, if there is a box.
     pub init_pid: Option<u32>,
@@ -35,6 +36,32 @@ pub struct Record {
     pub absent: Vec<StoredPath>,
     /// Paths that take no effect until they are trusted, to mention if they appear.
     pub untrusted: Vec<StoredPath>,
+    /// Held directories, present or not. Layer N of the run's pending changes lies over `held[N]`.
+    #[serde(default)]
+    pub held: Vec<StoredPath>,
+    #[serde(default)]
+    pub hold_except: Vec<StoredPath>,
+    /// Paths in held directories that the box has only as mount points.
+    #[serde(default)]
+    pub mount_points: Vec<StoredPath>,
+    /// Protected paths whose changes `apply` takes without being given their names.
+    #[serde(default)]
+    pub offered: Vec<StoredPath>,
+    /// The exceptions to `offered`: what the user, or git's set-up, protects.
+    #[serde(default)]
+    pub named_only: Vec<StoredPath>,
+    /// A digest of each line of `.env` that steers programs, if that file is to be checked.
+    #[serde(default)]
+    pub dotenv: Option<Vec<String>>,
+    /// Whether `workspace` is only a directory that was granted later, whose guards are all that counts.
+    #[serde(default)]
+    pub is_grant: bool,
+    /// Git directories that the box can't write.
+    #[serde(default)]
+    pub served: Vec<StoredPath>,
+    /// Whether the sweep is still due once the workspace has another name. It isn't for the first release's runs.
+    #[serde(default)]
+    pub follows_renames: bool,
 }
 
 /// A repository whose settings and hooks were protected from the start.
@@ -49,14 +76,17 @@ pub struct KnownRepository {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Present {
     pub path: StoredPath,
-    pub status: Status,
+    pub status: FileStatus,
     /// For a file of git's settings, a digest of each one that runs a command. They may hold tokens.
     pub commands: Option<Vec<String>>,
+    /// Whether the host deleted it for long enough that the box may have supplied what is there now.
+    #[serde(skip)]
+    pub was_deleted: bool,
 }
 
 impl Present {
     /// A second name of the file is a way round its mount.
-    pub fn is_intact(&self, now: &Status) -> bool {
+    pub fn is_intact(&self, now: &FileStatus) -> bool {
         let has_one_name = now.is_dir() || self.status.links == 1;
         self.status.is_same_file(now) && (has_one_name || now.changed == self.status.changed)
     }
@@ -74,53 +104,122 @@ fn digest(entry: &Entry) -> String {
     sha256_hex(parts)
 }
 
-impl Record {
+impl StartRecord {
+    /// A record that knows of nothing but the directory.
+    pub fn empty(workspace: &Path, workspace_status: FileStatus) -> Self {
+        Self {
+            workspace: (&workspace).into(),
+            workspace_status,
+            since: Time::MIN,
+            init_pid: None,
+            overlaid: Vec::new(),
+            repositories: Vec::new(),
+            relative_commands: Vec::new(),
+            present: Vec::new(),
+            absent: Vec::new(),
+            untrusted: Vec::new(),
+            held: Vec::new(),
+            hold_except: Vec::new(),
+            mount_points: Vec::new(),
+            offered: Vec::new(),
+            named_only: Vec::new(),
+            dotenv: None,
+            is_grant: false,
+            served: Vec::new(),
+            follows_renames: true,
+        }
+    }
+
     /// Looks at the protected paths as they are before the box exists.
     pub fn take(policy: &Policy, plan: &Plan, overlaid: &[PathBuf]) -> Result<Self> {
-        let (rules, access) = (&plan.workspace, Access::default());
+        let (rules, opener) = (&plan.workspace, Opener::default());
         let repositories = rules.repositories.iter().map(|repository| KnownRepository {
             git_dir: (&repository.git_dir).into(),
             common_dir: (&repository.common_dir).into(),
             work_tree: repository.work_tree.as_ref().map(Into::into),
         });
+        let status = opener.status(&policy.workspace).context("the workspace has vanished")?;
         let mut record = Self {
-            workspace: (&policy.workspace).into(),
-            workspace_status: access.status(&policy.workspace).context("the workspace has vanished")?,
-            since: Time::MIN,
-            init_pid: None,
             overlaid: overlaid.iter().map(Into::into).collect(),
             repositories: repositories.collect(),
             relative_commands: rules.relative_commands.iter().map(Into::into).collect(),
-            present: Vec::new(),
-            absent: Vec::new(),
-            untrusted: Vec::new(),
+            held: plan.held_directories(policy).map(Into::into).collect(),
+            hold_except: plan.holds.except.iter().map(Into::into).collect(),
+            mount_points: plan.holds.mount_points.iter().map(Into::into).collect(),
+            ..Self::empty(&policy.workspace, status)
         };
+        record.note_guards(policy, plan, Path::new("/"));
+        // It belongs to the defaults, and goes with them.
+        if !plan.holds.listed.is_empty() {
+            let text = dotenv_file(&opener, &policy.workspace).and_then(|(_, text)| text).unwrap_or_default();
+            record.dotenv = Some(steering_lines(&text).map(|(span, _)| sha256_hex(&text[span])).collect());
+            record.offered.push((&policy.workspace.join(".env")).into());
+        }
+        Ok(record)
+    }
+
+    /// The same for a directory that is about to be granted to a live box.
+    pub fn take_for_grant(policy: &Policy, plan: &Plan, root: &Path) -> Result<Self> {
+        let status = Opener::default().status(root).context("the granted directory has vanished")?;
+        let mut record = Self { is_grant: true, ..Self::empty(root, status) };
+        record.note_guards(policy, plan, root);
+        Ok(record)
+    }
+
+    fn note_guards(&mut self, policy: &Policy, plan: &Plan, scope: &Path) {
+        let (record, rules, opener) = (self, &plan.workspace, Opener::default());
+        let guards = || plan.guards.iter().filter(|guard| guard.path.starts_with(scope));
+        let is_offered = |guard: &Guard| {
+            guard.kind == GuardKind::Hold
+                || (guard.kind != GuardKind::Deny && matches!(guard.origin, Origin::Profile { .. }))
+        };
+        for guard in guards().filter(|guard| guard.kind != GuardKind::Pin) {
+            let list = if is_offered(guard) { &mut record.offered } else { &mut record.named_only };
+            list.push((&guard.path).into());
+        }
+        let own = policy.filesystem.protect.iter().filter(|path| path.origin.is_users());
+        record.named_only.extend(own.map(|path| (&path.value).into()));
         let plugins = policy.harness.iter().flat_map(|harness| &harness.plugins);
         let plugins: Vec<_> = plugins.map(|plugin| &plugin.value).collect();
-        for guard in &plan.guards {
+        for guard in guards() {
             let is_plugin = plugins.contains(&&guard.path);
             if !(guard.kind <= GuardKind::Protect || is_plugin) || record.is_overlaid(&guard.path) {
                 continue;
             }
             let path = StoredPath::from(&guard.path);
-            match access.status(&guard.path) {
+            match opener.status(&guard.path) {
                 Some(status) => {
                     let entries = rules.git_configs.get(&guard.path).map(|config| config.entries.iter());
                     let commands =
                         entries.map(|it| it.filter(|it| keys::runs_commands(it)).map(digest).collect());
-                    record.present.push(Present { path, status, commands });
+                    record.present.push(Present { path, status, commands, was_deleted: false });
                 }
                 None if is_plugin && !is_listed(policy, &path) => record.untrusted.push(path),
                 None => record.absent.push(path),
             }
         }
-        Ok(record)
     }
 
-    /// For protected paths that the host deleted. Git's settings are still judged by their content.
-    pub fn count_as_absent(&mut self, deleted: &[PathBuf]) {
-        let gone = self.present.extract_if(.., |it| it.commands.is_none() && deleted.contains(&it.path.0));
-        self.absent.extend(gone.map(|present| present.path));
+    pub fn note_deleted(&mut self, deleted: &[PathBuf]) {
+        for present in &mut self.present {
+            present.was_deleted = deleted.contains(&present.path.0);
+        }
+    }
+
+    /// Whether the sweep searches the whole workspace.
+    pub fn is_walked(&self) -> bool {
+        !self.is_grant && !self.is_overlaid(&self.workspace)
+    }
+
+    pub fn is_served(&self, path: &Path) -> bool {
+        self.served.iter().any(|dir| path.starts_with(&**dir))
+    }
+
+    /// The work trees whose index can vouch for a protected file, since the box can't write it.
+    pub fn work_trees(&self) -> Vec<WorkTree> {
+        let tree =
+            |it: &KnownRepository| Some(WorkTree::new(it.work_tree.as_ref()?, &it.git_dir, &it.common_dir));
+        self.repositories.iter().filter(|it| self.is_served(&it.git_dir)).filter_map(tree).collect()
     }
 
     pub fn is_overlaid(&self, path: &Path) -> bool {
@@ -141,17 +240,25 @@ impl Record {
     }
 
     /// Whether a mount kept the box from this very file all along.
-    pub fn kept_safe(&self, path: &Path, now: &Status) -> bool {
+    pub fn kept_safe(&self, path: &Path, now: &FileStatus) -> bool {
         self.present(path).is_some_and(|present| present.is_intact(now))
     }
 
-    pub fn workspace_remains(&self) -> bool {
-        Access::default().status(&self.workspace).is_some_and(|now| now.is_same_file(&self.workspace_status))
+    /// Opens the very directory that was the workspace, if it is at one of these paths.
+    pub fn find_workspace(&self, places: &[&Path]) -> Option<Anchor> {
+        // Without a time of birth, only the path tells the workspace from a directory that reuses its number.
+        let may_be = |place: &&&Path| self.workspace_status.born.is_some() || **place == &*self.workspace;
+        let mut anchors =
+            places.iter().filter(may_be).filter_map(|it| Anchor::open_as(it, &self.workspace).ok());
+        anchors.find(|anchor| {
+            let now = Opener::anchored(anchor).status(&self.workspace);
+            now.is_some_and(|now| now.is_same_file(&self.workspace_status))
+        })
     }
 
     /// A path as the user reads it: from the workspace, if it lies there.
     pub fn show(&self, path: &Path) -> String {
-        crate::workspace::show(&self.workspace, path)
+        show(&self.workspace, path)
     }
 }
 
@@ -159,80 +266,31 @@ fn is_listed(policy: &Policy, path: &Path) -> bool {
     policy.filesystem.protect.iter().any(|protected| protected.value == path)
 }
 
-/// A sweep that is still to do, as a file `sweeps/PROJECT.RUN`. Its owner holds a lock on it.
-pub struct PendingSweep {
-    path: PathBuf,
-    pub run_id: String,
-    _lock: File,
+/// The file in the workspace that `.env` is or leads to, with its content unless that is too large.
+pub(super) fn dotenv_file(opener: &Opener, workspace: &Path) -> Option<(PathBuf, Option<Vec<u8>>)> {
+    opener.status(&workspace.join(".env"))?;
+    let location = opener.locate(workspace);
+    let path = workspace.join(location.join(".env").canonicalize().ok()?.strip_prefix(&location).ok()?);
+    opener.status(&path).filter(|status| status.kind == FileKind::File)?;
+    let text = opener.read(&path, LARGEST_DOTENV).ok();
+    Some((path, text))
 }
 
-fn directory(state: &Path) -> PathBuf {
-    state.join("sweeps")
-}
-
-/// The file, project key and run of each sweep that is due.
-fn all_due(state: &Path) -> impl Iterator<Item = (PathBuf, String, String)> {
-    fs::read_dir(directory(state)).into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name();
-        let (project, run) = name.to_str()?.split_once('.')?;
-        Some((entry.path(), project.to_owned(), run.to_owned()))
-    })
-}
-
-impl PendingSweep {
-    /// Sets `record.since` to now, and saves the record.
-    pub fn begin(state: &Path, run_id: &str, record: &mut Record) -> Result<Self> {
-        let path = directory(state).join(format!("{}.{run_id}", project_key(&record.workspace)));
-        let mut save = || -> Result<File> {
-            let mut file = match File::create(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    create_private_dir(&directory(state))?;
-                    File::create(&path)?
-                }
-                file => file?,
-            };
-            file.lock()?;
-            record.since = Time::mark(&file)?;
-            file.write_all(&stored::encode(record)?)?;
-            Ok(file)
-        };
-        let lock = save().with_context(|| format!("cannot write {}", printable_path(&path)))?;
-        Ok(Self { path, run_id: run_id.to_owned(), _lock: lock })
-    }
-
-    /// Takes over the sweeps in this workspace whose owners have died.
-    pub fn abandoned(state: &Path, workspace: &Path) -> impl Iterator<Item = Self> {
-        let key = project_key(workspace);
-        all_due(state).filter(move |(_, project, _)| *project == key).filter_map(|(path, _, run_id)| {
-            let lock = File::open(&path).ok()?;
-            if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-                return None;
-            }
-            let status = lock.metadata().ok().filter(|status| status.nlink() > 0)?;
-            if status.len() == 0 {
-                // Its owner is about to lock it, or died before anything ran.
-                if status.modified().ok()?.elapsed().ok()?.as_secs() > 600 {
-                    let _ = fs::remove_file(&path);
-                }
-                return None;
-            }
-            Some(Self { path, run_id, _lock: lock })
+/// Each line that starts with the name of a variable which steers programs, and that name.
+pub(super) fn steering_lines(text: &[u8]) -> impl Iterator<Item = (Range<usize>, String)> {
+    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.-".contains(byte);
+    let mut end = 0;
+    text.split_inclusive(|byte| b"\r\n".contains(byte)).filter_map(move |line| {
+        let span = end..end + line.len();
+        end = span.end;
+        // JavaScript also ends a line at two characters beyond ASCII, and takes others for blanks.
+        let mut parts =
+            line.split(|byte| !byte.is_ascii()).filter(|part| !part.trim_ascii().starts_with(b"#"));
+        parts.find_map(|part| {
+            let word =
+                part.split(|byte| !is_name(byte)).find(|word| !word.is_empty() && *word != b"export")?;
+            let name = String::from_utf8_lossy(word);
+            notable::steers_programs(&name).then(|| (span.clone(), name.into_owned()))
         })
-    }
-
-    /// The workspaces that are owed a sweep by runs of these names.
-    pub fn workspaces(state: &Path, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
-        let records = all_due(state).filter(move |(_, _, run)| is_wanted(run));
-        let records = records.filter_map(|(path, ..)| stored::load::<Record>(&path).ok());
-        records.filter(Record::workspace_remains).map(|record| record.workspace.0)
-    }
-
-    pub fn record(&self) -> Result<Record> {
-        stored::load(&self.path)
-            .context("an earlier run's sweep is due; check the workspace, then delete its record")
-    }
-
-    pub fn done(self) -> Result<()> {
-        fs::remove_file(&self.path).with_context(|| format!("cannot remove {}", printable_path(&self.path)))
-    }
+    })
 }

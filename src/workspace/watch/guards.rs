@@ -1,17 +1,23 @@
-//! Puts guards back, and removes git's redirections as they appear.
+//! Puts guards back, and has held directories show the host's changes.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::policy::plan::{Guard, GuardKind};
+use super::events::Inotify;
+use super::held::{self, MountPoints};
+use super::redirections::Redirections;
+use crate::policy::Policy;
+use crate::policy::plan::{GuardKind, Plan};
 use crate::run::Run;
 use crate::status::OWN_FAILURE;
-use crate::workspace::files::{Access, Kind, Status};
-use crate::workspace::show;
-use crate::workspace::sweep::record::Record;
-use crate::workspace::sweep::{Finding, Sweep};
+use crate::workspace::files::{Anchor, FileKind, FileStatus, Opener};
+use crate::workspace::review::upper;
+use crate::workspace::show::show;
+use crate::workspace::sweep::SweepFinding;
+use crate::workspace::sweep::record::StartRecord;
 
 /// A protected path that appears may be git checking out a branch. Its writer gets this long to finish.
 const GRACE: Duration = Duration::from_millis(100);
@@ -19,26 +25,27 @@ const GRACE: Duration = Duration::from_millis(100);
 const LONGEST_REPLACEMENT: Duration = Duration::from_millis(500);
 /// A guard can fail on a file that is being replaced again.
 const MAX_FAILURES: u32 = 20;
-/// More than the user would cause by hand.
-const MAX_FINDINGS: usize = 10;
 
-pub struct Guards<'a> {
-    run: &'a Run,
-    record: Option<&'a Record>,
-    /// Made at the first check.
-    watched: Option<Vec<Watched<'a>>>,
-    /// Paths at which git would at once take its settings from elsewhere.
-    redirections: Vec<PathBuf>,
-    redirections_removed: usize,
-    /// Each replaced file of git's settings, as it was when last read.
-    configs_read: BTreeMap<&'a Path, Status>,
-    pub findings: Vec<Finding>,
+pub struct Guards {
+    run: Arc<Run>,
+    anchor: Anchor,
+    record: Option<Arc<StartRecord>>,
+    /// Parents before their children.
+    watched: Vec<GuardedPath>,
+    /// The policy's own spelling of the paths that have links on the way.
+    linked: Vec<(PathBuf, GuardKind)>,
+    redirections: Redirections,
+    pub findings: Vec<SweepFinding>,
+    pub mount_points: MountPoints,
 }
 
-struct Watched<'a> {
-    guard: &'a Guard,
+struct GuardedPath {
+    path: PathBuf,
+    kind: GuardKind,
+    /// For a path in a held directory, where the box's own version would be.
+    in_upper: Option<PathBuf>,
     /// The file that the guard is known to be on.
-    applied_to: Option<Status>,
+    applied_to: Option<FileStatus>,
     was_absent: bool,
     appeared: Option<Instant>,
     vanished: Option<Instant>,
@@ -46,179 +53,191 @@ struct Watched<'a> {
     failures: u32,
 }
 
-impl<'a> Guards<'a> {
-    pub fn new(run: &'a Run, record: Option<&'a Record>) -> Self {
-        let mut redirections = Vec::new();
-        if let Some(record) = record {
-            let absent = record.absent.iter().filter(|path| path.ends_with("commondir"));
-            redirections.extend(absent.map(|path| path.0.clone()));
-            let dot_git = record.workspace.join(".git");
-            if !record.is_overlaid(&dot_git)
-                && record.present(&dot_git).is_none()
-                && record.repository().is_none()
-            {
-                redirections.push(dot_git);
-            }
-        }
+impl Guards {
+    /// Watches the plan's guards at and below `scope`.
+    pub fn new(
+        run: &Arc<Run>,
+        (policy, plan): (&Policy, &Plan),
+        scope: &Path,
+        anchor: &Anchor,
+        record: Option<Arc<StartRecord>>,
+    ) -> Self {
+        let is_reviewed = |path: &Path| record.as_ref().is_some_and(|record| record.is_overlaid(path));
+        let guards = plan.guards.iter().filter(|guard| guard.path.starts_with(scope));
+        let guards = guards.filter(|guard| !(guard.kind == GuardKind::Hold && is_reviewed(&guard.path)));
+        let watched = guards.map(|guard| GuardedPath {
+            path: guard.path.clone(),
+            kind: guard.kind,
+            in_upper: record.as_ref().and_then(|record| in_upper(record, &run.dir, &guard.path)),
+            applied_to: None,
+            was_absent: record.as_ref().is_some_and(|it| it.absent.iter().any(|it| **it == *guard.path)),
+            appeared: None,
+            vanished: None,
+            was_deleted: false,
+            failures: 0,
+        });
+        let watched: Vec<_> = watched.collect();
+        let lists = [
+            (&policy.filesystem.deny, GuardKind::Deny),
+            (&plan.workspace.protected, GuardKind::Protect),
+            (&plan.holds.listed, GuardKind::Hold),
+        ];
+        let named = lists.iter().flat_map(|(list, kind)| list.iter().map(|path| (path.value.clone(), *kind)));
         Self {
-            run,
+            run: run.clone(),
+            anchor: anchor.clone(),
+            redirections: record.as_deref().map(Redirections::new).unwrap_or_default(),
             record,
-            watched: None,
-            redirections,
-            redirections_removed: 0,
-            configs_read: BTreeMap::new(),
+            watched,
+            linked: named.collect(),
             findings: Vec::new(),
+            mount_points: MountPoints::default(),
         }
     }
 
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.run.plan.guards.iter().map(|guard| &guard.path).chain(&self.redirections)
+        let guarded = self.watched.iter().flat_map(|it| [&it.path].into_iter().chain(&it.in_upper));
+        guarded.chain(&self.redirections.paths)
     }
 
-    /// Where a change can matter: each path's parent, and its ancestors up to one that exists.
-    pub fn directories(&self) -> BTreeSet<PathBuf> {
-        let mut dirs = BTreeSet::new();
+    /// Watches each path's parent, its ancestors up to one that exists, and what is in held
+    /// directories. Returns false if the kernel has no watch to spare.
+    pub fn watch_directories(&self, events: &mut Inotify) -> bool {
+        let (opener, mut dirs) = (Opener::anchored(&self.anchor), BTreeSet::new());
         for path in self.paths() {
             for dir in path.ancestors().skip(1) {
-                if !dirs.insert(dir.to_owned()) || dir.exists() {
+                if !dirs.insert(dir.to_owned()) || opener.locate(dir).exists() {
                     break;
                 }
             }
         }
-        dirs
+        for top in self.watched.iter().filter(|it| it.kind == GuardKind::Hold && it.applied_to.is_none()) {
+            dirs.extend(held::directories(&opener, &top.path, &self.run.plan.holds.except));
+        }
+        dirs.iter().filter(|dir| !events.watch(dir, &opener.locate(dir))).count() == 0
     }
 
     /// Returns whether a change at this path calls for a check.
     pub fn note_change(&mut self, changed: &Path) -> bool {
-        let is_relevant = self.paths().any(|path| path.starts_with(changed));
-        if is_relevant {
-            let watched = self.watched.iter_mut().flatten();
-            watched.filter(|it| it.guard.path.starts_with(changed)).for_each(|it| it.applied_to = None);
+        let mut is_relevant = self.redirections.paths.iter().any(|path| path.starts_with(changed));
+        for watched in &mut self.watched {
+            if watched.path.starts_with(changed)
+                || watched.in_upper.as_ref().is_some_and(|path| path.starts_with(changed))
+                || (watched.kind == GuardKind::Hold && changed.starts_with(&watched.path))
+            {
+                (watched.applied_to, is_relevant) = (None, true);
+            }
         }
         is_relevant
     }
 
     /// Returns false if something waits for another check soon.
     pub fn check(&mut self) -> bool {
-        let access = Access::default();
-        self.remove_redirections(&access);
-        let (run, record) = (self.run, self.record);
-        let watched = self.watched.get_or_insert_with(|| {
-            let was_absent =
-                |guard: &Guard| record.is_some_and(|it| it.absent.iter().any(|it| **it == *guard.path));
-            let watch = |guard| Watched {
-                guard,
-                applied_to: None,
-                was_absent: was_absent(guard),
-                appeared: None,
-                vanished: None,
-                was_deleted: false,
-                failures: 0,
-            };
-            run.plan.guards.iter().map(watch).collect()
-        });
-        let mut is_settled = true;
-        for watched in watched.iter_mut().filter(|it| !self.redirections.contains(&it.guard.path)) {
-            is_settled &= watched.check(run, &access);
+        let opener = Opener::anchored(&self.anchor);
+        if let Some(record) = &self.record {
+            self.redirections.remove(&self.run, record, &opener, &mut self.findings);
         }
-        self.disarm_configs(&access);
+        let (mut is_settled, mut remounted) = (true, None::<PathBuf>);
+        for watched in self.watched.iter_mut().filter(|it| !self.redirections.paths.contains(&it.path)) {
+            // A new overlay covers the guards that were below it.
+            if remounted.as_ref().is_some_and(|dir| watched.path.starts_with(dir)) {
+                watched.applied_to = None;
+            }
+            let Some(now) = watched.look(&opener) else {
+                is_settled &= watched.appeared.is_none();
+                continue;
+            };
+            if watched.kind == GuardKind::Hold {
+                if watched.applied_to.is_none() {
+                    remounted = Some(watched.path.clone());
+                }
+                if self.record.as_ref().is_some_and(|it| it.held.iter().any(|dir| **dir == watched.path)) {
+                    self.mount_points.provide_exceptions(&opener, &self.run.plan, &watched.path);
+                }
+            }
+            let applied = apply(&self.run, &self.linked, &opener, watched, &now);
+            is_settled &= watched.note_result(&self.run, now, applied);
+        }
+        if let Some(record) = &self.record {
+            self.redirections.disarm_configs(&self.run, record, &opener, &mut self.findings);
+        }
         is_settled
     }
 
     /// The guarded paths that were gone for a while.
     pub fn deleted(&self) -> Vec<PathBuf> {
-        let is_gone = |it: &Watched| it.vanished.is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
-        let deleted = self.watched.iter().flatten().filter(|it| it.was_deleted || is_gone(it));
-        deleted.map(|it| it.guard.path.clone()).collect()
+        let is_gone =
+            |it: &GuardedPath| it.vanished.is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
+        self.watched.iter().filter(|it| it.was_deleted || is_gone(it)).map(|it| it.path.clone()).collect()
     }
+}
 
-    /// An editor that polls `git status` would not wait for the sweep.
-    fn disarm_configs(&mut self, access: &Access) {
-        let Some(record) = self.record else { return };
-        for config in record.present.iter().filter(|present| present.commands.is_some()) {
-            let Some(now) = access.status(&config.path).filter(|now| !config.is_intact(now)) else {
-                continue;
-            };
-            if self.configs_read.insert(&config.path, now) == Some(now) {
-                continue;
-            }
-            let mut sweep = Sweep::new(record, access, &self.run.dir);
-            sweep.blank_out_commands(config);
-            self.findings.append(&mut sweep.findings);
-            if self.findings.len() > MAX_FINDINGS {
-                let path = record.show(&config.path);
-                self.run.stop(
-                    OWN_FAILURE,
-                    format!("stopped: settings that run commands keep appearing in {path}"),
-                );
-            }
-        }
-    }
-
-    fn remove_redirections(&mut self, access: &Access) {
-        let Some(record) = self.record else { return };
-        for path in &self.redirections {
-            // A `.git` directory is a new repository, which the sweep settles.
-            if access.status(path).is_none_or(|status| status.is_dir() && path.ends_with(".git")) {
-                continue;
-            }
-            let mut sweep = Sweep::new(record, access, &self.run.dir);
-            sweep.seize(path, "would have sent the host's git to other config and hooks");
-            self.findings.append(&mut sweep.findings);
-            self.redirections_removed += 1;
-            if self.redirections_removed > 1 {
-                let reason = format!(
-                    "stopped: {} appeared, the second redirection of git in this run",
-                    record.show(path)
-                );
-                return self.run.stop(OWN_FAILURE, reason);
-            }
-        }
-    }
+fn in_upper(record: &StartRecord, run_dir: &Path, path: &Path) -> Option<PathBuf> {
+    let layer = record.held.iter().position(|dir| path.starts_with(&**dir) && path != &**dir)?;
+    Some(upper(run_dir, layer).join(path.strip_prefix(&*record.held[layer]).ok()?))
 }
 
 /// A link that the host made, or replaced, may have changed what the policy's paths lead to.
-fn apply(run: &Run, guard: &Guard, now: &Status) -> std::io::Result<()> {
-    if now.kind != Kind::Link && guard.kind != GuardKind::Pin {
+fn apply(
+    run: &Run,
+    linked: &[(PathBuf, GuardKind)],
+    opener: &Opener,
+    guard: &GuardedPath,
+    now: &FileStatus,
+) -> io::Result<()> {
+    if now.kind != FileKind::Link && guard.kind != GuardKind::Pin {
         return run.jail.guard(&guard.path, guard.kind);
     }
-    if now.kind == Kind::Link {
+    if now.kind == FileKind::Link {
         run.jail.guard(&guard.path, GuardKind::Pin)?;
     }
-    // A link at a protected path that was absent goes to quarantine, and leads the host nowhere.
-    let protected = run.plan.workspace.protected.iter().filter(|_| guard.kind == GuardKind::Pin);
-    let denied = run.policy.filesystem.deny.iter().map(|path| (&path.value, GuardKind::Deny));
-    let named = denied.chain(protected.map(|path| (&path.value, GuardKind::Protect)));
-    named
-        .filter(|(path, _)| path.starts_with(&guard.path))
-        .try_for_each(|(path, kind)| path.canonicalize().map_or(Ok(()), |real| run.jail.guard(&real, kind)))
+    // The box knows the workspace by the name that it had at the start.
+    let (workspace, location) = (&run.policy.workspace, opener.locate(&run.policy.workspace));
+    for (path, kind) in linked.iter().filter(|(path, _)| path.starts_with(&guard.path)) {
+        // A link at a protected path that was absent goes to quarantine, and leads the host nowhere.
+        if *kind != GuardKind::Deny && guard.kind != GuardKind::Pin {
+            continue;
+        }
+        let Ok(real) = opener.locate(path).canonicalize() else { continue };
+        let real = real.strip_prefix(&location).map_or(real.clone(), |below| workspace.join(below));
+        run.jail.guard(&real, *kind)?;
+    }
+    Ok(())
 }
 
-impl Watched<'_> {
-    fn check(&mut self, run: &Run, access: &Access) -> bool {
-        let Guard { path, kind, .. } = self.guard;
-        let Some(now) = access.status(path) else {
+impl GuardedPath {
+    /// What is at the path, if the guard has to be applied to it now.
+    fn look(&mut self, opener: &Opener) -> Option<FileStatus> {
+        let own = || opener.status(self.in_upper.as_ref()?).filter(|status| status.kind != FileKind::Special);
+        let Some(now) = own().or_else(|| opener.status(&self.path)) else {
             (self.applied_to, self.appeared) = (None, None);
             self.vanished.get_or_insert_with(Instant::now);
-            return true;
+            return None;
         };
         self.was_deleted |= self.vanished.take().is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
-        if self.applied_to.is_some_and(|before| before.is_same_file(&now)) {
-            return true;
+        // Applying it again makes a held directory forget what it knew of the host's files.
+        if self.kind != GuardKind::Hold && self.applied_to.is_some_and(|before| before.is_same_file(&now)) {
+            return None;
         }
-        if self.was_absent
-            && *kind == GuardKind::Protect
-            && self.appeared.get_or_insert_with(Instant::now).elapsed() < GRACE
-        {
-            return false;
+        let waits = self.was_absent && matches!(self.kind, GuardKind::Hold | GuardKind::Protect);
+        if waits && self.appeared.get_or_insert_with(Instant::now).elapsed() < GRACE {
+            return None;
         }
-        match apply(run, self.guard, &now) {
-            Ok(()) => (self.applied_to, self.was_absent, self.failures) = (Some(now), false, 0),
+        Some(now)
+    }
+
+    /// Returns whether the guard is in place.
+    fn note_result(&mut self, run: &Run, now: FileStatus, applied: io::Result<()>) -> bool {
+        match applied {
+            Ok(()) => {
+                (self.applied_to, self.appeared) = (Some(now), None);
+                (self.was_absent, self.failures) = (false, 0);
+            }
             Err(error) if error.kind() == ErrorKind::NotFound || self.failures < MAX_FAILURES => {
                 self.failures += 1
             }
             Err(error) => {
-                let path = show(&run.policy.workspace, path);
+                let path = show(&run.policy.workspace, &self.path);
                 run.stop(
                     OWN_FAILURE,
                     format!("stopped: {path} was replaced, and can't be guarded again: {error}"),

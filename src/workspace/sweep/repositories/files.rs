@@ -3,27 +3,27 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::{Audit, Suspect};
+use super::state::{RepositoryCheck, Suspect};
 use crate::paths::tidy;
 use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::workspace::files::walk::walk;
-use crate::workspace::files::{Kind, Time};
+use crate::workspace::files::{FileKind, Time};
 use crate::workspace::git::keys;
 
 /// Git never writes these, and users link them to files of their own.
 const READ_ONLY_FILES: [&str; 2] = ["info/exclude", "info/attributes"];
 
-impl Audit<'_, '_> {
+impl RepositoryCheck<'_, '_> {
     pub(super) fn config(&mut self, path: &Path, suspect: Suspect) {
         let (Some((kind, in_doubt)), Some(dir)) = (self.look(path, suspect), path.parent()) else { return };
-        if kind == Kind::Dir || self.sweep.record.present(path).is_some() {
+        if kind == FileKind::Dir || self.sweep.record.present(path).is_some() {
             return;
         }
         if !in_doubt && !self.changed(dir) {
             return;
         }
-        let text = self.sweep.access.read(path, LARGEST_CONFIG).unwrap_or_default();
+        let text = self.sweep.opener.read(path, LARGEST_CONFIG).unwrap_or_default();
         let entries = git_config::parse(&text).entries;
         let own_tree = entries.iter().find(|it| it.pattern() == "core.worktree" && self.points_back(dir, it));
         let is_own_tree = |entry: &Entry| own_tree.is_some_and(|own| own == entry);
@@ -44,21 +44,21 @@ impl Audit<'_, '_> {
     pub(super) fn hooks(&mut self, git_dir: &Path, suspect: Suspect) {
         const WHY: &str = "is a git hook that appeared or changed during the run";
         let dir = git_dir.join("hooks");
-        let Some(status) = self.sweep.access.status(&dir) else { return };
+        let Some(status) = self.sweep.opener.status(&dir) else { return };
         if self.sweep.record.kept_safe(&dir, &status) {
             return;
         }
         // Old files may have come along with a renamed directory.
         let suspect =
             if status.changed_since(self.sweep.record.since) { Suspect::Everything } else { suspect };
-        if status.kind == Kind::Link && suspect == Suspect::Everything {
-            return self.sweep.seize(&dir, WHY);
+        if status.kind == FileKind::Link && suspect == Suspect::Everything {
+            return self.sweep.quarantine(&dir, WHY);
         }
-        for name in self.sweep.access.names(&dir) {
+        for name in self.sweep.opener.names(&dir) {
             let hook = dir.join(name);
             match self.look(&hook, suspect) {
                 _ if hook.extension().is_some_and(|extension| extension == "sample") => {}
-                Some((_, true)) => self.sweep.seize(&hook, WHY),
+                Some((_, true)) => self.sweep.quarantine(&hook, WHY),
                 Some(_) if self.changed(git_dir) => _ = self.armed.insert(git_dir.to_owned()),
                 _ => {}
             }
@@ -67,7 +67,7 @@ impl Audit<'_, '_> {
 
     /// Git writes through a link such as `COMMIT_EDITMSG`, to any file of the user's.
     pub(super) fn contents(&mut self, dir: &Path, suspect: Suspect) {
-        let (record, access) = (self.sweep.record, self.sweep.access);
+        let (record, opener) = (self.sweep.record, self.sweep.opener);
         if !self.searched.insert((dir.to_owned(), suspect == Suspect::Everything)) {
             return;
         }
@@ -76,7 +76,7 @@ impl Audit<'_, '_> {
         // A bare repository may hold its worktrees.
         let worktrees = record.present.iter().map(|it| &it.path).chain([&record.workspace]);
         skipped.extend(worktrees.filter(|path| ***path != *dir).map(|path| path.0.clone()));
-        let found = walk(access, dir, Time::MIN, &skipped);
+        let found = walk(opener, dir, Time::MIN, &skipped);
         // Old files may have come along with a renamed directory.
         let changed = found.dirs.iter().filter(|it| it.status.changed_since(record.since) && it.path != dir);
         let changed: HashSet<_> = changed.map(|it| it.path.as_path()).collect();
@@ -88,10 +88,10 @@ impl Audit<'_, '_> {
             if record.kept_safe(&path, &status) || !(is_new || (may_be_moved() && !is_only_read())) {
                 continue;
             }
-            if status.kind != Kind::File {
+            if status.kind != FileKind::File {
                 // Git's own file monitor listens here.
                 if !path.ends_with("fsmonitor--daemon.ipc") {
-                    self.sweep.seize(&path, "is a link or special file in a git directory");
+                    self.sweep.quarantine(&path, "is a link or special file in a git directory");
                 }
             } else if path.extension().is_some_and(|extension| extension == "lock") {
                 self.locks.extend(is_new.then_some((path, status)));

@@ -3,14 +3,14 @@
 use std::cell::LazyCell;
 use std::path::{Component, Path};
 
-use super::{Audit, Suspect, Target};
+use super::state::{GitPlace, RepositoryCheck, Suspect};
 use crate::policy::protect::layout::declared_submodules;
 use crate::workspace::git::Hash;
 use crate::workspace::git::index::Index;
 
-impl Audit<'_, '_> {
+impl RepositoryCheck<'_, '_> {
     pub(super) fn gitlinks(&mut self, git_dir: &Path, common_dir: &Path, work_tree: &Path, suspect: Suspect) {
-        let (record, access, path) = (self.sweep.record, self.sweep.access, git_dir.join("index"));
+        let (record, opener, path) = (self.sweep.record, self.sweep.opener, git_dir.join("index"));
         if record.known(git_dir).is_some() {
             // The next run takes a declared submodule's settings for the user's.
             declared_submodules(work_tree).iter().for_each(|tree| self.distrust(tree));
@@ -21,8 +21,8 @@ impl Audit<'_, '_> {
         if !is_new && nested.iter().all(|tree| self.is_known(tree) || !self.may_be_swapped(tree)) {
             return;
         }
-        let hash = Hash::of_repository(access, common_dir);
-        let Some(index) = Index::read(access, &path, hash) else {
+        let hash = Hash::of_repository(opener, common_dir);
+        let Some(index) = Index::read(opener, &path, hash) else {
             return nested.into_iter().for_each(|tree| self.distrust(tree));
         };
         let held = self.index_at_start.filter(|_| *work_tree == *record.workspace);
@@ -30,13 +30,13 @@ impl Audit<'_, '_> {
         for link in index.iter().filter(|entry| entry.is_gitlink()).map(|entry| entry.relative_path()) {
             if !link.components().all(|part| matches!(part, Component::Normal(name) if name != ".git")) {
                 let why = "lists a repository outside its work tree (`git reset` makes a new index)";
-                return self.sweep.seize(&path, why);
+                return self.sweep.quarantine(&path, why);
             }
             let tree = work_tree.join(link);
             if self.may_be_swapped(&tree) || (is_new && !before.get(link).is_some_and(|it| it.is_gitlink())) {
                 self.distrust(&tree);
             } else {
-                self.add(Target::DotGit(tree.join(".git")), Suspect::WhatChangedOrIsListed);
+                self.add(GitPlace::DotGit(tree.join(".git")), Suspect::WhatChangedOrIsListed);
             }
         }
     }
@@ -60,13 +60,14 @@ impl Audit<'_, '_> {
     }
 
     fn distrust(&mut self, tree: &Path) {
-        if self.is_known(tree) || self.sweep.access.status(&tree.join(".git")).is_none() {
+        if self.is_known(tree) || self.sweep.opener.status(&tree.join(".git")).is_none() {
             return;
         }
-        self.add(Target::DotGit(tree.join(".git")), Suspect::Everything);
+        self.add(GitPlace::DotGit(tree.join(".git")), Suspect::Everything);
         for command in &self.sweep.record.relative_commands {
             if let Some(path) = self.sweep.standing_at(&tree.join(&**command)) {
-                self.sweep.seize(&path, "is what git's settings run, in a repository that the index lists");
+                self.sweep
+                    .quarantine(&path, "is what git's settings run, in a repository that the index lists");
             }
         }
     }

@@ -5,53 +5,21 @@
 
 mod files;
 mod gitlinks;
+mod state;
 mod unfinished;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Outcome, Sweep, locks};
-use crate::paths::tidy;
-use crate::policy::protect::layout::named_path;
+use self::state::{GitPlace, RepositoryCheck, Suspect};
+use super::{Disposition, Sweep, locks};
+use crate::workspace::files::FileKind;
 use crate::workspace::files::walk::{LONGEST_PATH, Walk};
-use crate::workspace::files::{Kind, Status};
 use crate::workspace::git::index::HeldIndex;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Suspect {
-    WhatChanged,
-    /// In a repository that `git status` reaches from the workspace, so also what its index lists.
-    WhatChangedOrIsListed,
-    Everything,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Target {
-    DotGit(PathBuf),
-    GitDir {
-        path: PathBuf,
-        work_tree: Option<PathBuf>,
-    },
-    /// Holds git directories: `worktrees`, `modules`, or a directory on the way down from it.
-    Holder(PathBuf),
-}
-
-struct Audit<'s, 'a> {
-    sweep: &'s mut Sweep<'a>,
-    dot_gits: BTreeSet<&'s Path>,
-    index_at_start: Option<&'s HeldIndex>,
-    pending: Vec<(Target, Suspect)>,
-    seen: BTreeSet<(Target, Suspect)>,
-    /// Git directories whose contents were examined, and whether all of them were suspect.
-    searched: BTreeSet<(PathBuf, bool)>,
-    locks: Vec<(PathBuf, Status)>,
-    /// Nested repositories that changed, and whose older settings or hooks run commands.
-    armed: BTreeSet<PathBuf>,
-}
 
 pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>) {
     let record = sweep.record;
-    let mut audit = Audit {
+    let mut audit = RepositoryCheck {
         sweep,
         dot_gits: found.dot_gits.iter().map(PathBuf::as_path).collect(),
         index_at_start,
@@ -65,7 +33,7 @@ pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>
         audit.add_git_dir(&known.git_dir, known.work_tree.as_deref(), Suspect::WhatChanged);
     }
     for path in &found.dot_gits {
-        audit.add(Target::DotGit(path.clone()), Suspect::WhatChanged);
+        audit.add(GitPlace::DotGit(path.clone()), Suspect::WhatChanged);
     }
     for path in &found.bare_repositories {
         // Git falls back on the workspace itself once `.git` is damaged.
@@ -74,62 +42,26 @@ pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>
     }
     while let Some((target, suspect)) = audit.pending.pop() {
         match target {
-            Target::DotGit(path) => audit.dot_git(&path, suspect),
-            Target::GitDir { path, work_tree } => audit.git_dir(&path, work_tree.as_deref(), suspect),
-            Target::Holder(path) => audit.holder(&path, suspect),
+            GitPlace::DotGit(path) => audit.dot_git(&path, suspect),
+            GitPlace::GitDir { path, work_tree } => audit.git_dir(&path, work_tree.as_deref(), suspect),
+            GitPlace::Holder(path) => audit.holder(&path, suspect),
         }
     }
-    let Audit { sweep, locks, armed, .. } = audit;
+    let RepositoryCheck { sweep, locks, armed, .. } = audit;
     for git_dir in armed {
         sweep.report(
             &git_dir,
-            Outcome::Noted,
+            Disposition::Noted,
             "is a nested repository whose older config or hooks run commands",
         );
     }
     locks::remove_stale(sweep, &locks);
 }
 
-impl Audit<'_, '_> {
-    fn add(&mut self, target: Target, suspect: Suspect) {
-        if self.seen.insert((target.clone(), suspect)) {
-            self.pending.push((target, suspect));
-        }
-    }
-
-    fn add_git_dir(&mut self, path: &Path, work_tree: Option<&Path>, suspect: Suspect) {
-        let is_known = self.sweep.record.known(path).is_some();
-        let suspect = if is_known { Suspect::WhatChangedOrIsListed } else { suspect };
-        self.add(Target::GitDir { path: path.to_owned(), work_tree: work_tree.map(Path::to_owned) }, suspect);
-    }
-
-    fn changed(&self, path: &Path) -> bool {
-        self.sweep.access.status(path).is_some_and(|status| status.changed_since(self.sweep.record.since))
-    }
-
-    /// What is at a path, and whether it may be the box's doing.
-    fn look(&self, path: &Path, suspect: Suspect) -> Option<(Kind, bool)> {
-        let (record, status) = (self.sweep.record, self.sweep.access.status(path)?);
-        let in_doubt = suspect == Suspect::Everything || status.changed_since(record.since);
-        Some((status.kind, in_doubt && !record.kept_safe(path, &status)))
-    }
-
-    /// Where a pointer leads. With a link on the way it might lead git elsewhere, so then nowhere.
-    fn destination(&self, base: &Path, pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
-        let text = self.sweep.access.read(pointer, LONGEST_PATH as u64).ok()?;
-        let path = base.join(named_path(text.strip_prefix(prefix)?));
-        self.sweep.access.status(&path).filter(Status::is_dir).map(|_| tidy(&path))
-    }
-
-    fn is_swept(&self, path: &Path) -> bool {
-        let record = self.sweep.record;
-        path.starts_with(&*record.workspace)
-            || record.repositories.iter().any(|it| path.starts_with(&*it.common_dir))
-    }
-
+impl RepositoryCheck<'_, '_> {
     fn dot_git(&mut self, path: &Path, suspect: Suspect) {
         let (Some((kind, in_doubt)), Some(tree)) = (self.look(path, suspect), path.parent()) else { return };
-        if kind == Kind::Dir {
+        if kind == FileKind::Dir {
             // Unless it is known, it may be any old directory under a new name.
             let is_adopted = in_doubt && *tree == *self.sweep.record.workspace;
             return self.add_git_dir(
@@ -143,9 +75,9 @@ impl Audit<'_, '_> {
                 self.add_git_dir(&git_dir, Some(tree), if in_doubt { Suspect::Everything } else { suspect })
             }
             // Tools leave an empty one to mark off their caches.
-            None if self.sweep.access.read(path, 0).is_ok() => {}
+            None if self.sweep.opener.read(path, 0).is_ok() => {}
             None if in_doubt => {
-                self.sweep.seize(path, "could send git to a repository outside the workspace")
+                self.sweep.quarantine(path, "could send git to a repository outside the workspace")
             }
             None => {}
         }
@@ -165,17 +97,17 @@ impl Audit<'_, '_> {
             self.gitlinks(dir, &common_dir, work_tree, suspect);
         }
         for holder in ["worktrees", "modules"] {
-            self.add(Target::Holder(dir.join(holder)), suspect);
+            self.add(GitPlace::Holder(dir.join(holder)), suspect);
         }
     }
 
     fn holder(&mut self, dir: &Path, suspect: Suspect) {
         let Some((kind, in_doubt)) = self.look(dir, suspect) else { return };
-        if kind == Kind::Link && in_doubt {
-            self.sweep.seize(dir, "is a link among git's directories");
+        if kind == FileKind::Link && in_doubt {
+            self.sweep.quarantine(dir, "is a link among git's directories");
         }
         // Another worktree's directory is protected as a whole.
-        if kind != Kind::Dir
+        if kind != FileKind::Dir
             || dir.as_os_str().len() > LONGEST_PATH
             || self.sweep.record.present(dir).is_some()
         {
@@ -184,14 +116,14 @@ impl Audit<'_, '_> {
         // The next run takes all that it finds here for the user's.
         let is_adopted = in_doubt && suspect != Suspect::WhatChanged;
         let suspect = if is_adopted { Suspect::Everything } else { suspect };
-        let names = self.sweep.access.names(dir);
+        let names = self.sweep.opener.names(dir);
         let has = |wanted: &str| names.iter().any(|name| name == wanted);
         if has("HEAD") || has("commondir") {
             self.add_git_dir(dir, None, suspect);
         }
         let is_complete = has("HEAD") && (has("objects") || has("commondir"));
         if !is_complete || dir.ends_with("modules") || dir.ends_with("worktrees") {
-            names.iter().for_each(|name| self.add(Target::Holder(dir.join(name)), suspect));
+            names.iter().for_each(|name| self.add(GitPlace::Holder(dir.join(name)), suspect));
         }
     }
 
@@ -207,7 +139,7 @@ impl Audit<'_, '_> {
                 return common;
             }
             _ if in_doubt => {
-                self.sweep.seize(&pointer, "would send git to another repository's config and hooks")
+                self.sweep.quarantine(&pointer, "would send git to another repository's config and hooks")
             }
             _ => {}
         }

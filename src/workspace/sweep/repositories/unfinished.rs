@@ -1,11 +1,11 @@
-//! The state of an unfinished rebase, cherry-pick or `am`, which git obeys when the user continues it.
+//! The state of an unfinished rebase, cherry-pick or `am`, which git acts on when the user continues it.
 
 use std::path::Path;
 
-use super::Audit;
+use super::state::RepositoryCheck;
 use crate::policy::protect::git_config;
 use crate::policy::protect::layout::LARGEST_CONFIG;
-use crate::workspace::sweep::Outcome;
+use crate::workspace::sweep::Disposition;
 
 /// Any other name is part of a command, which a slash turns into a path in the work tree.
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
@@ -14,21 +14,22 @@ const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours",
 const APPLY_OPTIONS: [&str; 9] =
     ["--whitespace", "--ignore-", "--directory", "--exclude", "--include", "--reject", "-C", "-p", "-q"];
 
-impl Audit<'_, '_> {
+impl RepositoryCheck<'_, '_> {
     /// For a file in a git directory that may be the box's doing.
     pub(super) fn unfinished_operation(&mut self, path: &Path) {
-        let access = self.sweep.access;
+        let opener = self.sweep.opener;
         let passes =
-            |test: fn(&[u8]) -> bool| access.read(path, LARGEST_CONFIG).is_ok_and(|text| test(&text));
+            |test: fn(&[u8]) -> bool| opener.read(path, LARGEST_CONFIG).is_ok_and(|text| test(&text));
         // `git rebase --exec` is common, and the list is the user's only record of what is left to do.
         if path.ends_with("git-rebase-todo") && !passes(has_no_exec_line) {
-            self.sweep.report(path, Outcome::Left, "has commands that `git rebase --continue` would run");
+            self.sweep.report(path, Disposition::Left, "has commands that `git rebase --continue` would run");
         }
         let is_armed = (path.ends_with("rebase-merge/strategy") && !passes(is_own_strategy))
             || (path.ends_with("sequencer/opts") && !passes(sets_own_strategy))
             || (path.ends_with("rebase-apply/apply-opt") && !passes(are_usual_apply_options));
         if is_armed {
-            self.sweep.seize(path, "has options by which git's `--continue` could run or overwrite a file");
+            self.sweep
+                .quarantine(path, "has options by which git's `--continue` could run or overwrite a file");
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Baseline, Change, ChangeKind};
+use super::baseline::Baseline;
+use super::change::{ChangeKind, FileChange};
 use crate::workspace::files::walk::{ChangedDir, Walk, walk};
-use crate::workspace::files::{Access, Status, Time};
+use crate::workspace::files::{FileStatus, Opener, Time};
 
 struct Before<'a> {
     baseline: &'a Baseline,
@@ -26,16 +27,22 @@ impl<'a> Before<'a> {
         (is_known || *are_all).then_some(is_known)
     }
 
-    fn was_born_before(&self, status: &Status) -> bool {
+    fn was_born_before(&self, status: &FileStatus) -> bool {
         status.born.is_none_or(|born| !born.is_since(self.since))
     }
 
-    fn existed(&mut self, path: &'a Path, status: &Status) -> bool {
+    fn existed(&mut self, path: &'a Path, status: &FileStatus) -> bool {
         self.knows(path).unwrap_or_else(|| self.was_born_before(status))
     }
 }
 
-pub fn classify(access: &Access, root: &Path, found: &Walk, baseline: &Baseline, since: Time) -> Vec<Change> {
+pub fn classify(
+    opener: &Opener,
+    root: &Path,
+    found: &Walk,
+    baseline: &Baseline,
+    since: Time,
+) -> Vec<FileChange> {
     let mut before = Before { baseline, since, names: HashMap::new() };
     let mut changes = Vec::new();
     let mut dirs: Vec<_> = found.dirs.iter().collect();
@@ -61,7 +68,7 @@ pub fn classify(access: &Access, root: &Path, found: &Walk, baseline: &Baseline,
             if is_old {
                 moved.push(dir.path.as_path());
             } else if dir.names.is_empty() {
-                changes.push(Change::new(&dir.path, ChangeKind::Added, Some(dir.status)));
+                changes.push(FileChange::new(&dir.path, ChangeKind::Added, Some(dir.status)));
             }
         } else if !note_deletions(dir, baseline, &mut changes)
             && dir.status.modified.is_since(since)
@@ -69,7 +76,7 @@ pub fn classify(access: &Access, root: &Path, found: &Walk, baseline: &Baseline,
             && !explained.contains(dir.path.as_os_str())
         {
             // Only its time shows that something was removed from it.
-            changes.push(Change::new(&dir.path, ChangeKind::Modified, Some(dir.status)));
+            changes.push(FileChange::new(&dir.path, ChangeKind::Modified, Some(dir.status)));
         }
     }
     for (path, status) in &found.files {
@@ -79,19 +86,19 @@ pub fn classify(access: &Access, root: &Path, found: &Walk, baseline: &Baseline,
         } else {
             ChangeKind::Added
         };
-        changes.push(Change::new(path, kind, Some(*status)));
+        changes.push(FileChange::new(path, kind, Some(*status)));
     }
     let moved_set: HashSet<_> = moved.iter().copied().collect();
     for dir in moved.iter().filter(|dir| !dir.ancestors().skip(1).any(|outer| moved_set.contains(outer))) {
-        let carried = walk(access, dir, Time::MIN, &[]).files;
+        let carried = walk(opener, dir, Time::MIN, &[]).files;
         let carried = carried.iter().filter(|(_, status)| !status.changed_since(since));
-        changes.extend(carried.map(|(path, status)| Change::new(path, ChangeKind::Added, Some(*status))));
+        changes.extend(carried.map(|(path, status)| FileChange::new(path, ChangeKind::Added, Some(*status))));
     }
     changes
 }
 
 /// Returns whether there were any.
-fn note_deletions(dir: &ChangedDir, baseline: &Baseline, changes: &mut Vec<Change>) -> bool {
+fn note_deletions(dir: &ChangedDir, baseline: &Baseline, changes: &mut Vec<FileChange>) -> bool {
     let is_gone =
         |name: &&OsStr| dir.names.binary_search_by(|present| present.as_os_str().cmp(name)).is_err();
     let gone = baseline.names_in(&dir.path).into_iter().filter(is_gone);
@@ -100,7 +107,7 @@ fn note_deletions(dir: &ChangedDir, baseline: &Baseline, changes: &mut Vec<Chang
     while let Some(path) = gone.pop() {
         let inside = baseline.names_in(&path);
         if inside.is_empty() {
-            changes.push(Change::new(&path, ChangeKind::Deleted, None));
+            changes.push(FileChange::new(&path, ChangeKind::Deleted, None));
         }
         gone.extend(inside.into_iter().map(|name| path.join(name)));
     }

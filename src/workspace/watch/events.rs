@@ -17,27 +17,27 @@ use crate::teardown::LastClose;
 const MAX_EVENTS_AT_ONCE: usize = 16384;
 
 #[derive(Default)]
-pub struct Changes {
+pub struct Inotify {
     inotify: Option<OwnedFd>,
     dirs: BTreeMap<i32, PathBuf>,
 }
 
-impl Changes {
+impl Inotify {
     /// Returns false if the kernel has no watch to spare. An absent directory needs none.
-    pub fn watch(&mut self, dir: &Path) -> bool {
+    pub fn watch(&mut self, dir: &Path, location: &Path) -> bool {
         if self.inotify.is_none() {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         }
         let Some(inotify) = &self.inotify else { return false };
-        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
-        match inotify::add_watch(inotify, dir, events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW) {
+        let events = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE;
+        match inotify::add_watch(inotify, location, events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW) {
             Ok(watch) => {
                 self.dirs.insert(watch, dir.to_owned());
                 true
             }
             // The box can take the permission from a directory of the user's, but not from root's.
             Err(Errno::ACCESS) => {
-                dir.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw())
+                location.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw())
             }
             Err(error) => matches!(error, Errno::NOENT | Errno::NOTDIR),
         }
@@ -47,8 +47,8 @@ impl Changes {
         self.inotify.as_ref()
     }
 
-    /// Reports each path that changed and whether it was removed; `/` if events were lost.
-    pub fn drain(&mut self, mut report: impl FnMut(&Path, bool)) {
+    /// Reports each path that changed; `/` if events were lost.
+    pub fn drain(&mut self, mut report: impl FnMut(&Path)) {
         let Some(inotify) = &self.inotify else { return };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
@@ -58,20 +58,17 @@ impl Changes {
             }
             let Ok(event) = events.next() else { break };
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                report(Path::new("/"), false);
+                report(Path::new("/"));
             } else if event.events().contains(ReadFlags::IGNORED) {
-                self.dirs.remove(&event.wd()).inspect(|dir| report(dir, true));
+                self.dirs.remove(&event.wd()).inspect(|dir| report(dir));
             } else if let Some((dir, name)) = self.dirs.get(&event.wd()).zip(event.file_name()) {
-                report(
-                    &dir.join(OsStr::from_bytes(name.to_bytes())),
-                    event.events().contains(ReadFlags::DELETE),
-                );
+                report(&dir.join(OsStr::from_bytes(name.to_bytes())));
             }
         }
     }
 }
 
-impl Drop for Changes {
+impl Drop for Inotify {
     fn drop(&mut self) {
         let Some(inotify) = self.inotify.take() else { return };
         let last_close = LastClose::of([inotify.as_fd()]);

@@ -4,19 +4,52 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{CWD, Mode, OFlags, RawDir, ResolveFlags};
 use rustix::io::Errno;
 
-use super::{Kind, Status};
+use super::status::{FileKind, FileStatus};
+use crate::fd::descriptor_path;
+
+/// A directory that is held open, so that paths below it mean the same files after it is renamed.
+#[derive(Debug, Clone)]
+pub struct Anchor {
+    /// The name by which its files are asked for.
+    path: PathBuf,
+    dir: Arc<OwnedFd>,
+}
+
+impl Anchor {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_as(path, path)
+    }
+
+    /// Opens the directory at `location`, to answer for `path`.
+    pub fn open_as(location: &Path, path: &Path) -> io::Result<Self> {
+        Ok(Self::new(open_linkless(CWD, location, OFlags::PATH | OFlags::DIRECTORY)?, path))
+    }
+
+    pub fn new(dir: OwnedFd, path: &Path) -> Self {
+        Self { path: path.to_owned(), dir: Arc::new(dir) }
+    }
+
+    /// Where a path is now, for calls that take no descriptor.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix(&self.path), descriptor_path(&self.dir).read_link()) {
+            (Ok(below), Ok(location)) => location.iter().chain(below).collect(),
+            _ => path.to_owned(),
+        }
+    }
+}
 
 /// Gives the owner the permissions that a directory lacks, and takes them back when dropped.
 #[derive(Default)]
-pub struct Access {
+pub struct Opener {
+    anchor: Option<Anchor>,
     widened: Mutex<Vec<(PathBuf, u32)>>,
 }
 
@@ -26,10 +59,34 @@ pub struct Place {
     pub name: OsString,
 }
 
-impl Access {
+impl Opener {
+    pub fn anchored(anchor: &Anchor) -> Self {
+        Self { anchor: Some(anchor.clone()), widened: Mutex::default() }
+    }
+
+    /// See [`Anchor::locate`].
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        self.anchor.as_ref().map_or_else(|| path.to_owned(), |anchor| anchor.locate(path))
+    }
+
+    /// The directory from which a path is resolved, and the rest of the path.
+    fn start_of<'p>(&self, path: &'p Path) -> (BorrowedFd<'_>, &'p Path) {
+        let anchored =
+            self.anchor.as_ref().and_then(|it| Some((it.dir.as_fd(), path.strip_prefix(&it.path).ok()?)));
+        anchored.unwrap_or((CWD, path))
+    }
+
+    fn open_path(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+        match self.start_of(path) {
+            (anchor, rest) if rest.as_os_str().is_empty() => rustix::io::fcntl_dupfd_cloexec(anchor, 0),
+            (start, rest) => open_linkless(start, rest, flags),
+        }
+    }
+
     /// Opens a directory for listing and searching.
     pub fn open_dir(&self, path: &Path) -> io::Result<OwnedFd> {
-        let attempt = || open_linkless(&path.join("."), OFlags::RDONLY | OFlags::DIRECTORY);
+        let (start, rest) = self.start_of(path);
+        let attempt = || open_linkless(start, &rest.join("."), OFlags::RDONLY | OFlags::DIRECTORY);
         match attempt() {
             Err(Errno::ACCESS) => {
                 self.widen_down_to(path)?;
@@ -52,9 +109,9 @@ impl Access {
     }
 
     /// `None` also where a link stands among the parents.
-    pub fn status(&self, path: &Path) -> Option<Status> {
-        match open_linkless(path, OFlags::PATH) {
-            Ok(file) => Status::of(file).ok(),
+    pub fn status(&self, path: &Path) -> Option<FileStatus> {
+        match self.open_path(path, OFlags::PATH) {
+            Ok(file) => FileStatus::of(file).ok(),
             Err(Errno::ACCESS) => self.place(path).ok()?.status(),
             Err(_) => None,
         }
@@ -62,8 +119,8 @@ impl Access {
 
     /// Opens a regular file for reading.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        match open_linkless(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
-            Ok(file) if Status::of(&file)?.kind == Kind::File => Ok(file.into()),
+        match self.open_path(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY) {
+            Ok(file) if FileStatus::of(&file)?.kind == FileKind::File => Ok(file.into()),
             Ok(_) => Err(io::Error::other("it is not a regular file")),
             Err(Errno::ACCESS) => self.place(path)?.open(),
             Err(error) => Err(error.into()),
@@ -80,9 +137,13 @@ impl Access {
     }
 
     fn widen_down_to(&self, target: &Path) -> io::Result<()> {
-        let mut path = PathBuf::from("/");
-        let mut dir = open_linkless(&path, OFlags::PATH)?;
-        for name in target.iter().skip(1) {
+        let anchor = self.anchor.as_ref().filter(|anchor| target.starts_with(&anchor.path));
+        let mut path = anchor.map_or_else(|| "/".into(), |anchor| anchor.path.clone());
+        let mut dir = self.open_path(&path, OFlags::PATH)?;
+        if anchor.is_some() {
+            self.widen(&path, &dir, if path == target { 0o500 } else { 0o100 });
+        }
+        for name in target.iter().skip(path.iter().count()) {
             dir = open_step(&dir, Path::new(name), OFlags::PATH | OFlags::DIRECTORY)?;
             path.push(name);
             self.widen(&path, &dir, if path == target { 0o500 } else { 0o100 });
@@ -91,7 +152,7 @@ impl Access {
     }
 
     fn widen(&self, path: &Path, dir: &OwnedFd, needed: u32) {
-        let Ok(Status { mode, .. }) = Status::of(dir) else { return };
+        let Ok(FileStatus { mode, .. }) = FileStatus::of(dir) else { return };
         if mode & needed != needed
             && set_mode(dir, mode | needed).is_ok()
             && let Ok(mut widened) = self.widened.lock()
@@ -101,13 +162,13 @@ impl Access {
     }
 }
 
-impl Drop for Access {
+impl Drop for Opener {
     fn drop(&mut self) {
-        let Ok(widened) = self.widened.get_mut() else { return };
+        let Ok(mut widened) = self.widened.get_mut().map(std::mem::take) else { return };
         // Children before their parents, and each directory's first mode last.
         widened.sort_by(|a, b| a.0.cmp(&b.0));
         for (path, mode) in widened.iter().rev() {
-            if let Ok(dir) = open_linkless(path, OFlags::PATH | OFlags::DIRECTORY) {
+            if let Ok(dir) = self.open_path(path, OFlags::PATH | OFlags::DIRECTORY) {
                 let _ = set_mode(&dir, *mode);
             }
         }
@@ -115,21 +176,21 @@ impl Drop for Access {
 }
 
 impl Place {
-    pub fn status(&self) -> Option<Status> {
-        Status::at(&self.dir, &self.name).ok()
+    pub fn status(&self) -> Option<FileStatus> {
+        FileStatus::at(&self.dir, &self.name).ok()
     }
 
     /// Opens a regular file for reading, even one of mode 000.
     pub fn open(&self) -> io::Result<File> {
         let handle = self.handle()?;
-        let status = Status::of(&handle)?;
-        if status.kind != Kind::File {
+        let status = FileStatus::of(&handle)?;
+        if status.kind != FileKind::File {
             return Err(io::Error::other("it is not a regular file"));
         }
-        match File::open(by_descriptor(&handle)) {
+        match File::open(descriptor_path(&handle)) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 set_mode(&handle, status.mode | 0o400).map_err(|_| error)?;
-                let file = File::open(by_descriptor(&handle));
+                let file = File::open(descriptor_path(&handle));
                 set_mode(&handle, status.mode)?;
                 file
             }
@@ -139,7 +200,8 @@ impl Place {
 
     /// Opens a regular file for reading and writing.
     pub fn open_to_edit(&self) -> io::Result<File> {
-        File::options().read(true).write(true).open(by_descriptor(&self.open()?.into()))
+        let readable = self.open()?;
+        File::options().read(true).write(true).open(descriptor_path(&readable))
     }
 
     pub fn link_target(&self) -> io::Result<PathBuf> {
@@ -216,11 +278,11 @@ fn open_step(dir: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errn
 }
 
 /// Also opens paths longer than `PATH_MAX`, a piece at a time.
-fn open_linkless(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+fn open_linkless(start: BorrowedFd<'_>, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
     const PIECE: usize = 4000;
     let (mut rest, mut dir) = (path.as_os_str().as_bytes(), None::<OwnedFd>);
     loop {
-        let base = dir.as_ref().map_or(CWD, AsFd::as_fd);
+        let base = dir.as_ref().map_or(start, AsFd::as_fd);
         let cut = rest.get(..PIECE).and_then(|piece| memchr::memrchr(b'/', piece)).filter(|cut| *cut > 0);
         let Some(cut) = cut else { return open_step(base, Path::new(OsStr::from_bytes(rest)), flags) };
         let piece = Path::new(OsStr::from_bytes(&rest[..cut]));
@@ -229,11 +291,7 @@ fn open_linkless(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
     }
 }
 
-fn by_descriptor(handle: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", handle.as_raw_fd())
-}
-
 /// `fchmod` doesn't take an `O_PATH` descriptor.
 fn set_mode(handle: &OwnedFd, mode: u32) -> io::Result<()> {
-    Ok(rustix::fs::chmod(by_descriptor(handle), Mode::from_raw_mode(mode))?)
+    Ok(rustix::fs::chmod(descriptor_path(handle), Mode::from_raw_mode(mode))?)
 }
