@@ -25,6 +25,7 @@ mod recover;
 mod run;
 mod schema;
 mod shim;
+mod start;
 mod stop;
 mod trust;
 mod watch;

@@ -7,7 +7,6 @@ use tracing::debug;
 
 use super::flags::PolicyFlags;
 use super::output::{print, say};
-use crate::policy;
 use crate::supervisor;
 
 /// Run a command in a box
@@ -37,7 +36,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<u8> {
     let started = if args.dry_run { None } else { Some(supervisor::start()) };
-    let policy = policy::load(&args.flags.into_request(args.command))?;
+    let policy = super::start::load_policy(args.flags.into_request(args.command), !args.dry_run)?;
     debug!(workspace = ?policy.workspace, profiles = ?policy.profiles, files = ?policy.sources, "loaded the policy");
     let compiled = supervisor::compile(&policy)?;
     let plan = compiled.plan();
@@ -49,7 +48,7 @@ pub fn main(args: Args) -> Result<u8> {
     };
     crate::doctor::workspace_warning(&policy.workspace).iter().for_each(say);
     if !args.quiet {
-        if !policy.detected.is_empty() {
+        if !policy.detected.is_empty() && policy.harness.is_none() {
             say(format_args!("toolchain profiles: {}", policy.detected.join(", ")));
         }
         plan.workspace.notices.iter().for_each(say);

@@ -65,9 +65,13 @@ pub fn main(args: Args) -> Result<u8> {
     Ok((!review.refusals.is_empty()).into())
 }
 
+pub(super) fn is_on_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
 /// `None` where nobody is there to answer.
 pub(super) fn confirm(question: &str) -> io::Result<Option<bool>> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+    if !is_on_terminal() {
         return Ok(None);
     }
     write!(io::stderr(), "agentbox: {question} [y/N] ")?;

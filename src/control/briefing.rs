@@ -109,7 +109,10 @@ fn network(policy: &Policy) -> Points {
     let network = &policy.network;
     let unlisted = match network.unlisted.value {
         Permission::Ask => "A connection to a host that isn't listed here waits for approval.",
-        _ => "Hosts that aren't listed here can't be reached. Servers that you start on localhost work.",
+        _ => {
+            "Hosts that aren't listed here can't be reached: a 403 or a TLS error from one is this sandbox's \
+              refusal, not the site's. localhost is the box's own, and servers that you start there work."
+        }
     };
     vec![
         list("Hosts that you can reach", network.allow.iter().map(|host| &host.value)),

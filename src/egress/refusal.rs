@@ -58,11 +58,20 @@ impl Refusal {
     }
 
     pub fn http_response(&self, endpoint: &Endpoint) -> Vec<u8> {
-        http_response(self.status(), &self.text(endpoint))
+        // An agent's fetch tool shows the model no body: only the status line, or that this header was set.
+        let remark = match self.status() {
+            StatusCode::FORBIDDEN => " by agentbox's network policy\r\nX-Proxy-Error: blocked-by-allowlist",
+            _ => "",
+        };
+        response(format_args!("{}{remark}", self.status()), &self.text(endpoint))
     }
 }
 
 pub fn http_response(status: StatusCode, text: &str) -> Vec<u8> {
+    response(status, text)
+}
+
+fn response(status: impl std::fmt::Display, text: &str) -> Vec<u8> {
     let headers = "Content-Type: text/plain; charset=utf-8\r\nConnection: close";
     format!("HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {}\r\n\r\n{text}", text.len()).into_bytes()
 }

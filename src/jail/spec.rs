@@ -27,6 +27,8 @@ pub struct BoxSpec {
     #[serde(with = "as_bytes")]
     pub shared: Vec<PathBuf>,
     #[serde(with = "as_bytes")]
+    pub shown_to_tools: Vec<PathBuf>,
+    #[serde(with = "as_bytes")]
     pub closed_to_promoted: Vec<PathBuf>,
     #[serde(with = "as_bytes")]
     pub directory: PathBuf,
@@ -51,6 +53,7 @@ impl BoxSpec {
             empty_paths: plan.empty_paths.clone(),
             harness_only: plan.harness_only.clone(),
             shared: plan.shared.clone(),
+            shown_to_tools: plan.shown_to_tools.clone(),
             closed_to_promoted: plan.closed_to_promoted.clone(),
             directory: plan.directory.clone(),
             run_dir: run_dir.to_owned(),

@@ -184,6 +184,11 @@ fn hide_harness(spec: &BoxSpec) -> io::Result<()> {
             let tree = mounts::copy(open_exact(&target, part, OFlags::PATH)?, "", MountAttrFlags::empty())?;
             shared.push((Path::new("/").join(part), tree));
         }
+        for part in spec.shown_to_tools.iter().filter_map(|path| path.strip_prefix(private).ok()) {
+            let part = Path::new("/").join(part);
+            let directory = points::make(target.as_fd(), &part, Shape::Directory)?;
+            shared.push((part, mounts::copy(directory, "", mounts::READ_ONLY)?));
+        }
         let cover = mounts::tmpfs("755")?;
         mounts::attach(&cover, &target, "")?;
         for (part, tree) in shared {

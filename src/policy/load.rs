@@ -37,9 +37,8 @@ fn merge(host: &Host, request: &Request, workspace: PathBuf, stack: &Stack<'_>) 
     }
     draft.apply_flags(request, host.anchors())?;
     let mut policy = draft.finish(stack.harness)?;
-    if let Some(harness) = &mut policy.harness {
-        harness.plugins_trusted = trust::covers_plugins(&policy.dirs, &policy.workspace, &harness.plugins)?;
-    }
+    trust::settle_plugins(&mut policy)?;
+    super::carry::gather(&mut policy);
     super::repository::bind(&mut policy)?;
     imported::git::import(&mut policy);
     imported::registries::import(&mut policy)?;

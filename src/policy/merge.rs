@@ -60,6 +60,7 @@ impl<'a> PartialPolicy<'a> {
             anchors: Anchors { base: workspace, home: &host.dirs.home },
             harness: Harness {
                 tiers: Sourced { value: true, origin: Origin::default() },
+                imports: Sourced { value: true, origin: Origin::default() },
                 ..Harness::default()
             },
             is_harness: false,

@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod carried;
+pub mod carry;
 pub mod credential;
 mod diagnose;
 mod edit;

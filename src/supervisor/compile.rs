@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::{control, egress, settings, workspace};
+use crate::{control, egress, harness, settings, workspace};
 
 pub struct Compiled {
     pub(super) plan: Plan,
@@ -28,6 +28,7 @@ pub fn compile(policy: &Policy) -> Result<Compiled> {
         egress: egress::plan(policy, &mut plan)?,
     };
     control::plan(policy, &mut plan)?;
+    harness::plan(policy, &mut plan)?;
     Ok(Compiled { plan, setups })
 }
 

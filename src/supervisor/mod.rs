@@ -124,6 +124,7 @@ fn build(
 fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<Cgroup>) -> Result<Ending> {
     let limits = limits::enforce(run, cgroup)?;
     crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
+    let _copying = crate::harness::open(run)?;
     let approvals = Arc::new(Approvals::new(run));
     let state = Arc::new(ExecState::new(run, &approvals)?);
     // The command confines itself while the services open.

@@ -77,8 +77,10 @@ fn the_hosts_own_logins_are_never_copied() {
         ("opencode", ".local/share/opencode/auth.json", ".config/opencode/opencode.json"),
         ("pi", ".pi/agent/auth.json", ".pi/agent/settings.json"),
     ] {
-        lab.sandbox.write(&format!("~/{login}"), "host-login\n");
-        lab.sandbox.write(&format!("~/{settings}"), "host-settings\n");
+        lab.sandbox.write(&format!("~/{login}"), r#"{"primaryApiKey": "host-login"}"#);
+        let text =
+            if settings.ends_with(".toml") { "a = 'host-settings'" } else { r#"{"a": "host-settings"}"# };
+        lab.sandbox.write(&format!("~/{settings}"), text);
         let home = lab.sandbox.home.display();
         let read = format!("for file in ~/{login} {home}/{login} ~/{settings}; do echo \"$(<$file)\"; done");
         let seen = outcome(&mut lab.agentbox_run(&["--profile", harness, "--", "bash", "-c", &read])).ok();

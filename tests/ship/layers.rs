@@ -11,14 +11,14 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["supervisor"],
     &["doctor"],
-    &["control", "egress", "exec", "retention", "settings"],
+    &["control", "egress", "exec", "harness", "retention", "settings"],
     &["approvals", "logins", "workspace"],
     &["run"],
     &["jail", "host_program", "runs"],
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
     &["frames", "key", "placeholder", "sys", "tap"],
-    &["box_paths", "cursor", "fd", "hash", "paths", "shebang", "stall", "status", "text", "tier"],
+    &["box_paths", "cursor", "document", "fd", "hash", "paths", "shebang", "stall", "status", "text", "tier"],
 ];
 
 /// A module's path below the crate, such as `["policy", "plan"]`.

@@ -28,7 +28,9 @@ fn copies_come_in_at_each_start_and_never_go_back() {
     let first = agent.harness(&format!("{show}; echo changed > rules.md; echo later > state")).ok();
     assert_eq!(first, "rules skill first rules.md skills state");
     assert_eq!(agent.sandbox.read("~/.a/rules.md"), "rules");
-    assert!(agent.harness(show).ok().starts_with("rules skill later"));
+    assert!(agent.harness(show).ok().starts_with("changed skill later"));
+    agent.sandbox.write("~/.a/rules.md", "newer");
+    assert!(agent.harness(show).ok().starts_with("newer skill later"));
 }
 
 #[test]

@@ -6,7 +6,9 @@ mod support;
 mod harness;
 mod home;
 mod promoted;
+mod setup;
 mod tools;
+mod trust;
 
 use support::{Outcome, Sandbox};
 

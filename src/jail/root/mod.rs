@@ -69,9 +69,10 @@ pub fn enter(spec: &BoxSpec) -> Result<Root> {
     // Covering /proc takes as long as all the other mounts.
     let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
     let helper = spawn_elsewhere(move || kernel::restrict_proc(host, root))?;
-    builder.mount_all(|kind| *kind != MountKind::Proc)?;
+    builder.mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::View(_)))?;
+    builder.mount_all(|kind| matches!(kind, MountKind::View(_)))?;
     installs::link_all(builder.root.as_fd(), &spec.mounts, &builder.mounted)?;
-    home_files::write(builder.host.as_fd(), builder.root.as_fd(), &spec.home_files)?;
+    home_files::write(builder.root.as_fd(), &spec.home_files)?;
     let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
     apply_all(&mut guards, &spec.guards)?;
     let sysctls = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -129,7 +130,7 @@ impl<'a> Builder<'a> {
         let flags = flags_for(mount.kind.access());
         let tree = match &mount.kind {
             MountKind::Host(_) => mounts::copy(self.on_host(target)?, "", flags)?,
-            MountKind::OwnBinary(path) | MountKind::Beside(path) => {
+            MountKind::OwnBinary(path) | MountKind::Beside(path) | MountKind::Moved(path) => {
                 mounts::copy(self.on_host(path)?, "", flags)?
             }
             MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
@@ -153,6 +154,7 @@ impl<'a> Builder<'a> {
             } else {
                 "700"
             })?,
+            MountKind::View(source) => mounts::copy(self.point(source, Shape::Directory)?, "", flags)?,
             MountKind::Sealed => executable_view(&self.store, STORE_SEALED)?,
             MountKind::Proc => kernel::proc()?,
             MountKind::Sys => return kernel::mount_sys(self.point(target, Shape::Directory)?).map(Some),

@@ -2,12 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Basis, GuardKind, HomeFile, HomeFileContent, Mount, MountKind, Plan, names_a_file, trace};
+use super::{Basis, HomeFile, Mount, MountKind, Plan, names_a_file, trace};
 use crate::box_paths::HARNESS_HOME;
 use crate::policy::{Harness, Policy, Sourced};
-use crate::text::printable_path;
-
-const MAX_COPIED_FILES: usize = 10_000;
 
 /// The one file name under which a part of the harness's home is stored.
 pub fn stored_part_name(part: &Path) -> String {
@@ -64,25 +61,8 @@ pub fn add_home_files(plan: &mut Plan, policy: &Policy) {
         add_private_paths(plan, harness);
     }
     for (path, seed) in &harness.seed {
-        let content = HomeFileContent::Seed(seed.value.clone());
-        plan.home_files.push(HomeFile { target: Path::new(HARNESS_HOME).join(path), content });
-    }
-    for Sourced { value: source, origin } in &harness.copy {
-        let name = source.strip_prefix(&policy.dirs.home).ok().or(source.file_name().map(Path::new));
-        let mut pending = vec![(source.clone(), Path::new(HARNESS_HOME).join(name.unwrap_or(Path::new(""))))];
-        let mut budget = MAX_COPIED_FILES;
-        while let Some((source, target)) = pending.pop() {
-            budget -= 1;
-            let problem = match budget {
-                0 => Err("it holds too many files; name a smaller directory"),
-                _ => copy_one(plan, &source, target, &mut pending),
-            };
-            if let Err(problem) = problem {
-                let source = printable_path(&source);
-                plan.warnings.push(format!("{origin}: harness.copy stops at {source}: {problem}"));
-                break;
-            }
-        }
+        plan.home_files
+            .push(HomeFile { target: Path::new(HARNESS_HOME).join(path), text: seed.value.clone() });
     }
 }
 
@@ -97,29 +77,4 @@ fn add_private_paths(plan: &mut Plan, harness: &Harness) {
         };
         plan.harness_only.push(path);
     }
-}
-
-fn copy_one(
-    plan: &mut Plan,
-    source: &Path,
-    target: PathBuf,
-    pending: &mut Vec<(PathBuf, PathBuf)>,
-) -> Result<(), &'static str> {
-    let trace = trace::on_host(source);
-    let Some(file_type) = trace.file_type else { return Ok(()) };
-    if trace.links.iter().any(|(link, _)| plan.is_writable_area(link)) {
-        return Err("it passes through a link that the box could have made; name the real path");
-    }
-    let mut denials =
-        plan.guards.iter().chain(&plan.unmounted_denials).filter(|guard| guard.kind == GuardKind::Deny);
-    if denials.any(|guard| trace.real.starts_with(&guard.path)) {
-        return Ok(());
-    }
-    if file_type.is_dir() {
-        let entries = trace.real.read_dir().map_err(|_| "it can't be read")?;
-        pending.extend(entries.flatten().map(|entry| (entry.path(), target.join(entry.file_name()))));
-    } else if file_type.is_file() {
-        plan.home_files.push(HomeFile { target, content: HomeFileContent::Copy(trace.real) });
-    }
-    Ok(())
 }

@@ -61,6 +61,10 @@ pub enum MountKind {
     /// A read-only file with this content.
     File(Bytes),
     Symlink(#[serde(with = "as_bytes")] PathBuf),
+    /// The host's directory at this other path, read-only.
+    Moved(#[serde(with = "as_bytes")] PathBuf),
+    /// A read-only view of this directory of the box.
+    View(#[serde(with = "as_bytes")] PathBuf),
     /// The agentbox binary, from this path.
     OwnBinary(#[serde(with = "as_bytes")] PathBuf),
     /// The host's directory of this path, next to it. In the box, that path holds links to its entries.
@@ -81,6 +85,7 @@ impl MountKind {
             Self::Device | Self::Terminals => Access::Write,
             Self::OwnBinary(_) | Self::Beside(_) | Self::Sealed => Access::Execute,
             Self::File(_) | Self::Symlink(_) | Self::Proc | Self::Sys => Access::Read,
+            Self::Moved(_) | Self::View(_) => Access::Read,
         }
     }
 
@@ -95,20 +100,12 @@ impl MountKind {
     }
 }
 
-/// A file to write into the harness's home at start.
+/// A file to write into the harness's home at start, where it is absent or empty.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HomeFile {
     #[serde(with = "as_bytes")]
     pub target: PathBuf,
-    pub content: HomeFileContent,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum HomeFileContent {
-    /// Replaces the file with the host's, whose path has no links.
-    Copy(#[serde(with = "as_bytes")] PathBuf),
-    /// Only where the file is absent or empty.
-    Seed(String),
+    pub text: String,
 }
 
 /// A restriction on a path that a mount shows. It is void while the path is absent.

@@ -16,14 +16,13 @@ mod model;
 mod promotable;
 mod system;
 mod toolchains;
-pub(super) mod trace;
+pub(crate) mod trace;
 mod verdict;
 mod widen;
 
 pub use self::homes::stored_part_name;
 pub use self::layout::{
-    Access, Basis, Guard, GuardKind, Holds, HomeFile, HomeFileContent, Mount, MountKind, mount_over,
-    names_a_file,
+    Access, Basis, Guard, GuardKind, Holds, HomeFile, Mount, MountKind, mount_over, names_a_file,
 };
 pub use self::model::{Action, DeniedProgram, Environment, Plan, Variables};
 pub use self::promotable::Promotable;

@@ -34,6 +34,8 @@ pub struct Plan {
     pub harness_only: Vec<PathBuf>,
     /// The parts of `harness_only` that it sees after all.
     pub shared: Vec<PathBuf>,
+    /// Directories in `harness_only` that it can read.
+    pub shown_to_tools: Vec<PathBuf>,
     /// Writable mounts inside a private directory that `promoted.write` names. Landlock would pass
     /// the right down to them, so they are read-only in the promoted tier.
     pub closed_to_promoted: Vec<PathBuf>,

@@ -128,7 +128,9 @@ impl Plan {
 
     /// The guard, or the border between tiers, that refuses this.
     pub fn restriction(&self, tier: Tier, action: Action, path: &Path) -> Option<Verdict> {
-        if let Some(private) = self.harness_only_over(tier, path) {
+        let is_shown =
+            action != Action::Write && self.shown_to_tools.iter().any(|shown| path.starts_with(shown));
+        if let Some(private) = self.harness_only_over(tier, path).filter(|_| !is_shown) {
             let rule = format!("{} belongs to the harness tier", printable_path(private));
             return Some(verdict(false, rule, &Origin::BuiltIn("harness.tiers")));
         }

@@ -81,6 +81,23 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// An optional secret for the harness alone, with no host yet.
+    pub fn from_variable(name: &str) -> Self {
+        Self {
+            from: SecretSource::Env(name.into()),
+            hosts: Vec::new(),
+            urls: Vec::new(),
+            base_url: Vec::new(),
+            tools: false,
+            optional: true,
+            expose: false,
+            sign: None,
+            services: Vec::new(),
+            git: None,
+            token_url: None,
+        }
+    }
+
     /// Every host at which the proxy has something to do for it.
     pub fn all_hosts(&self) -> impl Iterator<Item = &HostPattern> {
         self.hosts.iter().chain(self.urls.iter().chain(&self.token_url).map(|url| &url.host))

@@ -1,14 +1,16 @@
 //! What `trust` shows, and then accepts.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Content, FileSet, TrustRecord, may_exist, snapshot};
+use super::plugins::{self, Subject};
+use super::record::TrustRecord;
+use super::snapshot::{self, Content, FileSet};
 use crate::policy::layer::Layer;
+use crate::policy::tables::keys::Context;
 use crate::policy::values::Anchors;
-use crate::policy::{Host, List, Policy, Request, edit, inspect, profiles};
+use crate::policy::{Harness, Host, Policy, Request, edit, inspect, profiles};
 use crate::text::printable_path;
 
 /// Accepting it trusts the content that was shown, whatever the files hold by then.
@@ -28,23 +30,29 @@ impl TrustProposal {
     pub fn prepare(host: &Host, request: &Request) -> Result<Self> {
         let (policy, files) = inspect(host, request)?;
         let mut record = TrustRecord::read(&policy.dirs, &policy.workspace)?;
-        let plugins = plugin_paths(&policy)?;
+        let plugins = every_subject(&policy)?;
+        let others = TrustRecord::of_other_worktrees(&policy.dirs, &policy.workspace);
         let (mut changes, mut refusals) = (String::new(), Vec::new());
         let has_subject = !files.is_empty() || !plugins.is_empty();
         if !files.is_empty() {
-            changes += &describe(&record.policy, &files);
+            if !others.iter().any(|other| other.policy == files) {
+                changes += &describe(&record.policy, &files);
+            }
             record.policy = files;
         }
-        for path in plugins {
-            match FileSet::of_tree(&path) {
+        for subject in plugins {
+            let path = subject.path();
+            match subject.snapshot() {
                 Ok(now) => {
-                    let before = record.plugins.insert(snapshot::key(&path), now.clone());
-                    if before.as_ref() != Some(&now) {
-                        changes += &format!("{} loads into the harness:\n", printable_path(&path));
+                    let key = snapshot::key(path);
+                    let is_known = others.iter().any(|other| other.plugins.get(&key) == Some(&now));
+                    let before = record.plugins.insert(key, now.clone());
+                    if before.as_ref() != Some(&now) && !is_known {
+                        changes += &format!("{} loads into the harness:\n", printable_path(path));
                         changes += &describe(&before.unwrap_or_default(), &now);
                     }
                 }
-                Err(error) => refusals.push(format!("cannot trust {}: {error:#}", printable_path(&path))),
+                Err(error) => refusals.push(format!("cannot trust {}: {error:#}", printable_path(path))),
             }
         }
         Ok(Self { policy, changes, refusals, has_subject, record })
@@ -70,17 +78,20 @@ fn describe(before: &FileSet, now: &FileSet) -> String {
         .collect()
 }
 
-/// The plugins in this project, of the policy and of every built-in harness.
-fn plugin_paths(policy: &Policy) -> Result<BTreeSet<PathBuf>> {
+/// What needs trust in this project, for the policy's harness and for every built-in one.
+fn every_subject(policy: &Policy) -> Result<BTreeSet<Subject>> {
     let anchors = Anchors { base: &policy.workspace, home: &policy.dirs.home };
-    let mut plugins: List<_> = policy.harness.iter().flat_map(|harness| harness.plugins.clone()).collect();
-    let mut layers = profiles::ALL.iter().map(Layer::built_in).collect::<Result<Vec<_>>>()?;
+    let harnesses = profiles::ALL.iter().filter(|profile| profile.is_harness());
+    let mut layers = harnesses.map(Layer::built_in).collect::<Result<Vec<_>>>()?;
     // The user's own settings can name plugins without making this policy a harness's.
     layers.extend(policy.sources.iter().filter_map(|path| Layer::file(path).ok()));
+    let mut subjects: BTreeSet<_> =
+        policy.harness.iter().flat_map(|it| plugins::subjects(policy, it)).collect();
     for layer in layers {
-        for written in &layer.document.harness.plugins {
-            plugins.push(layer.source.check("harness.plugins", written, |text| anchors.path(text))?);
-        }
+        let mut harness = Harness::default();
+        harness.imports.value = true;
+        harness.merge(&layer.document.harness, &Context { source: &layer.source, anchors })?;
+        subjects.extend(plugins::subjects(policy, &harness));
     }
-    Ok(plugins.into_iter().map(|plugin| plugin.value).filter(|path| may_exist(path)).collect())
+    Ok(subjects)
 }

@@ -8,12 +8,14 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::hash::sha256_hex;
+use crate::hash::{sha256, sha256_hex};
 use crate::policy::layer::{Layer, read_regular};
 use crate::text::{printable, printable_path};
 
 const MAX_ENTRIES: usize = 4096;
 const MAX_BYTES: u64 = 32 << 20;
+const MAX_PACKAGE_ENTRIES: usize = 50_000;
+const MAX_PACKAGE_BYTES: u64 = 256 << 20;
 /// How much of a tree's text is kept for showing changes. Every run with plugins reads it.
 const MAX_KEPT_BYTES: u64 = 256 << 10;
 
@@ -70,6 +72,27 @@ impl FileSet {
             }
         }
         Ok(snapshot)
+    }
+
+    /// An installed package as one entry: there is too much of it to show, or to keep file by file.
+    pub(super) fn of_package(root: &Path) -> Result<Self> {
+        let (mut hashes, mut total) = (Vec::new(), 0);
+        for (index, entry) in walkdir::WalkDir::new(root).sort_by_file_name().into_iter().enumerate() {
+            let entry = entry?;
+            let bytes = match entry.file_type() {
+                kind if kind.is_dir() => continue,
+                kind if kind.is_symlink() => {
+                    fs::read_link(entry.path())?.into_os_string().into_encoded_bytes()
+                }
+                _ => read_regular(entry.path(), MAX_PACKAGE_BYTES)?,
+            };
+            total += bytes.len() as u64;
+            ensure!(index < MAX_PACKAGE_ENTRIES && total <= MAX_PACKAGE_BYTES, "the package is too large");
+            hashes.extend(sha256(entry.path().strip_prefix(root)?.as_os_str().as_bytes()).as_ref());
+            hashes.push(u8::from(entry.file_type().is_symlink()));
+            hashes.extend(sha256(bytes).as_ref());
+        }
+        Ok(Self([(key(root), Content::new(&hashes, false, false))].into()))
     }
 
     pub fn is_empty(&self) -> bool {

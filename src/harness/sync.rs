@@ -1,0 +1,286 @@
+//! Brings the harness's home up to date with the host's set-up, before CMD starts. A box wrote that
+//! home, so every path in it is opened through no link.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::merge::{Sides, merge, merge_lines};
+use super::plan::in_home;
+use crate::document::{Format, Node};
+use crate::fd::{descriptor_path, open_exact};
+use crate::jail::points::{self, Shape};
+use crate::policy::Harness;
+use crate::policy::carry::found::{Content, HostFile, Stamp};
+use crate::policy::carry::is_script;
+use crate::policy::tables::harness::Meanings;
+use crate::run::Run;
+use crate::state::create_private_dir;
+use crate::stored::{self, StoredPath};
+use crate::text::printable_path;
+
+const LARGEST_SETTINGS: u64 = 64 << 20;
+/// In the harness's home. What a box changed goes here when the host's version must take its place.
+const REPLACED: &str = ".agentbox/replaced";
+
+/// What the host had at the last start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+enum Before {
+    File(Stamp),
+    Link,
+    Settings(Node),
+    Package,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Settings,
+    /// Once the box has gone on with one, its copy stays whatever the host does.
+    Conversations,
+}
+
+pub struct Home<'a> {
+    run: &'a Run,
+    harness: &'a Harness,
+    root: BorrowedFd<'a>,
+    kind: Kind,
+}
+
+fn cannot_write(target: &Path) -> String {
+    format!("cannot write {}", printable_path(&in_home(target)))
+}
+
+impl<'a> Home<'a> {
+    pub fn new(run: &'a Run, harness: &'a Harness, kind: Kind) -> Self {
+        Self { run, harness, root: run.jail.root(run.policy.top_tier()), kind }
+    }
+
+    /// `record` is the file that says what the host had at the last start. Stops early once `is_over`.
+    pub fn update(
+        &self,
+        record: &Path,
+        files: &[(&Path, &Content)],
+        is_over: impl Fn() -> bool,
+    ) -> Result<()> {
+        // A list that was cut short would look like removals.
+        if is_over() || (files.is_empty() && !record.exists()) {
+            return Ok(());
+        }
+        let is_kept = !self.run.policy.mode.ephemeral;
+        let _lock = if is_kept { Some(lock(record)?) } else { None };
+        let old: Vec<(StoredPath, Before)> = match is_kept && record.exists() {
+            true => stored::load(record).map_err(|error| anyhow!("{error:#}; remove it to start afresh"))?,
+            false => Vec::new(),
+        };
+        let mut known: HashMap<PathBuf, Before> = old.into_iter().map(|(path, it)| (path.0, it)).collect();
+        let present: HashSet<&Path> = files.iter().map(|(target, _)| *target).collect();
+        let mut gone: Vec<_> = known.extract_if(|target, _| !present.contains(target.as_path())).collect();
+        gone.sort_by(|a, b| a.0.cmp(&b.0));
+        for (target, before) in &gone {
+            self.withdraw(target, before).with_context(|| cannot_write(target))?;
+        }
+        let mut has_changed = !gone.is_empty();
+        for &(target, content) in files.iter().take_while(|_| !is_over()) {
+            let now = self.carry(target, content, known.get(target)).with_context(|| cannot_write(target))?;
+            if known.get(target) != Some(&now) {
+                known.insert(target.to_owned(), now);
+                has_changed = true;
+            }
+        }
+        if is_kept && has_changed {
+            let entries: Vec<_> = known.into_iter().map(|(path, it)| (StoredPath(path), it)).collect();
+            stored::save(record, &entries)?;
+        }
+        Ok(())
+    }
+
+    fn carry(&self, target: &Path, content: &Content, before: Option<&Before>) -> Result<Before> {
+        match (content, before) {
+            (Content::Package(_), _) => Ok(Before::Package),
+            (Content::Link(content), _) => {
+                points::make_link(self.root, &in_home(target), content)?;
+                Ok(Before::Link)
+            }
+            (Content::Settings(host), _) => {
+                let before = if let Some(Before::Settings(node)) = before { Some(node) } else { None };
+                self.merge(target, before, Some(host))?;
+                Ok(Before::Settings(host.clone()))
+            }
+            (Content::File(file), _) => {
+                self.copy(
+                    target,
+                    file,
+                    if let Some(Before::File(stamp)) = before { Some(*stamp) } else { None },
+                )?;
+                Ok(Before::File(file.stamp))
+            }
+        }
+    }
+
+    /// Takes away what the host no longer has.
+    fn withdraw(&self, target: &Path, before: &Before) -> Result<()> {
+        if self.run.plan.mount_over(&in_home(target)).is_some_and(|mount| !mount.kind.is_private()) {
+            return Ok(());
+        }
+        let is_conversation = self.kind == Kind::Conversations;
+        match (before, self.stamp(target)) {
+            (Before::Settings(node), _) => return self.merge(target, Some(node), None),
+            (Before::File(stamp), Some(own)) if !is_copy_of(own, *stamp) && is_conversation => {
+                return Ok(());
+            }
+            (Before::File(stamp), Some(own)) if !is_copy_of(own, *stamp) => self.set_aside(target)?,
+            _ => {}
+        }
+        Ok(self.remove(target)?)
+    }
+
+    fn copy(&self, target: &Path, file: &HostFile, before: Option<Stamp>) -> Result<()> {
+        if let Some(own) = self.stamp(target).filter(|own| own.size > 0 || file.stamp.size == 0) {
+            let host_changed = before != Some(file.stamp);
+            let box_changed = !is_copy_of(own, before.unwrap_or(file.stamp));
+            // Code may be a guard, so it is always the host's.
+            let is_code = file.is_executable || is_script(target);
+            let box_wins = self.kind == Kind::Conversations || !(host_changed || is_code);
+            if (box_changed && box_wins) || !(box_changed || host_changed) {
+                return Ok(());
+            }
+            if box_changed && before.is_some() {
+                self.set_aside(target)?;
+            }
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let mut source =
+            match rustix::fs::openat2(CWD, &file.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+                Ok(source) => File::from(source),
+                // The host's own harness may be tidying up.
+                Err(Errno::NOENT) => return Ok(()),
+                Err(errno) => {
+                    let line = format!(
+                        "warning: not in effect: {}: {}",
+                        printable_path(&file.path),
+                        io::Error::from(errno)
+                    );
+                    self.run.notice(line);
+                    return Ok(());
+                }
+            };
+        Ok(self.replace(target, |copy| {
+            io::Seek::rewind(&mut source)?;
+            io::copy(&mut (&source).take(file.stamp.size), copy)?;
+            copy.set_permissions(PermissionsExt::from_mode(if file.is_executable { 0o700 } else { 0o600 }))?;
+            let time = Timespec { tv_sec: file.stamp.modified.0, tv_nsec: file.stamp.modified.1 };
+            Ok(rustix::fs::futimens(copy, &Timestamps { last_access: time, last_modification: time })?)
+        })?)
+    }
+
+    fn merge(&self, target: &Path, before: Option<&Node>, host: Option<&Node>) -> Result<()> {
+        let format = Format::of(target);
+        let bytes = self.read(target).filter(|bytes| !bytes.is_empty());
+        let boxed = bytes.as_ref().and_then(|bytes| format.parse(bytes).ok());
+        let sides = Sides { before: before.filter(|_| boxed.is_some()), host, boxed: boxed.as_ref() };
+        let merged = match format {
+            Format::Lines => merge_lines(sides),
+            _ => merge(sides, Meanings(&self.harness.keys), &mut Vec::new()),
+        };
+        let [old, own] = [sides.before, sides.boxed].map(|node| node.and_then(Node::text));
+        let was_rewritten = old.zip(own).is_some_and(|(old, own)| !own.starts_with(old));
+        if was_rewritten || (bytes.is_some() && boxed.is_none()) {
+            self.set_aside(target)?;
+        }
+        let Some(merged) = merged else { return Ok(self.remove(target)?) };
+        let text = format.render(&merged)?;
+        // Another run's harness may be using the file, so it is left alone if it is right.
+        if boxed.and_then(|node| format.render(&node).ok()).as_ref() != Some(&text) {
+            self.replace(target, |file| file.write_all(text.as_bytes()))?;
+        }
+        Ok(())
+    }
+
+    fn set_aside(&self, target: &Path) -> io::Result<()> {
+        let (Some(bytes), aside) = (self.read(target), Path::new(REPLACED).join(target)) else {
+            return Ok(());
+        };
+        self.replace(&aside, |file| file.write_all(&bytes))?;
+        let (target, aside) = (printable_path(target), printable_path(&in_home(&aside)));
+        self.run.notice(format!(
+            "your ~/{target} takes the place of the box's changed copy, which is now {aside}"
+        ));
+        Ok(())
+    }
+
+    fn open(&self, target: &Path) -> Option<(File, std::fs::Metadata)> {
+        let found = File::from(open_exact(self.root, &in_home(target), OFlags::PATH).ok()?);
+        let metadata = found.metadata().ok()?;
+        metadata.is_file().then_some((found, metadata))
+    }
+
+    fn is_directory(&self, target: &Path) -> bool {
+        let found = open_exact(self.root, &in_home(target), OFlags::PATH);
+        found.is_ok_and(|found| Shape::of(found).is_ok_and(|shape| shape == Shape::Directory))
+    }
+
+    fn stamp(&self, target: &Path) -> Option<Stamp> {
+        self.open(target).map(|(_, metadata)| Stamp::of(&metadata))
+    }
+
+    fn read(&self, target: &Path) -> Option<Vec<u8>> {
+        let (file, mut bytes) = (File::open(descriptor_path(&self.open(target)?.0)).ok()?, Vec::new());
+        file.take(LARGEST_SETTINGS).read_to_end(&mut bytes).ok().map(|_| bytes)
+    }
+
+    /// In one step, unless the file is a mount of its own.
+    fn replace(&self, target: &Path, mut fill: impl FnMut(&mut File) -> io::Result<()>) -> io::Result<()> {
+        let path = in_home(target);
+        let (parent, name) = points::make_parent(self.root, &path)?;
+        let draft = format!(".agentbox-{}", self.run.id);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let filled = fill(&mut File::from(open_exact(&parent, Path::new(&draft), flags)?));
+        let renamed = filled.and_then(|()| Ok(rustix::fs::renameat(&parent, &draft, &parent, name)?));
+        let Err(error) = renamed else { return Ok(()) };
+        rustix::fs::unlinkat(&parent, &draft, AtFlags::empty())?;
+        match Errno::from_io_error(&error) {
+            Some(Errno::BUSY | Errno::ISDIR) => {
+                fill(&mut File::create(descriptor_path(&points::make(self.root, &path, Shape::File)?))?)
+            }
+            _ => Err(error),
+        }
+    }
+
+    /// Also removes the directories that this leaves empty, since one of those can pass for a plugin.
+    fn remove(&self, target: &Path) -> io::Result<()> {
+        let is_asset = |path: &Path| self.harness.assets.iter().any(|asset| asset.value.starts_with(path));
+        for path in target.ancestors().take_while(|path| !is_asset(path)) {
+            let Some((parent, name)) = path.parent().zip(path.file_name()) else { break };
+            let Ok(parent) = open_exact(self.root, &in_home(parent), OFlags::PATH) else { break };
+            let is_file = path == target && !self.is_directory(path);
+            let flags = if is_file { AtFlags::empty() } else { AtFlags::REMOVEDIR };
+            match rustix::fs::unlinkat(parent, name, flags) {
+                Ok(()) => {}
+                Err(Errno::BUSY) if is_file => return self.replace(target, |_| Ok(())),
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A copy is given its source's time.
+fn is_copy_of(own: Stamp, source: Stamp) -> bool {
+    (own.size, own.modified) == (source.size, source.modified)
+}
+
+/// Two runs may start at once.
+fn lock(record: &Path) -> Result<File> {
+    create_private_dir(record.parent().unwrap_or(record))?;
+    let file = File::options().append(true).create(true).open(record.with_extension("lock"))?;
+    file.lock().with_context(|| format!("cannot lock {}", printable_path(record)))?;
+    Ok(file)
+}

@@ -1,0 +1,15 @@
+//! Reads the user's set-up of a harness, and adds to the policy what that set-up needs.
+
+mod conversations;
+mod copies;
+mod credentials;
+pub mod found;
+mod gather;
+mod host;
+mod instructions;
+mod programs;
+mod settings;
+
+pub use self::gather::gather;
+pub use self::host::ORIGIN;
+pub use self::programs::is_script;
