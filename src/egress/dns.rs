@@ -7,11 +7,15 @@ use std::sync::Arc;
 
 use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
-use tokio::net::UdpSocket;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, UdpSocket};
 
 use super::gateway::TierState;
 use super::listeners::{self, Purpose};
+use super::parse::Parse;
 use super::proxy;
+use super::stream::{Stream, pause_after_failed_accept};
+use crate::cursor::Cursor;
 use crate::lock;
 use crate::policy::Permission;
 use crate::policy::network::{Endpoint, listed, normalize_host};
@@ -31,6 +35,33 @@ pub async fn serve(link: Arc<TierState>, socket: UdpSocket) {
         }
         tokio::task::yield_now().await;
     }
+}
+
+/// For `options use-vc`, `dig +tcp`, and resolvers that retry over TCP.
+pub async fn serve_tcp(link: Arc<TierState>, listener: TcpListener) {
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            pause_after_failed_accept().await;
+            continue;
+        };
+        let (permit, link, mut client) = (link.permit().await, link.clone(), Stream::new(client));
+        tokio::spawn(async move {
+            let _permit = permit;
+            while answer_next(&link, &mut client).await.is_some() {
+                tokio::task::yield_now().await;
+            }
+        });
+    }
+}
+
+/// Each message follows its length.
+async fn answer_next(link: &Arc<TierState>, client: &mut Stream) -> Option<()> {
+    let packet = client
+        .look(|bytes| Cursor(bytes).field(2).map_or(Parse::More, |it| Parse::Done(it.to_vec())))
+        .await?;
+    client.inbox().consume(2 + packet.len());
+    let reply = answer(link, &packet)?;
+    client.write_all(&[&u16::try_from(reply.len()).ok()?.to_be_bytes(), &reply[..]].concat()).await.ok()
 }
 
 fn answer(link: &Arc<TierState>, packet: &[u8]) -> Option<Vec<u8>> {

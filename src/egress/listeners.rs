@@ -20,6 +20,7 @@ use crate::policy::network::{Endpoint, forwarded_ports, listed};
 use crate::run::Run;
 use crate::tier::Tier;
 
+pub const RESOLVER_PORT: u16 = 53;
 const BACKLOG: i32 = 4096;
 /// How many ports after a taken one are tried, before the kernel chooses.
 const NEAR: u16 = 20;
@@ -35,6 +36,7 @@ pub struct Listener {
 
 pub enum Role {
     Dns,
+    DnsOverTcp,
     SshAgent,
     Tcp(Purpose),
     Refusals(Published),
@@ -60,10 +62,13 @@ pub fn bind_in_box(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
     for tier in networks(&run.policy) {
         let socket = run.jail.socket(tier, SocketKind::Udp4).context("cannot make a socket in the box")?;
-        rustix::net::bind(&socket, &SocketAddr::new(LOOPBACKS[0], 53))
+        rustix::net::bind(&socket, &SocketAddr::new(LOOPBACKS[0], RESOLVER_PORT))
             .context("cannot start the box's resolver")?;
         listeners.push(Listener { socket, tier, role: Role::Dns });
         bind_routes(run, tier, None, &run.policy, &mut listeners)?;
+        // Last, since a forwarded port 53 comes first.
+        let socket = listen_in_box(run, tier, SocketAddr::new(LOOPBACKS[0], RESOLVER_PORT));
+        listeners.extend(socket.map(|socket| Listener { socket, tier, role: Role::DnsOverTcp }));
     }
     if ssh_agent {
         let socket = run.jail.listen_unix(ssh::SOCKET_NAME).context("cannot start the ssh agent")?;

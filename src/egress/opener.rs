@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::EventfdFlags;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::listeners::{self, Listener, Published, Role};
+use super::listeners::{self, Listener, Published, RESOLVER_PORT, Role};
 use super::{refused, servers};
 use crate::lock;
 use crate::policy::Policy;
@@ -94,6 +94,9 @@ impl Opener {
     /// The ports on which a tier's own programs listen.
     pub fn servers(&self, tier: Tier) -> Vec<u16> {
         let forwarded: Vec<_> = forwarded_ports(self.run.current().0, tier).map(|entry| entry.0).collect();
-        servers::in_box(&self.run, tier).into_iter().filter(|port| !forwarded.contains(port)).collect()
+        servers::in_box(&self.run, tier)
+            .into_iter()
+            .filter(|port| *port != RESOLVER_PORT && !forwarded.contains(port))
+            .collect()
     }
 }

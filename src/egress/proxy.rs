@@ -71,9 +71,19 @@ async fn serve_http(link: Arc<TierState>, permit: ConnectionPermit, mut client: 
 }
 
 async fn serve_socks(link: Arc<TierState>, permit: ConnectionPermit, mut client: Stream) -> Option<()> {
-    let length = client.look(socks::greeting).await?;
+    let (method, length) = client.look(socks::greeting).await?;
     client.inbox().consume(length);
-    client.write_all(&socks::NO_AUTHENTICATION).await.ok()?;
+    let choice = [socks::VERSION, method as u8];
+    if method == socks::Method::NoneAcceptable {
+        send_and_close(client, &choice).await;
+        return None;
+    }
+    client.write_all(&choice).await.ok()?;
+    if method == socks::Method::Password {
+        let length = client.look(socks::password).await?;
+        client.inbox().consume(length);
+        client.write_all(&socks::PASSWORD_ACCEPTED).await.ok()?;
+    }
     let Some((endpoint, length)) = client.look(socks::request).await else {
         send_and_close(client, &socks::reply(socks::Reply::NotSupported)).await;
         return None;

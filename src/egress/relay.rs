@@ -2,10 +2,10 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, sockopt};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
@@ -14,11 +14,15 @@ use tokio::net::TcpStream;
 
 use super::stream::{Inbox, Stream};
 use crate::lock;
+use crate::sys::socket::has_unsent;
 
 const PIPE_SIZE: usize = 1 << 20;
 /// Pipes count against a quota that all the user's programs share.
 const PIPES: usize = 8;
 const COPY_SIZE: usize = 16 << 10;
+/// How long a peer may take to read what came before a reset.
+const FLUSH_TIME: Duration = Duration::from_secs(30);
+const FLUSH_POLL: Duration = Duration::from_millis(20);
 
 /// Lends a pipe for one burst of bytes, so that an idle connection holds none.
 #[derive(Default)]
@@ -171,23 +175,48 @@ impl Relay<'_> {
     /// Splices the server's bytes to the client, while `upload` sees to the other direction.
     pub async fn run(self, upload: impl Future<Output = io::Result<()>>, uploading: Option<Arc<()>>) {
         let Self { pipes, client, server, meter } = self;
+        // The kernel reports a reset once, to whichever call comes first. Later reads see a clean end.
+        let server_was_reset = AtomicBool::new(is_gone(server));
         let upload = async {
+            let error = upload.await.err().map(|error| error.kind());
+            if error.is_some() && is_gone(client) {
+                return false;
+            }
+            server_was_reset.fetch_or(error == Some(io::ErrorKind::ConnectionReset), Relaxed);
             // A server that stops reading may still have an answer to give.
-            let _ = upload.await;
             let _ = rustix::net::shutdown(server, Shutdown::Write);
             drop(uploading);
+            true
         };
-        let download = pump(pipes, server, client, u64::MAX, &meter.received);
+        let download = async {
+            pump(pipes, server, client, u64::MAX, &meter.received).await.is_ok()
+                && !server_was_reset.load(Relaxed)
+                && rustix::net::shutdown(client, Shutdown::Write).is_ok()
+        };
         tokio::pin!(upload, download);
-        tokio::select! {
-            () = &mut upload => tokio::select! {
-                _ = download => {}
-                () = vanished(client) => {}
+        let ended_cleanly = tokio::select! {
+            is_clean = &mut upload => is_clean && tokio::select! {
+                is_clean = download => is_clean,
+                () = vanished(client) => false,
             },
-            result = &mut download => if result.is_ok() && rustix::net::shutdown(client, Shutdown::Write).is_ok() {
-                upload.await;
-            }
+            is_clean = &mut download => is_clean && upload.await,
+        };
+        if !ended_cleanly {
+            Box::pin(async { tokio::join!(reset_at_close(client), reset_at_close(server)) }).await;
         }
+    }
+}
+
+fn is_gone(peer: &TcpStream) -> bool {
+    peer.peer_addr().is_err()
+}
+
+/// Keeps a cut stream from looking whole. A reset discards what is unsent, so that may leave first.
+async fn reset_at_close(peer: &TcpStream) {
+    let _ = peer.set_zero_linger();
+    let deadline = Instant::now() + FLUSH_TIME;
+    while !is_gone(peer) && has_unsent(peer).unwrap_or(false) && Instant::now() < deadline {
+        tokio::time::sleep(FLUSH_POLL).await;
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::net::{UdpSocket, UnixListener};
+use tokio::net::{TcpListener, UdpSocket, UnixListener};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -119,6 +119,7 @@ fn serve_listener(
     rustix::io::ioctl_fionbio(&socket, true)?;
     match role {
         Role::Dns => drop(tokio::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
+        Role::DnsOverTcp => drop(tokio::spawn(dns::serve_tcp(link, TcpListener::from_std(socket.into())?))),
         Role::SshAgent => {
             if let Some(identity) = identity {
                 tokio::spawn(ssh::serve(identity.clone(), UnixListener::from_std(socket.into())?));

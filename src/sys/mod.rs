@@ -8,6 +8,7 @@ pub mod mount;
 pub mod pidfd;
 pub mod process;
 pub mod seccomp;
+pub mod socket;
 pub mod socket_filter;
 pub mod thread;
 pub mod trace;
