@@ -61,6 +61,13 @@ fn socks_requests_survive_mutation() {
 }
 
 #[test]
+fn graphql_documents_survive_mutation() {
+    let document = br#"fragment f on R { id } query Q($a: [I!] = [1]) { x: r(a: $a, b: "c", d: {e: 1}) { ...f ... on R { n } } }"#;
+    assert!(parse::graphql::operation(str::from_utf8(document).unwrap()).is_some());
+    mutate(document, properties::graphql);
+}
+
+#[test]
 fn http_heads_survive_mutation() {
     mutate(b"POST /a HTTP/1.1\r\nHost: api.test\r\nContent-Length: 3\r\n\r\nabc", properties::http_head);
     mutate(b"1f;name=value\r\nabc", properties::http_head);

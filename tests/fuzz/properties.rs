@@ -22,10 +22,22 @@ fn assert_normal(host: &str) {
 }
 
 pub fn socks(bytes: &[u8]) {
-    assert!(settled(parse::socks::greeting, bytes).is_none_or(|length| length <= bytes.len()));
+    assert!(settled(parse::socks::greeting, bytes).is_none_or(|(_, length)| length <= bytes.len()));
+    assert!(settled(parse::socks::password, bytes).is_none_or(|length| length <= bytes.len()));
     if let Some((endpoint, length)) = settled(parse::socks::request, bytes) {
         assert_normal(&endpoint.host);
         assert!(length <= bytes.len() && endpoint.port != 0);
+    }
+}
+
+/// An operation that is read has no second one behind it.
+pub fn graphql(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Some(operation) = parse::graphql::operation(&text) {
+        assert!(
+            !operation.fields.is_empty() && operation.fields.iter().all(|field| text.contains(field.name))
+        );
+        assert!(parse::graphql::operation(&format!("{text} {{ other }}")).is_none());
     }
 }
 

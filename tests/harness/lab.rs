@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::support::{Background, Outcome, SYSTEM_PATH, Sandbox, binary, outcome, tool};
 
-const HOSTS: [&str; 8] = [
+const HOSTS: [&str; 13] = [
     "api.anthropic.com",
     "claude.ai",
     "claude.com",
@@ -16,6 +16,11 @@ const HOSTS: [&str; 8] = [
     "auth.openai.com",
     "chatgpt.com",
     "generativelanguage.googleapis.com",
+    "oauth2.googleapis.com",
+    "www.googleapis.com",
+    "cloudcode-pa.googleapis.com",
+    "us-east5-aiplatform.googleapis.com",
+    "bedrock-runtime.us-east-1.amazonaws.com",
 ];
 /// Where the model listens without TLS. No other test shares the namespace.
 pub const PORT: &str = "8000";

@@ -1,10 +1,11 @@
 //! Subscription logins, made inside a box against the fake login server.
 
 use std::fs::File;
-use std::path::PathBuf;
 use std::process::Stdio;
 
-use crate::harnesses::{CLAUDE, CODEX, GEMINI, Harness, OPENCODE, PI, shell};
+use serde_json::{Value, json};
+
+use crate::harnesses::{CLAUDE, CODEX, GEMINI, Harness, OPENCODE, PI, call, shell};
 use crate::lab::{Lab, assert_has};
 use crate::screens::Screen;
 use crate::support::{Background, eventually, outcome};
@@ -32,23 +33,73 @@ enum Runs {
     InTurn,
 }
 
-/// The login's first token has expired, and its refresh token works once.
-fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness, runs: Runs) {
-    lab.script(&[shell("echo history-of-$(basename $PWD)")]);
-    let projects = ["second", "third"].map(|name| lab.sandbox.root.join(name));
-    let run = |project: &PathBuf| {
-        std::fs::create_dir(project).unwrap();
-        assert_has(&lab.run_in(project, harness.headless).ok(), "MOCK_DONE");
-    };
-    match runs {
-        Runs::AtOnce => std::thread::scope(|scope| {
-            scope.spawn(|| run(&projects[0]));
-            run(&projects[1]);
-        }),
-        Runs::InTurn => projects.iter().for_each(run),
+/// A call of the harness's own tool that reads its login. Codex has none, and Gemini's keeps to the workspace.
+fn read_login(harness: &Harness) -> Option<Value> {
+    let path = format!("/run/agentbox/harness/{}", harness.login_file);
+    match harness.name {
+        "claude" => Some(call("Read", json!({"file_path": path}))),
+        "opencode" => Some(call("read", json!({"filePath": path}))),
+        "pi" => Some(call("read", json!({"path": path}))),
+        _ => None,
     }
+}
+
+/// The controls: the search finds placeholders in the box, and real tokens in the supervisor.
+fn assert_box_holds_no_token(lab: &Lab, run: &Background) {
+    let mut search = lab.sandbox.command("python3");
+    search.args(["-c", include_str!("search.py"), &run.0.id().to_string()]);
+    let found =
+        outcome(search.args(["agentboxlogin", "RealAccess-", "RealRefresh-", "RealIdentity-", "RealKey-"]));
+    let found: Vec<Vec<String>> = serde_json::from_str(&found.ok()).unwrap();
+    assert_eq!(found[0][..2], ["file", "memory"]);
+    assert_eq!(found[1], ["supervisor"]);
+    assert!(found[2..].concat().iter().all(|place| place == "supervisor"), "{found:?}");
+}
+
+/// The files below the home, logs included, that hold a real token.
+fn files_with_tokens(lab: &Lab) -> String {
+    lab.sandbox.unboxed("cd ~ && grep -rlE 'Real(Access|Refresh|Identity|Key)-' .; true").ok()
+}
+
+/// What the fake provider's OAuth endpoints have done, such as `login refresh`.
+fn oauth_events(lab: &Lab) -> String {
+    let event = |line| serde_json::from_str::<Value>(line).unwrap()["event"].as_str().unwrap().to_owned();
+    lab.sandbox.read("../oauth.jsonl").lines().map(event).collect::<Vec<_>>().join(" ")
+}
+
+/// The login's first token has expired, and its refresh token works once.
+fn assert_login_serves_other_projects(lab: &mut Lab, harness: &Harness, runs: Runs) {
+    let pause = "echo history-of-$(basename $PWD); touch paused; until [ -e searched ]; do sleep 0.1; done";
+    let steps: Vec<_> = read_login(harness).into_iter().chain([shell(pause)]).collect();
+    lab.script(&steps);
+    lab.sandbox.write("../second/README", "");
+    lab.sandbox.write("../third/searched", "");
+    let projects = ["second", "third"].map(|name| lab.sandbox.root.join(name));
+    let run_third = |lab: &Lab| assert_has(&lab.run_in(&projects[1], harness.headless).ok(), "MOCK_DONE");
+
+    let output = File::create(lab.sandbox.path("../second.out")).unwrap();
+    let mut command = lab.boxed(harness.headless);
+    command.current_dir(&projects[0]).stdout(output.try_clone().unwrap()).stderr(output);
+    let mut second = Background(command.spawn().unwrap());
+    if matches!(runs, Runs::AtOnce) {
+        run_third(lab);
+    }
+    eventually("the harness runs its command", || {
+        assert!(second.0.try_wait().unwrap().is_none(), "{}", lab.sandbox.read("../second.out"));
+        projects[0].join("paused").exists()
+    });
+    assert_box_holds_no_token(lab, &second);
+    lab.sandbox.write("../second/searched", "");
+    assert_eq!(second.wait(), 0);
+    if matches!(runs, Runs::InTurn) {
+        run_third(lab);
+    }
+
     let mut calls = lab.requests().into_iter().filter(|request| request["results"].get(0).is_some());
     assert!(calls.all(|call| call["headers"].to_string().contains("RealAccess-2")), "{:#?}", lab.requests());
+    let told = lab.results().concat() + &lab.sandbox.read("../second.out");
+    assert!(!told.contains("Real") && (steps.len() == 1 || told.contains("agentboxlogin")), "{told}");
+    assert_eq!(files_with_tokens(lab), format!("./.local/state/agentbox/tokens/{}.json", harness.name));
 
     // Only builtins, since any program that this shell starts is a tool.
     let search = "shopt -s globstar dotglob; for file in ~/**; do [[ -f $file ]] && while read -r line; do \
@@ -59,16 +110,24 @@ fn assert_login_serves_other_projects(mut lab: Lab, harness: &Harness, runs: Run
     assert!(!lab.sandbox.home.join(harness.login_file).exists());
 }
 
+#[track_caller]
+fn assert_logged_out(lab: &Lab, events: &str) {
+    assert_eq!((oauth_events(lab).as_str(), files_with_tokens(lab).as_str()), (events, ""));
+    assert_eq!(lab.sandbox.read("../oauth.jsonl").contains("RealRefresh-2"), events.ends_with("revoke"));
+}
+
 #[test]
 fn codex_logs_in_once_through_its_callback_port() {
-    let lab = Lab::with_tls();
+    let mut lab = Lab::with_tls();
     // The fake model reads no compressed request.
     lab.sandbox.write("~/.codex/config.toml", "features.enable_request_compression = false\n");
     lab.run(CODEX.headless).fails_with("Not logged in");
     let (mut login, url) = begin_login(&lab, &["codex", "login"]);
     lab.visit(&url);
     assert_eq!(login.wait(), 0, "{}", lab.sandbox.read("../login.out"));
-    assert_login_serves_other_projects(lab, &CODEX, Runs::AtOnce);
+    assert_login_serves_other_projects(&mut lab, &CODEX, Runs::AtOnce);
+    lab.run(&["codex", "logout"]).ok();
+    assert_logged_out(&lab, "login exchange refresh revoke");
 }
 
 #[test]
@@ -82,12 +141,14 @@ fn claude_code_logs_in_once_with_a_pasted_code() {
     let state = url.split(['?', '&']).find_map(|pair| pair.strip_prefix("state=")).expect(&url);
     login.send(&format!("mock-code#{state}"));
     assert_eq!(login.wait(), 0, "{}", lab.sandbox.read("../login.out"));
-    assert_login_serves_other_projects(lab, &CLAUDE, Runs::AtOnce);
+    assert_login_serves_other_projects(&mut lab, &CLAUDE, Runs::AtOnce);
+    lab.run(&["claude", "auth", "logout"]).ok();
+    assert_logged_out(&lab, "login refresh revoke");
 }
 
 #[test]
 fn pi_logs_in_once_through_its_callback_port() {
-    let lab = Lab::with_tls();
+    let mut lab = Lab::with_tls();
     let screen = Screen::open(&lab, "pi --provider anthropic");
     screen.wait_for("/ commands");
     screen.submit("/login");
@@ -99,7 +160,15 @@ fn pi_logs_in_once_through_its_callback_port() {
     lab.visit(&url);
     screen.wait_for("Logged in");
     drop(screen);
-    assert_login_serves_other_projects(lab, &PI, Runs::InTurn);
+    assert_login_serves_other_projects(&mut lab, &PI, Runs::InTurn);
+
+    let screen = Screen::open(&lab, "pi --provider anthropic");
+    screen.wait_for("/ commands");
+    screen.submit("/logout");
+    screen.answer("→ Anthropic");
+    screen.wait_for("Logged out");
+    screen.press_until("C-d", |screen| screen.contains("status=0"));
+    assert_logged_out(&lab, "login refresh");
 }
 
 #[test]
@@ -111,20 +180,50 @@ fn opencode_logs_in_once_through_its_callback_port() {
     lab.visit(&url);
     assert_eq!(login.wait(), 0, "{}", lab.sandbox.read("../login.out"));
     let harness = Harness { headless: &["opencode", "run", "-m", "openai/gpt-5.5", "go"], ..OPENCODE };
-    assert_login_serves_other_projects(lab, &harness, Runs::InTurn);
+    assert_login_serves_other_projects(&mut lab, &harness, Runs::InTurn);
+    lab.run(&["opencode", "auth", "logout", "openai"]).ok();
+    assert_logged_out(&lab, "login refresh");
 }
 
-/// A shell stands in for Gemini, whose subscription API the fake model doesn't speak.
 #[test]
-fn geminis_login_file_and_nothing_beside_it_serves_other_projects() {
-    let lab = Lab::plain();
-    let run = |project: &PathBuf, script: &str| {
-        outcome(lab.agentbox_run(&["--profile", "gemini", "--", "bash", "-c", script]).current_dir(project))
-            .ok()
-    };
-    let (login, other) = (GEMINI.login_file, lab.sandbox.root.join("other"));
-    std::fs::create_dir(&other).unwrap();
-    run(&lab.sandbox.workspace, &format!("echo token > ~/{login}; echo history > ~/.gemini/history"));
-    let read = format!("echo $(< ~/{login}) $(< ~/.gemini/history)");
-    assert_eq!([run(&lab.sandbox.workspace, &read), run(&other, &read)], ["token history", "token"]);
+fn gemini_logs_in_once_with_a_pasted_code() {
+    let mut lab = Lab::with_tls();
+    GEMINI.configure(&mut lab);
+    lab.sandbox
+        .write("~/.gemini/settings.json", r#"{"security":{"auth":{"selectedType":"oauth-personal"}}}"#);
+    lab.add_policy("[harness.env]\nNO_BROWSER = \"true\"\n");
+    let screen = Screen::open(&lab, "gemini");
+    screen.wait_for("authorization code");
+    screen.submit("mock-code");
+    screen.wait_for("Type your message");
+    drop(screen);
+    assert_login_serves_other_projects(&mut lab, &GEMINI, Runs::InTurn);
+    lab.sandbox.agentbox(&["logout", "gemini"]).ok();
+    assert_logged_out(&lab, "login refresh");
+}
+
+/// Returns the credentials that the model got.
+fn run_claude_code_with(mut lab: Lab, profile: &str) -> String {
+    CLAUDE.configure(&mut lab);
+    lab.script(&[shell("env")]);
+    let words = [&["--profile", profile, "--"], CLAUDE.headless].concat();
+    let answer = outcome(&mut lab.agentbox_run(&words)).ok();
+    assert!(answer.contains("MOCK_DONE") && !answer.contains("Real"), "{answer}");
+    lab.credentials()
+}
+
+#[test]
+fn claude_code_works_through_bedrock_with_a_placeholder() {
+    let mut lab = Lab::with_tls();
+    lab.sandbox.env("AWS_REGION", "us-east-1");
+    lab.sandbox.env("AWS_ACCESS_KEY_ID", "AKIADUMMY").env("AWS_SECRET_ACCESS_KEY", "RealSigningKey");
+    assert_has(&run_claude_code_with(lab, "bedrock"), "AWS4-HMAC-SHA256 Credential=AKIADUMMY/");
+}
+
+#[test]
+fn claude_code_works_through_vertex_with_a_placeholder() {
+    let mut lab = Lab::with_tls();
+    lab.sandbox.env("CLOUD_ML_REGION", "us-east5").env("ANTHROPIC_VERTEX_PROJECT_ID", "project");
+    lab.sandbox.env("VERTEX_ACCESS_TOKEN", "ya29.RealCloudToken");
+    assert_has(&run_claude_code_with(lab, "vertex"), "Bearer ya29.RealCloudToken");
 }

@@ -85,7 +85,10 @@ impl Provider {
     }
 
     pub fn spawn(&self, script: &str) -> Background {
-        Background(self.command(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+        let mut command = self.command(script);
+        Background(
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
+        )
     }
 
     fn lines(&self, file: &str) -> Vec<Value> {

@@ -1,6 +1,7 @@
 //! Logins on disk: those of earlier releases, logging out, and `--ephemeral`.
 
-use crate::provider::{LOGIN_FILE, Provider, VAULT, assert_no_token};
+use crate::provider::{LOGIN_FILE, Provider, REAL, VAULT, assert_no_token};
+use crate::support::Sandbox;
 
 /// As release 193e8f3 left it: real tokens in the harness's own file.
 fn with_old_login() -> (Provider, String) {
@@ -133,4 +134,36 @@ fn an_ephemeral_run_uses_the_login_and_keeps_none_of_its_own() {
     provider.sandbox.flags(&["--ephemeral"]);
     assert_eq!(provider.run(" print(use()); log_in(); print(use()); FILE.unlink()").ok(), "200\n200");
     assert_eq!((provider.sandbox.read(LOGIN_FILE), provider.sandbox.read(VAULT)), (file, vault));
+}
+
+#[test]
+fn each_harnesss_old_login_moves_out_and_is_lent_to_an_ephemeral_run() {
+    let oauth = r#"{"type": "oauth", "access": "RealAccess-1", "refresh": "RealRefresh-1", "expires": 1}"#;
+    let tokens =
+        r#"{"access_token": "RealAccess-1", "refresh_token": "RealRefresh-1", "id_token": "RealIdentity-1"}"#;
+    let claude =
+        r#"{"claudeAiOauth": {"accessToken": "sk-ant-oat01-RealAccess-1", "refreshToken": "RealRefresh-1"}}"#;
+    let logins = [
+        ("claude", ".claude-login/.credentials.json", claude.to_owned()),
+        (
+            "codex",
+            ".codex/auth.json",
+            format!(r#"{{"OPENAI_API_KEY": "sk-RealKey-0123", "tokens": {tokens}}}"#),
+        ),
+        ("gemini", ".gemini%2Foauth_creds.json", tokens.to_owned()),
+        ("opencode", ".local%2Fshare%2Fopencode%2Fauth.json", format!(r#"{{"openai": {oauth}}}"#)),
+        ("pi", ".pi%2Fagent%2Fauth.json", format!(r#"{{"anthropic": {oauth}}}"#)),
+    ];
+    for (name, stored, content) in logins {
+        let mut sandbox = Sandbox::new();
+        sandbox.write(&format!("~/.local/state/agentbox/logins/{name}/{stored}"), content);
+        let read = format!("echo $(< ~/{})", stored.replace("%2F", "/"));
+        for flags in [&["--profile", name][..], &["--ephemeral"]] {
+            let outcome = sandbox.flags(flags).run(&["bash", "-c", &read]);
+            assert!(outcome.ok().contains("agentboxlogin"), "{outcome:?}");
+            assert_no_token(&outcome);
+        }
+        let holders = sandbox.unboxed(&format!("cd ~/.local/state/agentbox && grep -rl '{REAL}' ."));
+        assert_eq!(holders.ok(), format!("./tokens/{name}.json"));
+    }
 }

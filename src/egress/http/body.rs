@@ -49,6 +49,11 @@ impl Body {
         Self { rest: Some(body), rewriter, tap, exchange: Some(exchange), ..Self::default() }
     }
 
+    /// For a body that [`Self::peek`] has read whole.
+    pub fn replace(&mut self, bytes: impl Into<Bytes>) {
+        self.first = bytes.into();
+    }
+
     pub fn sign_chunks(&mut self, mut signer: ChunkSigner) -> io::Result<()> {
         self.first = signer.push(&self.first)?;
         self.rewriter = Some(Rewriter::Sign(Box::new(signer)));
@@ -71,17 +76,21 @@ impl Body {
         let frame = ready!(hyper::body::Body::poll_frame(Pin::new(rest), cx))
             .transpose()
             .map_err(io::Error::other)?;
-        let needles = self.exchange.as_ref().and_then(|exchange| exchange.needles()).unwrap_or_default();
+        let needles = || self.exchange.as_ref().and_then(|exchange| exchange.needles());
         Poll::Ready(Ok(match (frame.map(Frame::into_data), &mut self.rewriter) {
             (Some(Ok(data)), None) => data,
-            (Some(Ok(data)), Some(Rewriter::Scrub(scrubber))) => scrubber.push(&needles, data),
+            (Some(Ok(data)), Some(Rewriter::Scrub(scrubber))) => {
+                scrubber.push(&needles().unwrap_or_default(), data)
+            }
             (Some(Ok(data)), Some(Rewriter::Sign(signer))) => signer.push(&data)?,
             (end, rewriter) => {
                 self.rest = None;
                 // A request's trailers would be headers that no check has seen.
                 self.trailers =
                     end.and_then(|frame| frame.err()?.into_trailers().ok()).filter(|_| !self.from_box);
-                self.trailers.iter_mut().for_each(|trailers| headers::scrub(trailers, &needles));
+                if let Some((trailers, needles)) = self.trailers.as_mut().zip(needles()) {
+                    headers::scrub(trailers, &needles);
+                }
                 match rewriter {
                     None => Bytes::new(),
                     Some(Rewriter::Scrub(scrubber)) => scrubber.finish(),

@@ -8,9 +8,9 @@ use hyper::http::request::Parts;
 
 use super::body::Body;
 use super::exchange::Exchange;
-use super::headers;
 use super::login::{self, Presented};
 use super::signing::Signing;
+use super::{github, headers};
 use crate::egress::refusal::Refusal;
 
 pub enum Prepared {
@@ -53,6 +53,9 @@ pub async fn prepare(
         gateway.ledger.notice(format!("{} got the placeholder of {name}: a secret needs https", to.endpoint));
     };
     gateway.secrets.swap(&presented, &to, headers).await?.into_iter().for_each(needs_tls);
+    for held in &presented {
+        github::confine(session, held, &to, headers, body).await?;
+    }
     let login = login::swap(session, &to, headers).await?;
     if let Some(login) = &login
         && let Some(answer) = login::answer_minting(session, login, &to, headers, body).await?

@@ -47,8 +47,11 @@ pub async fn handle(
     let ledger = &link.gateway.ledger;
     let (mut head, mut body) = request.into_parts();
     let line = request_line(&session, &head);
+    let agent = head.headers.get(header::USER_AGENT);
+    let is_gh = agent.is_some_and(|agent| agent.as_bytes().starts_with(b"GitHub CLI"));
+    let refuse = |refusal: &Refusal| refusal_response(refusal.status(), refusal.text(endpoint), is_gh);
     let Ok(place) = link.requests.clone().try_acquire_owned() else {
-        return Ok(refuse(&session, &Refusal::failed("too many requests are under way")));
+        return Ok(refuse(&Refusal::failed("too many requests are under way")));
     };
     let awaits_continue = head.headers.contains_key(header::EXPECT);
     let approved = match approve(&session, &mut head, &mut body).await {
@@ -58,11 +61,11 @@ pub async fn handle(
             if !awaits_continue {
                 discard(body).await;
             }
-            return Ok(answer.map_or_else(|| refuse(&session, &refusal), |answer| *answer));
+            return Ok(answer.map_or_else(|| refuse(&refusal), |answer| *answer));
         }
     };
     let Some(entry) = ledger.open(link.tier, endpoint, Some(line.clone())) else {
-        return Ok(refuse(&session, &Refusal::unlogged()));
+        return Ok(refuse(&Refusal::unlogged()));
     };
     let scrubs = link.gateway.secrets.patterns_for(endpoint).next().is_some();
     let exchange = Arc::new(Exchange { entry, scrubs, session: session.clone(), _place: place });
@@ -80,7 +83,7 @@ pub async fn handle(
             if refusal.cause != Cause::Failed {
                 ledger.deny(link.tier, endpoint, Some(line), &refusal);
             }
-            Ok(refuse(&session, &refusal))
+            Ok(refuse(&refusal))
         }
     }
 }
@@ -194,11 +197,15 @@ async fn discard(mut body: Incoming) {
     let _ = tokio::time::timeout(DISCARD_TIME, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
-fn refuse(session: &Session, refusal: &Refusal) -> Response<Body> {
-    let mut response = Response::new(Body::whole(refusal.text(&session.admitted.endpoint)));
-    *response.status_mut() = refusal.status();
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+/// gh shows the body of an error only if it is JSON.
+fn refusal_response(status: StatusCode, text: String, as_json: bool) -> Response<Body> {
+    let (kind, text) = if as_json {
+        ("application/json", serde_json::json!({"message": text.trim_end()}).to_string())
+    } else {
+        ("text/plain; charset=utf-8", text)
+    };
+    let mut response = Response::new(Body::whole(text));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

@@ -4,6 +4,7 @@ mod body;
 mod credentials;
 mod exchange;
 mod forward;
+mod github;
 mod headers;
 mod login;
 mod own_request;

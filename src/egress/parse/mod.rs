@@ -1,6 +1,7 @@
 //! Parsers for bytes from the box. All are pure functions, and all are fuzzed.
 
 pub mod git;
+pub mod graphql;
 pub mod http;
 pub mod opening;
 pub mod socks;

@@ -99,7 +99,7 @@ impl Held {
         match &self.terms {
             Terms::Declared(secret) => {
                 secret.hosts.iter().any(|host| host.covers(endpoint))
-                    || secret.urls.iter().any(|url| url.covers(endpoint, path))
+                    || secret.urls.iter().chain(&secret.graphql).any(|url| url.covers(endpoint, path))
             }
             Terms::Carried(credential) => credential.covers(endpoint, method, path),
         }

@@ -84,7 +84,8 @@ impl Secrets {
             let Sourced { value: secret, origin } = &policy.secrets[&name];
             let context = || format!("{origin}: secrets.{name}");
             holder(secret, variables).remove(OsStr::new(&name));
-            if let Some(fetched) = fetch.perform(secret).with_context(context)? {
+            let tell = |why| warnings.push(format!("{} is left out: {why}", context()));
+            if let Some(fetched) = fetch.perform(secret, tell).with_context(context)? {
                 self.hold(policy, &name, fetched, variables, warnings).with_context(context)?;
             }
         }

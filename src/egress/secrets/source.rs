@@ -74,7 +74,7 @@ pub fn find(policy: &Policy, plan: &Plan, name: &str, secret: &Secret) -> Result
             }
             _ => Ok(read(path, secret)?.map(Found::Value)),
         },
-        SecretSource::Command { argv, ttl } => {
+        SecretSource::Command { argv, ttl, .. } => {
             match HostProgram::resolve(policy, plan, &format!("secrets.{name}.from"), argv) {
                 Err(error) if error.is::<NotFound>() => missing(secret, format!("{error:#}")),
                 program => Ok(Some(Found::Later(Fetch::Command(program?, *ttl)))),
@@ -84,13 +84,17 @@ pub fn find(policy: &Policy, plan: &Plan, name: &str, secret: &Secret) -> Result
 }
 
 impl Fetch {
-    /// `None` if the secret is optional and its source gives nothing.
-    pub fn perform(self, secret: &Secret) -> Result<Option<(Value, Option<Renewal>)>> {
+    /// `None` if the secret is optional and its source gives nothing. `tell` hears why a command did not.
+    pub fn perform(
+        self,
+        secret: &Secret,
+        tell: impl FnOnce(String),
+    ) -> Result<Option<(Value, Option<Renewal>)>> {
         match self {
             Self::Stream(path) => Ok(read(&path, secret)?.map(|value| (value, None))),
             Self::Command(program, ttl) => match run(&program, secret.sign.is_some()) {
                 Ok(value) => Ok(Some((value, ttl.map(|ttl| Renewal { program, ttl })))),
-                Err(error) => missing(secret, format!("{error:#}")),
+                Err(error) => missing(secret, format!("{error:#}")).inspect(|_| tell(format!("{error:#}"))),
             },
         }
     }

@@ -45,7 +45,10 @@ pub fn base_url<'a>(policy: &'a Policy, variable: &str) -> Option<&'a str> {
 
 /// As policy, so that `why` and `--dry-run` show it too.
 fn keep_sources_outside(policy: &mut Policy) {
-    for Sourced { value: secret, origin } in policy.secrets.values() {
+    for Sourced { value: secret, origin } in policy.secrets.values_mut() {
+        let on_host =
+            |name: &str| policy.host_env.get(std::ffi::OsStr::new(name)).is_some_and(|it| !it.is_empty());
+        secret.choose_source(|name| policy.env.set.contains_key(name) || on_host(name));
         match &secret.from {
             // `--env KEY=value` supplies the secret; it doesn't put it in the box.
             SecretSource::Env(variable) => {
@@ -66,22 +69,24 @@ fn keep_sources_outside(policy: &mut Policy) {
 fn add_base_urls(policy: &mut Policy) -> Result<()> {
     let (mut secrets, mut logins) = (std::mem::take(&mut policy.secrets), std::mem::take(&mut policy.logins));
     for Sourced { value: secret, .. } in secrets.values_mut() {
-        secret.hosts.extend(open_base_urls(policy, &secret.base_url)?);
+        for url in open_base_urls(policy, &secret.base_url)? {
+            if url.path().is_some() { secret.urls.push(url) } else { secret.hosts.push(url.host) }
+        }
     }
     // Logins are a harness's, so no other command has their hosts opened.
     if policy.harness.is_none() {
         logins.clear();
     }
     for Sourced { value: login, .. } in logins.values_mut() {
-        login.urls.extend(open_base_urls(policy, &login.base_url)?.into_iter().map(Scope::from));
+        login.urls.extend(open_base_urls(policy, &login.base_url)?);
     }
     (policy.secrets, policy.logins) = (secrets, logins);
     Ok(())
 }
 
 /// Opens the hosts of those base URLs that are set, and returns them.
-fn open_base_urls(policy: &mut Policy, sources: &[String]) -> Result<Vec<HostPattern>> {
-    let mut hosts = Vec::new();
+fn open_base_urls(policy: &mut Policy, sources: &[String]) -> Result<Vec<Scope>> {
+    let mut urls = Vec::new();
     for source in sources {
         let Some(text) = base_url_from(policy, source) else { continue };
         // The value stays out of the messages, since it may hold a password.
@@ -91,7 +96,9 @@ fn open_base_urls(policy: &mut Policy, sources: &[String]) -> Result<Vec<HostPat
             bail!("{source} has a user name or password, which the box would see: remove it");
         }
         let (pattern, origin) = (HostPattern::from(url.endpoint), Origin::BuiltIn("a secret's base_url"));
-        hosts.push(pattern.clone());
+        // Only a template's path limits it. That of a variable is the start of the client's own.
+        let is_limited = source.contains("://") && url.path.len() > 1;
+        urls.push(if is_limited { Scope::new(pattern.clone(), &url.path)? } else { pattern.clone().into() });
         match (&mut policy.harness, pattern.port()) {
             (Some(harness), _) if harness.allow.iter().any(|open| open.value == pattern) => {}
             (Some(harness), _) => harness.allow.push(Sourced { value: pattern, origin }),
@@ -101,7 +108,7 @@ fn open_base_urls(policy: &mut Policy, sources: &[String]) -> Result<Vec<HostPat
             (None, _) => policy.network.allow.push(Sourced { value: pattern, origin }),
         }
     }
-    Ok(hosts)
+    Ok(urls)
 }
 
 /// A variable's value, or a URL with its `{VARIABLE}`s filled in. `None` if a variable isn't set.
@@ -180,6 +187,10 @@ fn secret_warnings(policy: &Policy) -> Vec<String> {
         for host in secret.all_hosts().filter(|host| !is_reachable(policy, host)) {
             warnings.push(format!("{origin}: secrets.{name}.hosts has {host}, but nothing allows it"));
         }
+        let template = secret.base_url.iter().find(|source| source.contains('{'));
+        if let Some(template) = template.filter(|_| secret.all_hosts().next().is_none()) {
+            warnings.push(format!("{origin}: secrets.{name} has no host: set the variable in {template}"));
+        }
         for variable in &secret.base_url {
             let url = base_url(policy, variable).and_then(|text| Url::parse(text, "https"));
             if url.is_some_and(|url| url.scheme == "http" && !is_loopback_host(&url.endpoint.host)) {
@@ -213,7 +224,8 @@ pub fn repository_users(policy: &Policy) -> Vec<(HostPattern, Origin)> {
     }
     for Sourced { value: secret, origin } in policy.secrets.values() {
         let urls = secret.urls.iter().filter(|url| url.path().is_some_and(|path| path.contains(REPOSITORY)));
-        users.extend(urls.map(|url| (url.host.clone(), origin.clone())));
+        let graphql = secret.graphql.iter().filter(|_| policy.git.repository.is_none());
+        users.extend(urls.chain(graphql).map(|url| (url.host.clone(), origin.clone())));
     }
     users
 }

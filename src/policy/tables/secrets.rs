@@ -40,6 +40,8 @@ pub struct Written {
     services: Vec<At<String>>,
     /// A host at which git uses it as its password, also for remotes that are written for ssh.
     git: Option<At<String>>,
+    /// GitHub's GraphQL URL, which gets the real value for requests within git.repository only.
+    graphql: Option<At<String>>,
     /// An OAuth token endpoint at which the refresh token "secrets.NAME" yields the placeholder.
     token_url: Option<At<String>>,
 }
@@ -62,6 +64,8 @@ pub struct WrittenSource {
     command: Option<Vec<String>>,
     /// How long the command's output stays good, such as "10m".
     ttl: Option<String>,
+    /// Variables of the host. The first that is set is the source, instead of the command.
+    unless_set: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -77,6 +81,7 @@ pub struct Secret {
     pub sign: Option<Sign>,
     services: Vec<String>,
     pub git: Option<HostPattern>,
+    pub graphql: Option<Scope>,
     pub token_url: Option<Scope>,
 }
 
@@ -94,13 +99,25 @@ impl Secret {
             sign: None,
             services: Vec::new(),
             git: None,
+            graphql: None,
             token_url: None,
         }
     }
 
     /// Every host at which the proxy has something to do for it.
     pub fn all_hosts(&self) -> impl Iterator<Item = &HostPattern> {
-        self.hosts.iter().chain(self.urls.iter().chain(&self.token_url).map(|url| &url.host))
+        self.hosts
+            .iter()
+            .chain(self.urls.iter().chain(&self.graphql).chain(&self.token_url).map(|url| &url.host))
+    }
+
+    /// Takes a variable of `unless_set` as the source, if one is set.
+    pub fn choose_source(&mut self, is_set: impl Fn(&str) -> bool) {
+        if let SecretSource::Command { unless_set, .. } = &self.from
+            && let Some(variable) = unless_set.iter().find(|variable| is_set(variable))
+        {
+            self.from = SecretSource::Env(variable.clone());
+        }
     }
 
     /// Many other services can hand out credentials, so they must be named.
@@ -117,7 +134,7 @@ impl Secret {
 pub enum SecretSource {
     Env(String),
     File(PathBuf),
-    Command { argv: Vec<String>, ttl: Option<Duration> },
+    Command { argv: Vec<String>, ttl: Option<Duration>, unless_set: Vec<String> },
 }
 
 /// Layers fill in a secret key by key, so that one can give a profile's secret another source.
@@ -136,6 +153,7 @@ pub struct PartialSecret {
     sign: Option<Sign>,
     services: List<String>,
     git: Option<HostPattern>,
+    graphql: Option<Scope>,
     token_url: Option<Scope>,
 }
 
@@ -166,6 +184,7 @@ impl PartialSecrets {
                 sign,
                 services,
                 git,
+                graphql,
                 token_url,
             } = value;
             let from = from.with_context(|| {
@@ -196,6 +215,7 @@ impl PartialSecrets {
                 sign,
                 services,
                 git,
+                graphql,
                 token_url,
             };
             secrets.insert(name, Sourced { value, origin });
@@ -209,11 +229,24 @@ impl PartialSecret {
     pub fn reset_hosts(&mut self) {
         self.hosts.clear();
         self.urls.clear();
+        self.graphql = None;
     }
 
     fn merge(&mut self, key: &str, layer: &Written, context: &Context<'_>) -> Result<()> {
-        let Written { from, hosts, urls, base_url, tools, optional, expose, sign, services, git, token_url } =
-            layer;
+        let Written {
+            from,
+            hosts,
+            urls,
+            base_url,
+            tools,
+            optional,
+            expose,
+            sign,
+            services,
+            git,
+            graphql,
+            token_url,
+        } = layer;
         let named = |name: &str| format!("{key}.{name}");
         if let Some(from) = from {
             let source = context
@@ -228,6 +261,7 @@ impl PartialSecret {
         Many::<String, _>::merge(&named("services"), &mut self.services, services, context, service)?;
         Scalar::<String, _>::merge(&named("git"), &mut self.git, git, context, git_host)?;
         let url = |_: &Context<'_>, url: &str| url.parse::<Scope>();
+        Scalar::<String, _>::merge(&named("graphql"), &mut self.graphql, graphql, context, url)?;
         Scalar::<String, _>::merge(&named("token_url"), &mut self.token_url, token_url, context, url)?;
         self.sign = sign.or(self.sign);
         self.tools = tools.unwrap_or(self.tools);
@@ -239,13 +273,25 @@ impl PartialSecret {
 
 impl Shown for Secret {
     fn shown(&self) -> Value {
-        let Self { from, hosts, urls, base_url, tools, optional, expose, sign, services, git, token_url } =
-            self;
+        let Self {
+            from,
+            hosts,
+            urls,
+            base_url,
+            tools,
+            optional,
+            expose,
+            sign,
+            services,
+            git,
+            graphql,
+            token_url,
+        } = self;
         let from = match from {
             SecretSource::Env(name) => json!({ "env": name }),
             SecretSource::File(path) => json!({ "file": path.shown() }),
             // The command's arguments may be the secret itself.
-            SecretSource::Command { argv, ttl } => {
+            SecretSource::Command { argv, ttl, .. } => {
                 json!({ "program": argv.first(), "ttl": ttl.as_ref().map(Shown::shown) })
             }
         };
@@ -254,7 +300,7 @@ impl Shown for Secret {
         json!({
             "from": from, "hosts": hosts, "urls": urls, "base_url": base_url, "tools": tools, "optional": optional,
             "expose": expose, "sign": sign, "services": services, "git": git.as_ref().map(Shown::shown),
-            "token_url": token_url.as_ref().map(Shown::shown),
+            "graphql": graphql.as_ref().map(Shown::shown), "token_url": token_url.as_ref().map(Shown::shown),
         })
     }
 }
@@ -272,10 +318,14 @@ fn git_host(context: &Context<'_>, text: &str) -> Result<HostPattern> {
 fn secret_source(anchors: Anchors<'_>, written: &WrittenSource) -> Result<SecretSource> {
     let ttl = written.ttl.as_deref().map(values::duration).transpose()?;
     ensure!(ttl.is_none() || written.command.is_some(), "only a `command` has a `ttl`");
+    ensure!(written.unless_set.is_empty() || written.command.is_some(), "only a `command` has `unless_set`");
+    let unless_set = written.unless_set.iter().map(|name| values::variable(name)).collect::<Result<_>>()?;
     match (&written.env, &written.file, &written.command) {
         (Some(name), None, None) => values::variable(name).map(SecretSource::Env),
         (None, Some(path), None) => anchors.path(path).map(SecretSource::File),
-        (None, None, Some(argv)) => Ok(SecretSource::Command { argv: anchors.command(argv)?, ttl }),
+        (None, None, Some(argv)) => {
+            Ok(SecretSource::Command { argv: anchors.command(argv)?, ttl, unless_set })
+        }
         _ => bail!("give exactly one of `env`, `file` and `command`"),
     }
 }

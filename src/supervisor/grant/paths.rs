@@ -19,7 +19,7 @@ pub fn check_host_programs(policy: &Policy, old: &Plan, new: &Plan) -> Result<()
     crate::control::check_host_programs(policy, new)?;
     // The others are resolved again at each use.
     for (name, secret) in &policy.secrets {
-        let SecretSource::Command { argv, ttl: Some(_) } = &secret.value.from else { continue };
+        let SecretSource::Command { argv, ttl: Some(_), .. } = &secret.value.from else { continue };
         let resolve = |plan| HostProgram::resolve(policy, plan, &format!("secrets.{name}"), argv);
         if let Ok(running) = resolve(old) {
             ensure!(

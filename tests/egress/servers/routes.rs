@@ -38,6 +38,9 @@ pub async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result
         return response.body(whole(file.clone()));
     }
     match path.split('/').nth(1).unwrap_or("") {
+        "private" if credential.is_empty() => {
+            response.status(401).header("www-authenticate", "Basic realm=\"git\"").body(whole(""))
+        }
         _ if state.git_root.get().is_some() && path.contains(".git/") => git(&state, &seen, request).await,
         "echo" => {
             let spellings = [1, 2, 3].map(|shift| BASE64_STANDARD.encode("x".repeat(shift) + &credential));
