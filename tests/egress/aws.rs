@@ -141,6 +141,7 @@ fn no_signature_is_made_for_new_credentials_a_later_time_or_a_stranger() {
         "no request for new credentials",
         "services has only s3, bedrock, and not iam",
         "no request for new credentials",
+        "no request for new credentials",
         "lies in the future",
         "a presigned URL",
         "isn't signed with the placeholder",

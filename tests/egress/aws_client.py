@@ -65,6 +65,7 @@ def try_what_is_refused(url: str) -> None:
     send(signed("sts", "POST", url, b"Action=GetSessionToken&Version=2011-06-15"))
     send(signed("iam", "POST", url, b"Action=CreateAccessKey&Version=2010-05-08"))
     send(signed("s3", "GET", f"{url}bucket?session="))
+    send(signed("s3", "GET", f"{url}v20180820/accessgrantsinstance/dataaccess"))
     send(signed("s3", "GET", f"{url}bucket", at="21000101T000000Z"))
     send(signed("s3", "GET", f"{url}bucket?X-Amz-Credential=stranger"))
     KEYS.secret_key = "a-strangers-key"

@@ -278,3 +278,25 @@ fn a_secret_with_urls_goes_only_to_those_paths() {
         assert_eq!(server.last().header("authorization"), sent);
     }
 }
+
+#[test]
+fn an_optional_secret_whose_command_fails_is_named() {
+    let secret = SECRET.replace("{ env = 'SOURCE' }", "{ command = ['false'] }") + "optional = true";
+    let outcome = with_secret(&Server::tls(), &secret).sh("echo ${TOKEN-unset}");
+    assert!(
+        outcome.ok() == "unset" && outcome.stderr.contains("is left out: its command exited"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn a_base_urls_template_opens_one_host_and_limits_the_secret_to_its_path() {
+    let server = Server::tls();
+    let secret = SECRET.replace("hosts = ['api.test']", "base_url = ['https://{ZONE}.test:PORT/models/**']");
+    let mut sandbox = server.sandbox(&secret);
+    sandbox.env("SOURCE", REAL).env("ZONE", "api.test/x");
+    assert!(sandbox.sh("true").stderr.contains("has no host: set the variable in https://{ZONE}"));
+    sandbox.env("ZONE", "api").sh(&format!("{CURL} $API/models/a $API/keys")).ok();
+    let sent: Vec<_> = server.seen().iter().map(|seen| seen.header("authorization").to_owned()).collect();
+    assert_eq!(sent, [bearer(REAL), String::new()]);
+}

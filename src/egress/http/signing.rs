@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::body::Body;
@@ -25,6 +26,8 @@ static HASHING: Semaphore = Semaphore::const_new(8);
 const HASHING_TIME: Duration = Duration::from_secs(60);
 /// A signature for a later time would still be good after the run.
 const MAX_LEAD: Duration = Duration::from_secs(3600);
+/// Where S3 Access Grants hands out credentials.
+const ACCESS_GRANTS: &str = "/accessgrantsinstance/";
 const WHO_AM_I: [&str; 2] =
     ["Action=GetCallerIdentity&Version=2011-06-15", "Version=2011-06-15&Action=GetCallerIdentity"];
 
@@ -89,6 +92,7 @@ impl<'a> Signing<'a> {
             "s3" => {
                 has_parameter("session")
                     || has_parameter("action")
+                    || percent_decode_str(to.path).decode_utf8_lossy().contains(ACCESS_GRANTS)
                     || (to.method == "POST"
                         && to.path.trim_matches('/').is_empty()
                         && !has_parameter("delete"))

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 const MAX_DEPTH: usize = 32;
-/// Counted with fragments spread, since a few of those can stand for very many fields.
-const MAX_SELECTIONS: usize = 4000;
+/// A fragment is read again wherever it is spread, so a few can stand for very many fields.
+const MAX_TOKENS_READ: usize = 100_000;
 
 #[derive(Debug)]
 pub struct Operation<'a> {
@@ -64,24 +64,24 @@ pub fn operation(document: &str) -> Option<Operation<'_>> {
         }
     }
     let (is_mutation, body) = operation?;
-    let fields = Reader { fragments, selections: 0 }.fields(body, 0)?;
+    let fields = Reader { fragments, tokens_read: 0 }.fields(body, 0)?;
     Some(Operation { is_mutation, fields })
 }
 
 struct Reader<'t, 'a> {
     fragments: BTreeMap<&'a str, &'t [Token<'a>]>,
-    selections: usize,
+    tokens_read: usize,
 }
 
 impl<'t, 'a> Reader<'t, 'a> {
     /// There is at least one.
     fn fields(&mut self, mut rest: &'t [Token<'a>], depth: usize) -> Option<Vec<Field<'a>>> {
         let mut fields = Vec::new();
+        self.tokens_read += rest.len();
+        if depth > MAX_DEPTH || self.tokens_read > MAX_TOKENS_READ {
+            return None;
+        }
         while !rest.is_empty() {
-            self.selections += 1;
-            if depth > MAX_DEPTH || self.selections > MAX_SELECTIONS {
-                return None;
-            }
             let fragment = match rest {
                 [Spread, Name("on"), Name(_), after @ ..] => {
                     rest = after;

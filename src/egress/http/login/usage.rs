@@ -117,7 +117,9 @@ impl Presented {
         }
         response.headers_mut().remove(header::SET_COOKIE);
         let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        if !kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json")) {
+        // Kinds such as `application/jsonl` are streams, which must not wait.
+        let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default();
+        if !kind.trim().eq_ignore_ascii_case("application/json") {
             return Ok(());
         }
         let body =
