@@ -66,7 +66,8 @@ pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
     caller.memory().read_ahead([call.path, call.argv]);
     let path = PathBuf::from(caller.memory().string(call.path)?);
     if trampoline::is_its_exec(&path) && caller.state.tickets.admit_exec(caller.process_id()?, &path) {
-        return Ok(Some(Reply::Continue));
+        let is_followed = Link::of_download(caller, &path, call.argv).is_some_and(|link| link.follow(caller));
+        return Ok((!is_followed).then_some(Reply::Continue));
     }
     let from = caller.tier()?;
     let to = if from == Tier::Harness && !harness::stays(caller, &call, &path)? { Tier::Tools } else { from };

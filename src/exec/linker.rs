@@ -53,7 +53,16 @@ pub fn may_be_one(run: &Run, path: &Path) -> bool {
 }
 
 impl Link {
-    /// `program` is installed. Its real path decides, since the box can give it any other name.
+    /// For the trampoline's exec of a sealed copy, such as the linker of a version of Go that `go` fetched.
+    pub fn of_download(caller: &Caller<'_>, path: &Path, argv: u64) -> Option<Self> {
+        let tier = may_be_one(caller.run, path).then(|| caller.tier())?.ok()?;
+        let program = caller.open(tier, libc::AT_FDCWD, path, 0).and_then(Program::new).ok()?;
+        let (real, downloads) = (path_of(&program.fd).ok()?, &caller.run.policy.toolchains.downloads);
+        downloads.iter().find(|directory| real.starts_with(&directory.value))?;
+        Self::of(caller, tier, &program, argv)
+    }
+
+    /// `program` is granted. Its real path decides, since the box can give it any other name.
     pub fn of(caller: &Caller<'_>, tier: Tier, program: &Program, argv: u64) -> Option<Self> {
         let (run, real) = (caller.run, path_of(&program.fd).ok()?);
         let toolchains = &run.policy.toolchains;

@@ -73,6 +73,11 @@ fn only_a_granted_linker_that_succeeds_counts() {
     install(&mut sandbox, "wild", &format!("#include <stdlib.h>\n{copier}"));
     sandbox.sh("wild -o x 1; ./x").exits(126);
     sandbox.sh("mkdir -p bin && cp $(command -v wild) bin && rm x && bin/wild -o x 0 && ./x").exits(126);
+    let fetched = "~/go/pkg/mod/golang.org/toolchain@v1/pkg/tool/linux/link";
+    sandbox.sh(&format!("install -D bin/wild {fetched} && rm x && {fetched} -o x 1; ./x")).exits(126);
+    sandbox.flags(&["--ephemeral"]);
+    sandbox.sh(&format!("install -D bin/wild {fetched} && rm x && {fetched} -o x 0 && ./x")).ok();
+    sandbox.sh("./x").exits(126);
     sandbox.sh("rm x && wild -o x 0 && ./x").ok();
 }
 

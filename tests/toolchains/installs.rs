@@ -112,3 +112,29 @@ fn cargo_installs_where_the_host_has_a_bin_of_its_own() {
     assert_has(&sandbox.sh("cargo install --offline --debug --path . && old && new").ok(), "host\nbox");
     assert!(!sandbox.path("~/.cargo/bin/new").exists());
 }
+
+#[test]
+fn npm_installs_a_global_package() {
+    let sandbox = host_with(&["conda/bin"]);
+    sandbox.write("package.json", r#"{"name": "new", "version": "1.0.0", "bin": "new.js"}"#);
+    sandbox.write_executable("new.js", "#!/usr/bin/env node\nconsole.log('box')");
+    assert_eq!(
+        sandbox.sh("npm install -s --global --offline --no-audit --install-links . && new").ok(),
+        "box"
+    );
+}
+
+// A script stands in for rustup, and copies of echo for its compilers.
+#[test]
+fn rustup_has_the_host_s_toolchains_and_room_for_more() {
+    let mut sandbox = Sandbox::new();
+    let rustup = "#!/bin/sh\ncd ${RUSTUP_HOME:-~/.rustup} && install -D /bin/echo tmp/$1/rustc && mkdir -p toolchains &&
+        mv tmp/$1 toolchains && cat settings.toml && for it in toolchains/*; do $it/rustc ${it#*/}; done";
+    sandbox.write_executable("~/.cargo/bin/rustup", rustup);
+    sandbox.write("~/.rustup/settings.toml", "settings\n");
+    on_path(&mut sandbox, &["~/.cargo/bin"]);
+    sandbox.unboxed("rustup host").ok();
+    assert_eq!(sandbox.sh("rustup own").ok(), "settings\nhost\nown");
+    sandbox.sh("touch ~/.rustup/toolchains/host/new").fails_with("Read-only file system");
+    assert_eq!(sandbox.unboxed("ls ~/.rustup/toolchains").ok(), "host");
+}

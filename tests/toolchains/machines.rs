@@ -17,7 +17,7 @@ fn with_devices(sandbox: &Sandbox, policy: &str, command: &[&str]) -> Outcome {
     let policy = sandbox.write("../policy.toml", policy);
     let mut machine = sandbox.command("bwrap");
     machine.args("--unshare-user --dev-bind / / --dev /dev --symlink ../kvm /dev/by-id/link".split(' '));
-    for node in NODES {
+    for node in NODES.into_iter().chain(["/dev/tty3"]) {
         machine.args(["--dev-bind", "/dev/zero", node]);
     }
     outcome(machine.arg(binary()).args(["run", "--policy"]).arg(policy).arg("--").args(command))
@@ -60,6 +60,7 @@ fn a_device_that_cannot_be_granted_is_named_with_the_remedy() {
     run("filesystem.devices = ['/dev/../etc/passwd']").exits(125).fails_with("is not in /dev");
     run("filesystem.devices = ['/dev/pts/*']").exits(125).fails_with("the box's own");
     assert_has(&run("filesystem.devices = ['/dev/absent']").exits(0).stderr, "no device on this machine");
+    assert_has(&run("filesystem.devices = ['/dev/tty3']").exits(0).stderr, "take over the machine");
     assert_eq!(run("extends = ['gpu']").exits(0).stderr, "");
 }
 

@@ -6,10 +6,10 @@ use crate::{assert_promoted, write_all};
 #[test]
 fn a_marker_opens_its_downloads_and_nothing_else() {
     for (marker, allowed, refused) in [
-        ("Gemfile", "index.rubygems.org/info/rake", "POST rubygems.org/api/v1/gems"),
+        ("app.gemspec", "index.rubygems.org/info/rake", "POST rubygems.org/api/v1/gems"),
         ("composer.json", "repo.packagist.org/p2/a/b.json", "POST packagist.org/api/create-package"),
         ("composer.json", "api.github.com/repos/a/b/zipball/abc", "GET api.github.com/repos/a/b/issues"),
-        ("global.json", "api.nuget.org/v3/index.json", "PUT api.nuget.org/api/v2/package"),
+        ("App.csproj", "api.nuget.org/v3/index.json", "PUT api.nuget.org/api/v2/package"),
         (
             "node_modules/playwright-core",
             "cdn.playwright.dev/builds/a.zip",
@@ -32,7 +32,7 @@ fn a_marker_opens_its_downloads_and_nothing_else() {
 fn a_marker_promotes_its_toolchain_s_own_directories() {
     for (marker, directory) in [
         ("build.zig", ".zig-cache/o/1"),
-        ("global.json", "$HOME/.dotnet-home/.nuget/packages/a"),
+        ("App.csproj", "$HOME/.dotnet-home/.nuget/packages/a"),
         ("Gemfile", "vendor/bundle/ruby"),
         ("composer.json", "vendor/a"),
         ("node_modules/playwright-core", "$HOME/.cache/ms-playwright/chromium-1"),
@@ -57,7 +57,6 @@ fn a_gem_s_extension_builds_in_place_and_installs_beside_the_host_s_gems() {
             ("../old/old.gemspec", &gem("old", "s.files = ['lib/old.rb']")),
             ("../old/lib/old.rb", "print 'host '"),
             ("new.gemspec", &gem("new", "s.files = Dir['ext/*.c']; s.extensions = ['ext/extconf.rb']")),
-            ("Gemfile", ""),
             ("ext/extconf.rb", "require 'mkmf'; create_makefile('native')"),
             ("ext/native.c", "int puts(const char *); void Init_native(void) { puts(\"native\"); }"),
         ],
@@ -120,4 +119,16 @@ fn a_library_that_java_unpacks_in_tmp_loads() {
     sandbox.write("pom.xml", "<project/>");
     sandbox.sh(load).ok();
     sandbox.sh("cp /bin/true /tmp/x && /tmp/x").exits(126);
+}
+
+#[test]
+fn the_gems_in_the_host_s_own_gem_home_stay_in_use_without_its_key() {
+    let mut sandbox = Sandbox::new();
+    let specification = "Gem::Specification.new('old', '1') { |s| s.files = ['lib/old.rb'] }";
+    write_all(&sandbox, &[("Gemfile", ""), ("~/gems/credentials", "dummy-token")]);
+    sandbox.write("~/gems/specifications/old-1.gemspec", specification);
+    sandbox.write("~/gems/gems/old-1/lib/old.rb", "print 'host'");
+    sandbox.env("GEM_HOME", sandbox.path("~/gems"));
+    let script = "ruby -rold -rminitest -e 1 && cat ~/gems/credentials";
+    assert_eq!([sandbox.sh(script).ok(), sandbox.unboxed(script).ok()], ["host", "hostdummy-token"]);
 }

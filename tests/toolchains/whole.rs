@@ -38,15 +38,15 @@ fn a_mark_in_the_home_or_in_the_workspace_grants_nothing() {
 }
 
 #[test]
-fn a_conda_environment_s_settings_stay_outside() {
+fn the_credentials_in_a_whole_toolchain_stay_outside() {
     let mut sandbox = Sandbox::new();
     write_all(&sandbox, &[("~/env/bin/program", ""), ("~/env/conda-meta/history", "history")]);
-    for private in [".condarc", "conda-meta/state", "etc/conda/activate.d/env_vars.sh", "pip.conf"] {
+    for private in [".condarc", "conda-meta/state", "envs/app/.condarc", "credentials", "corefx/my/key.pfx"] {
         sandbox.write(&format!("~/env/{private}"), "dummy-token");
     }
     on_path(&mut sandbox, &["~/env/bin"]);
     let search = "cat ~/env/conda-meta/history; grep -r dummy-token ~/env | wc -l";
-    assert_eq!([sandbox.sh(search).ok(), sandbox.unboxed(search).ok()], ["history0", "history4"]);
+    assert_eq!([sandbox.sh(search).ok(), sandbox.unboxed(search).ok()], ["history0", "history5"]);
 }
 
 #[test]
@@ -82,4 +82,16 @@ fn a_program_behind_a_link_has_its_library_and_not_its_other_neighbours() {
     assert_eq!(sandbox.sh("tool lib/data").ok(), "data");
     sandbox.sh("tool token").fails_with("No such file");
     sandbox.unboxed("tool token").ok();
+}
+
+#[test]
+fn the_modules_and_sources_beside_go_s_bin_stay_outside() {
+    let mut sandbox = Sandbox::new();
+    write_all(
+        &sandbox,
+        &[("~/go/bin/tool", ""), ("~/go/src/private/a.go", ""), ("~/go/pkg/sumdb/latest", "")],
+    );
+    on_path(&mut sandbox, &["~/go/bin"]);
+    let script = "mkdir -p ~/go/pkg/mod && find ~/go/src ~/go/pkg -type f 2> /dev/null | wc -l";
+    assert_eq!([sandbox.sh(script).ok(), sandbox.unboxed(script).ok()], ["0", "2"]);
 }

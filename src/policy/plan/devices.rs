@@ -7,8 +7,26 @@ use anyhow::{Result, bail};
 
 use super::trace::{self, expand};
 use super::{Basis, Mount, MountKind, Plan};
+use crate::policy::network::wildcard_matches;
 use crate::policy::{Policy, Sourced};
 use crate::text::printable_path;
+
+/// The kernel's memory, raw access to disks, and the user's keyboard and consoles. Each is without its number.
+const HAZARDOUS: [&str; 13] = [
+    "/dev/mem",
+    "/dev/kmem",
+    "/dev/port",
+    "/dev/cpu/*",
+    "/dev/sg",
+    "/dev/bsg/*",
+    "/dev/nvme",
+    "/dev/ng*",
+    "/dev/uinput",
+    "/dev/input/*",
+    "/dev/console",
+    "/dev/tty",
+    "/dev/vcs*",
+];
 
 /// Runs before the grants, while the plan has only the box's own mounts.
 pub fn add_mounts(plan: &mut Plan, policy: &Policy) -> Result<()> {
@@ -58,6 +76,14 @@ fn add_node(plan: &mut Plan, policy: &Policy, entry: &Sourced<PathBuf>, node: Pa
     } else if !trace.steps().all(is_placed) {
         "which leads outside /dev, or to a part of it that is the box's own. Remove it"
     } else {
+        let real = trace.real.to_string_lossy();
+        if HAZARDOUS.iter().any(|pattern| wildcard_matches(pattern, real.trim_end_matches(char::is_numeric)))
+        {
+            let (origin, name) = (&entry.origin, printable_path(&node));
+            plan.warnings.push(format!(
+                "{origin}: filesystem.devices has {name}, through which the box can take over the machine"
+            ));
+        }
         let mut add = |target: PathBuf, kind: MountKind| {
             plan.add_mount(Mount {
                 target,

@@ -49,6 +49,16 @@ pub fn discover(plan: &mut Plan, policy: &Policy, grants: &mut Grants) -> Result
             search.add_named(directory);
         }
     }
+    for (name, list) in &policy.toolchains.search {
+        let Some(directory) = absolute_variable(policy, name) else { continue };
+        search.add_named(directory);
+        if policy.host_variable(&list.value).is_none() {
+            // The empty entry at its end keeps the usual places.
+            let mut entries = directory.as_os_str().to_owned();
+            entries.push(":");
+            found.variables.push((list.value.clone(), entries.into()));
+        }
+    }
     let is_passed = |name: &String| policy.env.pass.iter().any(|passed| passed.value == *name);
     for (name, directory) in policy.toolchains.redirect.iter().filter(|(name, _)| !is_passed(name)) {
         found.variables.push((name.clone(), directory.value.clone()));
@@ -132,7 +142,12 @@ impl Search<'_> {
             };
             for path in paths {
                 let is_used = path.exists() && found.path.iter().any(|entry| entry.join(program).exists());
-                if is_used && self.grants.add_toolchain(self.plan, &path, TOOLCHAIN).is_some() {
+                let parts: Vec<PathBuf> = match &root.parts[..] {
+                    [] => vec![path.clone()],
+                    parts => parts.iter().map(|part| path.join(part)).collect(),
+                };
+                let add = |part: &PathBuf| self.grants.add_toolchain(self.plan, part, TOOLCHAIN);
+                if is_used && parts.iter().filter_map(add).count() > 0 {
                     found.variables.extend(root.variable.clone().map(|name| (name, path)));
                 }
             }
@@ -209,8 +224,11 @@ impl Search<'_> {
             return false;
         }
         self.visited.insert(prefix.to_owned());
-        for Sourced { value, origin } in &toolchains.private {
-            let trace = trace::on_host(&prefix.join(value));
+        let private = toolchains.private.iter().flat_map(|Sourced { value, origin }| {
+            trace::expand_in(prefix, Path::new(value)).into_iter().map(move |path| (path, origin))
+        });
+        for (path, origin) in private {
+            let trace = trace::on_host(&path);
             if trace.file_type.is_some()
                 && trace.real.starts_with(prefix)
                 && !self.grants.user_named_part_of(&trace.real)

@@ -99,7 +99,12 @@ fn parts_reversed(path: &Path) -> impl Iterator<Item = OsString> {
 
 /// The paths on the host that a pattern names, in which `*` stands for any part of a name.
 pub fn expand(pattern: &Path) -> Vec<PathBuf> {
-    let mut paths = vec![PathBuf::new()];
+    expand_in(Path::new(""), pattern)
+}
+
+/// The same below a directory, whose own name is no pattern.
+pub fn expand_in(directory: &Path, pattern: &Path) -> Vec<PathBuf> {
+    let mut paths = vec![directory.to_owned()];
     for name in pattern {
         let Some(wild) = name.to_str().filter(|name| name.contains('*')) else {
             paths.iter_mut().for_each(|path| path.push(name));

@@ -24,7 +24,7 @@ table! {
         flat: Many<String, String> = names,
         /// A directory that has all the files of one of these lists is a toolchain, and comes whole.
         whole: Many<Vec<String>, Vec<String>> = marks,
-        /// Files of such a toolchain that may hold credentials, and are shown as empty.
+        /// Files of such a toolchain that may hold credentials, and are shown as empty. * stands for any text.
         private: Many<String, String> = names,
         /// Variables that name such a toolchain, which then needn't be on PATH.
         variables: Many<String, String> = |_, name| values::variable(name),
@@ -38,6 +38,10 @@ table! {
         installs: Many<String, PathBuf> = pattern,
         /// Variables that are set to a directory of the private home, whose bin comes last on PATH.
         redirect: ByName<String, String, PathBuf> = |context, name, text| Ok((values::variable(name)?, path(context, text)?)),
+        /// By variable, the search path that gets the toolchain which it names on the host.
+        search: ByName<String, String, String> = |_, name, list| Ok((values::variable(name)?, values::variable(list)?)),
+        /// Directories where a toolchain puts other versions of itself. A promoted linker counts only there.
+        downloads: Many<String, PathBuf> = path,
         /// Programs whose output counts for exec.built: the end of a real path, and perhaps a first argument.
         linkers: Many<String, ProgramPattern> = program,
         /// Programs whose output counts if their input did.
@@ -93,6 +97,9 @@ pub struct WrittenRoot {
     pub variable: Option<String>,
     /// The directory when that variable is unset.
     pub path: String,
+    /// Only these entries of the directory come in.
+    #[serde(default)]
+    parts: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -101,6 +108,8 @@ pub struct ToolchainRoot {
     pub variable: Option<String>,
     /// The directory when the variable is unset.
     pub path: PathBuf,
+    /// Empty for all of it.
+    pub parts: Vec<String>,
 }
 
 impl Shown for ToolchainRoot {
@@ -139,5 +148,6 @@ pub(super) fn pattern(context: &Context<'_>, text: &str) -> Result<PathBuf> {
 
 fn root(context: &Context<'_>, program: &str, root: &WrittenRoot) -> Result<(String, ToolchainRoot)> {
     let variable = root.variable.as_deref().map(values::variable).transpose()?;
-    Ok((names(context, program)?, ToolchainRoot { variable, path: pattern(context, &root.path)? }))
+    let parts = root.parts.iter().map(|part| names(context, part)).collect::<Result<_>>()?;
+    Ok((names(context, program)?, ToolchainRoot { variable, path: pattern(context, &root.path)?, parts }))
 }
