@@ -23,6 +23,8 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Setup {
             // A file of the machine's or of a toolchain's, whose copy covers it.
             let real = crate::paths::resolve(target);
             if plan.mount_over(&real).is_none_or(|mount| mount.kind.access() != Access::Write) {
+                plan.guards
+                    .retain(|guard| guard.path != real || guard.basis != Basis::key("toolchains.private"));
                 plan.provide(real, content.clone());
             }
         }

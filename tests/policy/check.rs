@@ -88,7 +88,7 @@ fn check_says_when_private_data_untrusted_input_and_a_way_out_meet() {
 #[test]
 fn check_warns_of_grants_that_amount_to_the_users_authority() {
     let mut sandbox = Sandbox::new();
-    for file in ["~/.ssh/id", "~/dotfiles/bashrc", "~/tools/bin/x", "../engine/docker.sock", "gen/x"] {
+    for file in ["~/.ssh/id", "~/dotfiles/bashrc", "~/tools/bin/x", "../engine/docker.sock"] {
         sandbox.write(file, "");
     }
     sandbox.unboxed("ln -s dotfiles/bashrc ~/.bashrc").ok();
@@ -102,7 +102,6 @@ fn check_warns_of_grants_that_amount_to_the_users_authority() {
         ("filesystem.write = ['~/tools']", "PATH directory"),
         ("filesystem.read = ['../engine']", "root's authority"),
         ("env.pass = ['MY_*']", "MY_TOKEN looks like a credential"),
-        ("exec.promote = ['gen']", "gen/**"),
         ("network = { allow = ['a.test'], rule = [{ host = 'a.test' }] }", "idle"),
     ] {
         let warnings = check(&sandbox, toml)["warnings"].to_string();

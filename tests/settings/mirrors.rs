@@ -191,6 +191,33 @@ fn a_setting_that_cant_be_carried_is_named_and_its_registry_stays_closed() {
 }
 
 #[test]
+fn a_client_whose_settings_dont_come_in_loses_the_public_registry_to_its_own() {
+    for (marker, path, form, public) in [
+        ("Gemfile", "~/.gemrc", ":sources:\n- URL/\n", "https://rubygems.org"),
+        (
+            "composer.json",
+            "~/.composer/config.json",
+            r#"{"repositories":[{"url":"URL"}]}"#,
+            "https://packagist.org",
+        ),
+        (
+            "a.csproj",
+            "~/.nuget/NuGet/NuGet.Config",
+            r#"<add key="a" value="URL/v3/index.json" />"#,
+            "https://api.nuget.org",
+        ),
+        ("package.json", "~/.bunfig.toml", "[install]\nregistry = 'URL'\n", "https://registry.npmjs.org"),
+    ] {
+        let sandbox = host(&[marker]);
+        sandbox.write(path, form.replace("URL", public));
+        assert!(allows(&sandbox, &[], public), "{path}");
+        sandbox.write(path, form.replace("URL", &format!("{public}.acme.test")));
+        assert!(!allows(&sandbox, &[], public), "{path}");
+        assert_has(&sandbox.sh("true").stderr, &format!("{path} is left out: it names a registry"));
+    }
+}
+
+#[test]
 fn strict_reset_deny_and_the_switches_keep_a_mirror_closed() {
     for (policy, is_public_open) in [
         ("extends = [\"strict\"]", false),

@@ -88,9 +88,19 @@ impl<'a> Survey<'a> {
             Ok(text)
         });
         match text {
+            Ok(_) if file.format == Format::Opaque && located.standing == Standing::Granted => {
+                imported.note(
+                    self.name,
+                    Outcome::Granted,
+                    name,
+                    Some("as it is, with any credential in it".into()),
+                );
+            }
             Ok(_)
                 if file.format == Format::Opaque
-                    && settings.iter().any(|(key, value)| self.replaces(key, value)) =>
+                    && settings
+                        .iter()
+                        .any(|(line, value)| self.replaces(line, value) && !self.names_public(line)) =>
             {
                 self.lose(name, "it names a registry, in a format that can't be carried", imported);
             }
@@ -222,10 +232,16 @@ impl<'a> Survey<'a> {
         source.standing == Standing::Alterable && writable.any(|area| located.target.starts_with(area))
     }
 
+    fn names_public(&self, text: &str) -> bool {
+        let hosts = text.split("//").skip(1).filter_map(|rest| rest.split(['/', ':', '"', '\'', ',']).next());
+        let hosts: Vec<_> = hosts.map(|host| host.trim().to_ascii_lowercase()).collect();
+        !hosts.is_empty() && hosts.iter().all(|host| self.tool.public.contains(host))
+    }
+
     fn chooses_registry(&self, key: &str, value: &str) -> bool {
-        let is_public = self.tool.public.iter().any(|host| value.contains(&format!("//{host}")));
         let makes_private = self.tool.private.keys().any(|it| matches(std::slice::from_ref(it), key));
-        !is_public && (matches(&self.tool.mirrors, key) || makes_private || self.replaces(key, value))
+        !self.names_public(value)
+            && (matches(&self.tool.mirrors, key) || makes_private || self.replaces(key, value))
     }
 
     pub fn replaces(&self, key: &str, value: &str) -> bool {
