@@ -20,13 +20,7 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Setup {
         if target.starts_with(OWN_DIR) {
             plan.provide(target, content.clone());
         } else if !is_private(plan, target) {
-            // A file of the machine's or of a toolchain's, whose copy covers it.
-            let real = crate::paths::resolve(target);
-            if plan.mount_over(&real).is_none_or(|mount| mount.kind.access() != Access::Write) {
-                plan.guards
-                    .retain(|guard| guard.path != real || guard.basis != Basis::key("toolchains.private"));
-                plan.provide(real, content.clone());
-            }
+            cover(plan, target, content);
         }
         let private = places(policy, target).filter(|place| is_private(plan, place));
         setup.files.extend(private.map(|place| (place, content.clone())));
@@ -41,6 +35,19 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Setup {
     }
     plan.warnings.extend(imported.warnings.iter().cloned());
     setup
+}
+
+/// Lays a copy over a file of the machine's or of a toolchain's.
+fn cover(plan: &mut Plan, target: &Path, content: &[u8]) {
+    let real = crate::paths::resolve(target);
+    let mount = plan.mount_over(&real);
+    if mount.is_some_and(|mount| mount.kind.access() == Access::Write || !real.exists()) {
+        let path = printable_path(target);
+        plan.warnings.push(format!("the copy of your settings at {path} is left out: a grant has its place"));
+        return;
+    }
+    plan.guards.retain(|guard| guard.path != real || guard.basis != Basis::key("toolchains.private"));
+    plan.provide(real, content.to_vec());
 }
 
 /// Where tools look for a path of the home. Without tiers, they have the harness's home.

@@ -73,6 +73,14 @@ fn the_boxs_writes_last_for_its_project_and_never_reach_the_host() {
 }
 
 #[test]
+fn clean_removes_the_boxs_layer_and_nothing_of_the_hosts() {
+    let sandbox = with_crates();
+    sandbox.sh(&format!("echo new > {PUBLIC}/new")).ok();
+    sandbox.agentbox(&["clean", "--all"]).ok();
+    assert_eq!(sandbox.sh(&format!("cat {PUBLIC}/*")).ok(), "public");
+}
+
+#[test]
 fn runs_at_the_same_time_write_to_layers_of_their_own() {
     let sandbox = with_crates();
     let mut first = sandbox.start(&format!("cd {PUBLIC}; echo > first; echo ready; read _; ls | xargs"));

@@ -114,6 +114,9 @@ fn copies_come_into_every_kind_of_box() {
     let sandbox = host(&["package.json"]);
     sandbox.write("~/.npmrc", "a=1\n");
     sandbox.write("../one-tier.toml", "[harness]\nallow = [\"a.test\"]\ntiers = false\n");
+    sandbox.write("../two-tiers.toml", "[harness]\nallow = [\"a.test\"]\n");
+    let in_a_tool = ["run", "--policy", "../two-tiers.toml", "--", "env", "sh", "-c", "cat ~/.npmrc"];
+    assert_eq!(sandbox.agentbox(&in_a_tool).ok(), "a=1");
     for flags in [&["--ephemeral"][..], &["--plan"], &["--review"], &["--policy", "../one-tier.toml"]] {
         assert_eq!(
             sandbox.agentbox(&[&["run"], flags, &["--", "sh", "-c", "cat ~/.npmrc"]].concat()).ok(),

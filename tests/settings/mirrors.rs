@@ -218,6 +218,24 @@ fn a_client_whose_settings_dont_come_in_loses_the_public_registry_to_its_own() {
 }
 
 #[test]
+fn cargos_includes_come_in_and_a_file_above_the_workspace_needs_a_grant() {
+    let sandbox = host(&["Cargo.toml"]);
+    let (public, registry) =
+        ("https://index.crates.io/x", "[source.crates-io]\nregistry = \"sparse+https://npm.acme.test/npm/\"");
+    sandbox.write("~/.cargo/config.toml", "include = [\"more/corp.toml\"]");
+    sandbox
+        .write("~/.cargo/more/corp.toml", format!("include = [{{ path = \"../config.toml\" }}]\n{registry}"));
+    assert!(allows(&sandbox, &[], CORP) && !allows(&sandbox, &[], public));
+    assert_has(&sandbox.sh("cat ~/.cargo/more/corp.toml").ok(), "npm.acme.test");
+
+    sandbox.write("~/.cargo/config.toml", "");
+    sandbox.write("../.cargo/config.toml", registry);
+    assert!(!allows(&sandbox, &[], CORP) && !allows(&sandbox, &[], public));
+    assert_has(&sandbox.sh("true").stderr, "grant it with --read");
+    assert!(allows(&sandbox, &["--read", "../.cargo/config.toml"], CORP));
+}
+
+#[test]
 fn strict_reset_deny_and_the_switches_keep_a_mirror_closed() {
     for (policy, is_public_open) in [
         ("extends = [\"strict\"]", false),

@@ -44,7 +44,9 @@ pub fn import(policy: &mut Policy) {
             let Some(path) = copier.copy_file(&located) else { continue };
             let _ = writeln!(text, "[core]\n\t{key} = {}", quote(&path.to_string_lossy()));
             // Other programs, such as ripgrep, look for it in the home.
-            if let Some(content) = copier.imported.files.get(&path).cloned() {
+            if let Some(content) = copier.imported.files.get(&path).cloned()
+                && located.standing == Standing::Private
+            {
                 copier.imported.files.insert(located.target, content);
             }
         }

@@ -41,7 +41,7 @@ pub fn import(policy: &mut Policy) -> Result<()> {
                     let reason = Some("as it is, with any credential in it".into());
                     copier.imported.note(name, Outcome::Granted, source.name.clone(), reason);
                 }
-                Standing::Denied | Standing::Alterable => {}
+                Standing::Denied | Standing::Alterable | Standing::Above => {}
             }
         }
         let is_incomplete = survey.lacks_a_registry || imported.losses > warned;

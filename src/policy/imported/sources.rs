@@ -35,6 +35,8 @@ pub enum Standing {
     Denied,
     /// A box could have written it, or chosen where its path leads.
     Alterable,
+    /// In a directory above the workspace, which may be another box's.
+    Above,
 }
 
 /// What exists of a profile's `path`, which `from` may move and which may end in a pattern.
@@ -49,6 +51,9 @@ pub fn locate_by(
     from: &[String],
     settings: &[(String, String)],
 ) -> Vec<Located> {
+    if let Some(rest) = path.strip_prefix("../") {
+        return locate_above(policy, rest);
+    }
     let target = match path.strip_prefix('{').and_then(|rest| rest.split_once("}/")) {
         Some((program, rest)) => match prefix_of(policy, program) {
             Some(prefix) => prefix.join(rest),
@@ -82,6 +87,17 @@ pub fn locate_by(
         .iter()
         .filter_map(|name| judge(policy, named.with_file_name(name), target.with_file_name(name)))
         .collect()
+}
+
+/// A repository above the workspace is its main worktree or its superproject, and not the user's settings.
+fn locate_above(policy: &Policy, name: &str) -> Vec<Located> {
+    let directories = policy.workspace.ancestors().skip(1).filter(|it| *it != policy.dirs.home);
+    let found = directories.filter_map(|directory| {
+        let located = judge(policy, directory.join(name), directory.join(name))?;
+        let standing = if located.standing == Standing::Private { Standing::Above } else { located.standing };
+        (!directory.join(".git").exists()).then_some(Located { standing, ..located })
+    });
+    found.collect()
 }
 
 /// The directory above the `bin` that a program on `PATH` really lies in, unless a box could choose it.

@@ -1,5 +1,7 @@
 //! Reads one tool's files and variables, and finds the registries that they name.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 use super::formats::format::Format;
@@ -111,13 +113,14 @@ impl<'a> Survey<'a> {
                 imported.leave_out(self.name, name, "it is a program that sets no repository");
             }
             Ok(text) => {
-                let standing = located.standing;
+                let (standing, included) = (located.standing, self.included(&located, &settings));
                 self.sources.push(Source {
                     name,
                     kind: Kind::File { file, located, text },
                     standing,
                     settings,
                 });
+                included.into_iter().for_each(|located| self.add_file(file, located, imported));
             }
             // It holds logins alone, so it can't have chosen a registry.
             Err(error) if file.format == Format::Netrc => {
@@ -125,6 +128,17 @@ impl<'a> Survey<'a> {
             }
             Err(error) => self.lose(name, &format!("{error:#}"), imported),
         }
+    }
+
+    /// Whoever can write a file mustn't choose which of the host's files are read.
+    fn included(&self, file: &Located, settings: &[(String, String)]) -> Vec<Located> {
+        let may_include = matches!(file.standing, Standing::Private | Standing::Granted);
+        let paths = settings.iter().filter(|(key, _)| may_include && matches(&self.tool.includes, key));
+        let found = paths.filter_map(|(_, path)| {
+            let beside = |file: &Path| Some(sources::absolute(self.policy, path.as_ref(), file.parent()?));
+            sources::judge(self.policy, beside(&file.named)?, beside(&file.target)?)
+        });
+        found.collect()
     }
 
     fn add_variables(&mut self) {
@@ -189,6 +203,7 @@ impl<'a> Survey<'a> {
         for source in self.sources.iter().filter(|source| !source.comes_in()) {
             let reason = match (source.standing, &source.kind) {
                 (Standing::Alterable, _) => "the box can change it, so it counts as the project's",
+                (Standing::Above, _) => "it is neither yours nor the project's; grant it with --read",
                 (_, Kind::Variable) => "the policy resets env.pass",
                 _ => "filesystem.deny covers it",
             };
@@ -198,7 +213,7 @@ impl<'a> Survey<'a> {
                 imported.note(self.name, Outcome::Granted, source.name.clone(), reason);
             } else if source.settings.iter().any(chooses) {
                 losses.push((source.name.clone(), reason.to_owned()));
-            } else if source.standing == Standing::Alterable {
+            } else if source.standing != Standing::Denied {
                 imported.leave_out_aloud(self.name, source.name.clone(), reason);
             } else {
                 imported.leave_out(self.name, source.name.clone(), reason);

@@ -74,6 +74,8 @@ pub struct Tool {
     pub beside: BTreeMap<String, Vec<String>>,
     /// Paths below a mirror that are read with POST.
     pub posts: Vec<String>,
+    /// Keys that name another settings file.
+    pub includes: Vec<String>,
     /// Keys that name a file of root certificates.
     pub roots: Vec<String>,
     /// Keys that mean nothing in a box, such as proxies and the host's directories.
@@ -90,7 +92,7 @@ pub struct Tool {
 #[serde(deny_unknown_fields)]
 pub struct File {
     /// Where the tool looks by default. A last * stands for each file of a directory, and a first
-    /// {PROGRAM} for the directory above that program's `bin`.
+    /// {PROGRAM} for the directory above that program's `bin`. A first .. is each directory above the workspace.
     pub path: String,
     /// Where it looks instead if a variable is set, as $NAME or $NAME/REST.
     #[serde(default)]
