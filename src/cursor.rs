@@ -38,3 +38,13 @@ impl<'a> Cursor<'a> {
         self.take(length)
     }
 }
+
+/// Appends a number in the form that [`Cursor::offset`] reads.
+pub fn push_offset(data: &mut Vec<u8>, mut number: u64) {
+    let start = data.len();
+    data.push((number & 0x7f) as u8);
+    while number >= 0x80 {
+        number = (number >> 7) - 1;
+        data.insert(start, 0x80 | (number & 0x7f) as u8);
+    }
+}

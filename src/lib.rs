@@ -14,6 +14,8 @@ pub mod exec;
 mod fd;
 mod frames;
 mod harness;
+pub mod fuse;
+pub mod git;
 mod hash;
 pub mod host_program;
 pub mod jail;

@@ -14,10 +14,10 @@ const LAYERS: &[&[&str]] = &[
     &["control", "egress", "exec", "harness", "retention", "settings"],
     &["approvals", "logins", "workspace"],
     &["run"],
-    &["jail", "host_program", "runs"],
+    &["git", "jail", "host_program", "runs"],
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
-    &["frames", "key", "placeholder", "sys", "tap"],
+    &["frames", "fuse", "key", "placeholder", "sys", "tap"],
     &["box_paths", "cursor", "document", "fd", "hash", "paths", "shebang", "stall", "status", "text", "tier"],
 ];
 

@@ -77,6 +77,23 @@ pub fn declared_submodules(tree: &Path) -> Vec<PathBuf> {
     paths.filter(|path| path.canonicalize().is_ok_and(|real| real == *path)).collect()
 }
 
+/// The real paths of the object directories that this one borrows from, at any remove.
+pub fn borrowed_objects(objects: &Path) -> Vec<PathBuf> {
+    const MAX_LENDERS: usize = 64;
+    let mut found = vec![objects.to_owned()];
+    for next in 0..MAX_LENDERS {
+        let Some(dir) = found.get(next).cloned() else { break };
+        let text = read_small(&dir.join("info/alternates")).unwrap_or_default();
+        let lines = text.split(|byte| *byte == b'\n').filter(|line| !matches!(line, [] | [b'#', ..]));
+        for lender in lines.take(MAX_LENDERS).filter_map(|it| dir.join(named_path(it)).canonicalize().ok()) {
+            if !found.contains(&lender) {
+                found.push(lender);
+            }
+        }
+    }
+    found.split_off(1)
+}
+
 /// The path that a one-line file of git's holds.
 pub fn named_path(line: &[u8]) -> &Path {
     let end = line.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);

@@ -1,0 +1,9 @@
+//! Git's index.
+
+mod entry;
+mod file;
+mod split;
+mod trees;
+
+pub use self::entry::{Entry, is_valid_path};
+pub use self::file::{Index, LARGEST};

@@ -1,0 +1,98 @@
+//! The index's cache of trees. `git commit` believes it, so a false one would commit other content
+//! than the index shows.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use super::entry::Entry;
+use crate::cursor::Cursor;
+use crate::git::id::{Hash, Id};
+
+const DEEPEST: usize = 200;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Tree {
+    name: Vec<u8>,
+    /// How many entries it covers, and its object, unless it is out of date.
+    cached: Option<(usize, Id)>,
+    subtrees: Vec<Tree>,
+}
+
+impl Tree {
+    pub fn parse(cursor: &mut Cursor, hash: Hash, depth: usize) -> Option<Self> {
+        let name = cursor.until_nul().filter(|_| depth < DEEPEST)?.to_vec();
+        let line = cursor.take(memchr::memchr(b'\n', cursor.0)? + 1)?;
+        let (entries, subtrees) = str::from_utf8(line).ok()?.trim_end().split_once(' ')?;
+        let cached = match entries.parse() {
+            Ok(entries) => Some((entries, hash.id(cursor.take(hash.length())?)?)),
+            Err(_) => None,
+        };
+        let subtrees = (0..subtrees.parse::<usize>().ok()?).map(|_| Self::parse(cursor, hash, depth + 1));
+        Some(Self { name, cached, subtrees: subtrees.collect::<Option<_>>()? })
+    }
+
+    pub fn encode(&self, data: &mut Vec<u8>) {
+        data.extend_from_slice(&self.name);
+        let entries = self.cached.map_or(-1, |(entries, _)| entries as i64);
+        let _ = write!(data, "\0{entries} {}\n", self.subtrees.len());
+        data.extend(self.cached.iter().flat_map(|(_, id)| id.as_bytes()));
+        self.subtrees.iter().for_each(|subtree| subtree.encode(data));
+    }
+
+    /// Keeps what is true of `entries`, whose paths all start with this tree's `prefix` bytes. What
+    /// `trusted` says of its own entries needs no second look.
+    pub fn verified(
+        &self,
+        entries: &[Entry],
+        prefix: usize,
+        trusted: Option<(&Self, &[Entry])>,
+        hash: Hash,
+    ) -> Self {
+        let same = |(a, b): (&Entry, &Entry)| a.path == b.path && a.staged() == b.staged();
+        if let Some((tree, known)) = trusted.filter(|(tree, _)| tree.cached.is_some())
+            && known.len() == entries.len()
+            && known.iter().zip(entries).all(same)
+        {
+            return tree.clone();
+        }
+        let by_name = |tree| Self::by_name(tree);
+        let (claimed, known_trees) =
+            (by_name(self), trusted.map(|(tree, _)| by_name(tree)).unwrap_or_default());
+        let mut result = Self { name: self.name.clone(), cached: None, subtrees: Vec::new() };
+        let (mut content, mut is_whole, mut rest) = (Vec::new(), self.cached.is_some(), entries);
+        while let [first, ..] = rest {
+            let below = &first.path[prefix..];
+            let Some(slash) = memchr::memchr(b'/', below) else {
+                is_whole &= first.is_settled();
+                let _ = write!(content, "{:o} ", first.mode);
+                content.extend([below, b"\0", first.id.as_bytes()].concat());
+                rest = &rest[1..];
+                continue;
+            };
+            let (name, dir) = (&below[..slash], &first.path[..prefix + slash + 1]);
+            let inside =
+                rest.split_off(..rest.partition_point(|it| it.path.starts_with(dir))).unwrap_or_default();
+            let known =
+                known_trees.get(name).zip(trusted).map(|(tree, (_, known))| (*tree, within(known, dir)));
+            let subtree = claimed.get(name).map(|subtree| subtree.verified(inside, dir.len(), known, hash));
+            match subtree.as_ref().and_then(|subtree| subtree.cached) {
+                Some((_, id)) => content.extend([b"40000 ", name, b"\0", id.as_bytes()].concat()),
+                None => is_whole = false,
+            }
+            result.subtrees.extend(subtree);
+        }
+        result.cached =
+            self.cached.filter(|it| is_whole && *it == (entries.len(), hash.of_object("tree", &content)));
+        result
+    }
+
+    fn by_name(&self) -> HashMap<&[u8], &Self> {
+        self.subtrees.iter().map(|subtree| (subtree.name.as_slice(), subtree)).collect()
+    }
+}
+
+/// The sorted entries whose paths start so.
+pub fn within<'a>(entries: &'a [Entry], prefix: &[u8]) -> &'a [Entry] {
+    let rest = &entries[entries.partition_point(|entry| entry.path.as_slice() < prefix)..];
+    &rest[..rest.partition_point(|entry| entry.path.starts_with(prefix))]
+}

@@ -1,0 +1,11 @@
+//! Refs and their logs, in files or in reftables.
+
+mod reftable;
+mod stack;
+mod store;
+mod values;
+
+pub use self::reftable::Table;
+pub use self::stack::{LIST, Stack};
+pub use self::store::{LARGEST, RefStore, Snapshot, parse_packed};
+pub use self::values::{LogLine, Target, is_valid_name};

@@ -1,0 +1,275 @@
+//! The refs of one git directory. Changes take git's own locks.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use super::reftable::Table;
+use super::stack::Stack;
+use super::values::{LogLine, Target, is_valid_name};
+use crate::fuse::Dir;
+use crate::git::errors::{conflict, refused};
+use crate::git::id::{Hash, Id};
+use crate::git::lock::{Lock, share};
+
+/// For `packed-refs` and for a reflog.
+pub const LARGEST: u64 = 256 << 20;
+const PACKED: &str = "packed-refs";
+
+pub struct RefStore<'a> {
+    pub dir: &'a Dir,
+    pub hash: Hash,
+    pub is_reftable: bool,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Snapshot {
+    pub refs: BTreeMap<String, Target>,
+    pub logs: BTreeMap<String, Vec<LogLine>>,
+}
+
+impl Snapshot {
+    pub fn of_table(table: Table) -> Self {
+        let mut snapshot = Self::default();
+        for (name, (_, target)) in table.refs {
+            snapshot.refs.extend(String::from_utf8(name).ok().zip(target));
+        }
+        for ((name, _), line) in table.logs {
+            // A line from nothing to nothing only says that the log exists.
+            let line = line.filter(|line| !(line.old.is_zero() && line.new.is_zero()));
+            if let Some((name, line)) = String::from_utf8(name).ok().zip(line) {
+                snapshot.logs.entry(name).or_default().push(line);
+            }
+        }
+        snapshot
+    }
+}
+
+/// The refs in a `packed-refs`, or `None` if git would reject it.
+pub fn parse_packed(text: &[u8], hash: Hash) -> Option<BTreeMap<String, Id>> {
+    let mut refs = BTreeMap::new();
+    for (number, line) in text.split_inclusive(|byte| *byte == b'\n').enumerate() {
+        match line.strip_suffix(b"\n")? {
+            header if number == 0 && header.starts_with(b"# pack-refs with:") => {}
+            [b'^', peeled @ ..] if number > 0 => _ = hash.parse(peeled)?,
+            line => {
+                let (id, name) = line.split_at_checked(2 * hash.length())?;
+                let (id, name) = (hash.parse(id)?, name.strip_prefix(b" ")?);
+                refs.extend(
+                    str::from_utf8(name).ok().filter(|name| is_valid_name(name)).map(|it| (it.into(), id)),
+                );
+            }
+        }
+    }
+    Some(refs)
+}
+
+/// Where a ref's line lies in a `packed-refs`, with the peeled line that follows it.
+fn find_packed(text: &[u8], name: &str, hash: Hash) -> Option<(Id, std::ops::Range<usize>)> {
+    let ending = format!(" {name}\n");
+    let space = memchr::memmem::find(text, ending.as_bytes())?;
+    let (start, mut end) = (space.checked_sub(2 * hash.length())?, space + ending.len());
+    if text.get(end) == Some(&b'^') {
+        end += memchr::memchr(b'\n', &text[end..])? + 1;
+    }
+    Some((hash.parse(&text[start..space])?, start..end))
+}
+
+fn log_path(name: &str) -> String {
+    format!("logs/{name}")
+}
+
+/// Whether one name would have to be a directory of the other.
+fn clashes(name: &[u8], other: &[u8]) -> bool {
+    let is_below =
+        |inner: &[u8], outer: &[u8]| inner.strip_prefix(outer).is_some_and(|it| it.starts_with(b"/"));
+    is_below(name, other) || is_below(other, name)
+}
+
+impl RefStore<'_> {
+    fn packed(&self) -> io::Result<Vec<u8>> {
+        Ok(self.dir.read(PACKED, LARGEST)?.unwrap_or_default())
+    }
+
+    fn loose(&self, name: &str) -> io::Result<Option<Target>> {
+        let text = self.dir.read(name, 4096)?;
+        text.map(|text| Target::parse(&text, self.hash).ok_or_else(|| refused("the ref is damaged")))
+            .transpose()
+    }
+
+    pub fn get(&self, name: &str) -> io::Result<Option<Target>> {
+        if self.is_reftable {
+            return Ok(Stack::read(self.dir, self.hash)?
+                .merged
+                .refs
+                .remove(name.as_bytes())
+                .and_then(|it| it.1));
+        }
+        // Loose first, since packing writes the packed ref before it removes the loose one.
+        match self.loose(name)? {
+            None if name.starts_with("refs/") => {
+                Ok(find_packed(&self.packed()?, name, self.hash).map(|(id, _)| Target::Object(id)))
+            }
+            target => Ok(target),
+        }
+    }
+
+    /// The refs whose names start with a directory's, such as `refs/heads/`.
+    pub fn below(&self, prefix: &str) -> io::Result<BTreeMap<String, Target>> {
+        let mut refs = BTreeMap::new();
+        if self.is_reftable {
+            refs = Snapshot::of_table(Stack::read(self.dir, self.hash)?.merged).refs;
+        } else {
+            for name in self.files_below(prefix.trim_end_matches('/'))? {
+                refs.extend(self.loose(&name).ok().flatten().map(|target| (name, target)));
+            }
+            let packed =
+                parse_packed(&self.packed()?, self.hash).ok_or_else(|| refused("packed-refs is damaged"))?;
+            for (name, id) in packed {
+                refs.entry(name).or_insert(Target::Object(id));
+            }
+        }
+        refs.retain(|name, _| name.starts_with(prefix));
+        Ok(refs)
+    }
+
+    fn files_below(&self, dir: &str) -> io::Result<Vec<String>> {
+        let found = if self.dir.has_dir(dir) { self.dir.walk(dir, |_| true)? } else { Vec::new() };
+        let files = found.into_iter().filter(|(_, kind)| kind.is_file());
+        let names = files.filter_map(|(path, _)| path.into_os_string().into_string().ok());
+        Ok(names.filter(|name| is_valid_name(name)).collect())
+    }
+
+    /// Everything below `refs/`, these other refs, and all logs.
+    pub fn snapshot(&self, others: &[&str]) -> io::Result<Snapshot> {
+        if self.is_reftable {
+            return Ok(Snapshot::of_table(Stack::read(self.dir, self.hash)?.merged));
+        }
+        let mut snapshot = Snapshot { refs: self.below("refs/")?, logs: BTreeMap::new() };
+        for name in others {
+            snapshot.refs.extend(self.loose(name).ok().flatten().map(|target| ((*name).into(), target)));
+        }
+        for name in self.files_below("logs")?.iter().filter_map(|path| path.strip_prefix("logs/")) {
+            snapshot.logs.insert(name.into(), self.log(name)?);
+        }
+        Ok(snapshot)
+    }
+
+    /// Sets or deletes a ref, if it still has the expected target.
+    pub fn set(&self, name: &str, expected: Option<&Target>, new: Option<&Target>) -> io::Result<()> {
+        if self.is_reftable {
+            return Stack::add(self.dir, self.hash, |all, table| {
+                let mut present = all.refs.iter().filter(|(_, (_, target))| target.is_some());
+                let is_blocked = new.is_some() && present.any(|(other, _)| clashes(name.as_bytes(), other));
+                if is_blocked || all.refs.get(name.as_bytes()).and_then(|it| it.1.as_ref()) != expected {
+                    return Err(conflict());
+                }
+                table.refs.insert(name.into(), (table.last_update, new.cloned()));
+                Ok(())
+            });
+        }
+        if expected.is_none() && self.is_blocked(name)? {
+            return Err(conflict());
+        }
+        let lock = Lock::take(self.dir, name)?;
+        if self.get(name)?.as_ref() != expected {
+            return Err(conflict());
+        }
+        if let Some(new) = new {
+            self.remove_empty_dirs(name)?;
+            return lock.commit(new.encode().as_bytes());
+        }
+        // The packed ref goes first, or it would show through.
+        if name.starts_with("refs/") && find_packed(&self.packed()?, name, self.hash).is_some() {
+            let (packed_lock, mut text) = (Lock::take(self.dir, PACKED)?, self.packed()?);
+            text.drain(find_packed(&text, name, self.hash).map_or(0..0, |(_, span)| span));
+            packed_lock.commit(&text)?;
+        }
+        self.dir.remove_if_present(name)
+    }
+
+    fn is_blocked(&self, name: &str) -> io::Result<bool> {
+        if !name.starts_with("refs/") {
+            return Ok(false);
+        }
+        let packed = self.packed()?;
+        let is_ref = |above: &str| {
+            (self.dir.has(above) && !self.dir.has_dir(above))
+                || find_packed(&packed, above, self.hash).is_some()
+        };
+        Ok(name.match_indices('/').any(|(end, _)| is_ref(&name[..end]))
+            || memchr::memmem::find(&packed, format!(" {name}/").as_bytes()).is_some()
+            || !self.files_below(name)?.is_empty())
+    }
+
+    /// Clears the way for a file.
+    fn remove_empty_dirs(&self, path: &str) -> io::Result<()> {
+        if !self.dir.has_dir(path) {
+            return Ok(());
+        }
+        let found = self.dir.walk(path, |_| true)?;
+        let mut dirs = found.iter().rev().map(|(dir, _)| dir.as_path()).chain([Path::new(path)]);
+        dirs.try_for_each(|dir| self.dir.remove_dir(dir)).map_err(|_| conflict())
+    }
+
+    pub fn log(&self, name: &str) -> io::Result<Vec<LogLine>> {
+        if self.is_reftable {
+            return Ok(self.snapshot(&[])?.logs.remove(name).unwrap_or_default());
+        }
+        Ok(LogLine::parse_all(&self.dir.read(log_path(name), LARGEST)?.unwrap_or_default(), self.hash))
+    }
+
+    pub fn append_log(&self, name: &str, lines: &[LogLine]) -> io::Result<()> {
+        if self.is_reftable {
+            return Stack::add(self.dir, self.hash, |_, table| Ok(add_lines(table, name, lines)));
+        }
+        let path = log_path(name);
+        if !self.dir.status(&path).is_some_and(|stat| crate::fuse::kind_of(&stat).is_file()) {
+            self.remove_empty_dirs(&path)?;
+            self.dir.make_parents(&path).map_err(|error| match error.kind() {
+                io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => conflict(),
+                _ => error,
+            })?;
+            let file = self.dir.file(&path, OFlags::WRONLY | OFlags::CREATE, 0o666)?;
+            share(self.dir, &file, rustix::fs::fstat(&file)?.st_mode)?;
+        }
+        let mut file = self.dir.file(&path, OFlags::WRONLY | OFlags::APPEND, 0)?;
+        let size = file.metadata()?.len();
+        // On a full disk, half a line would spoil the next one too.
+        let written = file.write_all(&lines.iter().flat_map(LogLine::encode).collect::<Vec<_>>());
+        written.inspect_err(|_| _ = file.set_len(size))
+    }
+
+    /// Replaces a log, or deletes it if there are no lines, provided that it still has the expected ones.
+    pub fn replace_log(&self, name: &str, expected: &[LogLine], lines: &[LogLine]) -> io::Result<()> {
+        if self.is_reftable {
+            return Stack::add(self.dir, self.hash, |all, table| {
+                if self.log(name)? != expected {
+                    return Err(conflict());
+                }
+                let old = all.logs.iter().filter(|((of, _), line)| of == name.as_bytes() && line.is_some());
+                table.logs.extend(old.map(|(key, _)| (key.clone(), None)));
+                add_lines(table, name, lines);
+                Ok(())
+            });
+        }
+        let _ref_lock = Lock::take(self.dir, name)?;
+        if self.log(name)? != expected {
+            return Err(conflict());
+        }
+        if lines.is_empty() {
+            return self.dir.remove_if_present(log_path(name));
+        }
+        Lock::take(self.dir, log_path(name))?
+            .commit(&lines.iter().flat_map(LogLine::encode).collect::<Vec<_>>())
+    }
+}
+
+fn add_lines(table: &mut Table, name: &str, lines: &[LogLine]) {
+    for (line, update) in lines.iter().zip(table.first_update..) {
+        table.logs.insert((name.into(), update), Some(line.clone()));
+        table.last_update = update;
+    }
+}
