@@ -21,7 +21,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const STAMP_FILE: &str = "cleaned";
 
 /// The parts of a project's directory that the box writes.
-const HOMES: [&str; 4] = ["home", "harness", "caches", "settings.json"];
+const HOMES: [&str; 5] = ["home", "harness", "caches", "settings.json", "git"];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
@@ -42,6 +42,8 @@ pub struct Cleaned {
     pub runs: Vec<String>,
     /// The directories of the projects that lost their homes.
     pub projects: Vec<PathBuf>,
+    /// The old tips that were removed from repositories.
+    pub pins: Vec<String>,
     /// Runs that are due, but hold a review or quarantined files.
     pub kept: Vec<String>,
 }
@@ -69,6 +71,7 @@ pub fn clean(dirs: &Dirs, retention: Retention, dry_run: bool) -> Result<Cleaned
         let stamp = File::options().append(true).create(true).open(dirs.state.join(STAMP_FILE))?;
         stamp.lock()?;
         clean_runs(dirs, retention, dry_run, &mut cleaned)?;
+        cleaned.pins = crate::git::pins::expire(&dirs.projects(), retention.home_age, dry_run);
         clean_homes(dirs, retention, dry_run, &mut cleaned)
     };
     if dirs.state.exists() {

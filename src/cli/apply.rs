@@ -59,6 +59,7 @@ pub fn main(args: Args) -> Result<u8> {
     }
     let applied = review.apply(&chosen)?;
     applied.warnings.iter().for_each(say);
+    crate::git::pending::stage_applied(&dirs.project(&run.workspace)).iter().for_each(say);
     // The last one may say why `apply` stopped.
     let last = applied.refusals.iter().skip(MAX_REFUSALS_SHOWN).next_back();
     applied.refusals.iter().take(MAX_REFUSALS_SHOWN).chain(last).for_each(say);

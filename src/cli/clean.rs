@@ -48,6 +48,9 @@ pub fn main(args: Args) -> Result<u8> {
     super::output::say(format_args!(
         "{verb} the logs of {runs} run(s) and the private homes of {projects} project(s)"
     ));
+    for pin in cleaned.pins {
+        super::output::say(format_args!("{verb} {pin}"));
+    }
     for id in cleaned.kept {
         super::output::say(format_args!(
             "kept run {id}, which holds work of yours: see `agentbox diff {id}`, then apply or discard it"

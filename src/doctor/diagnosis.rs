@@ -33,8 +33,18 @@ pub fn diagnose(machine: &Machine) -> Vec<Finding> {
     let mut findings = vec![kernel, namespaces(machine)];
     findings.extend(landlock(machine));
     findings.extend([listener(machine), trace(machine), roots(machine)]);
+    findings.push(file_server(machine));
     findings.extend(machine.on_windows_drive.then(windows_drive));
     findings
+}
+
+fn file_server(machine: &Machine) -> Finding {
+    if machine.has_fuse {
+        return Finding::new(Fine, "git", "live, through /dev/fuse");
+    }
+    let detail = "deferred, since /dev/fuse can't be opened: a box's commits reach you when its run ends";
+    let remedy = "sudo modprobe fuse && sudo chmod 666 /dev/fuse; for a container, add --device /dev/fuse";
+    Finding::new(Warn, "git", detail).fix(remedy)
 }
 
 fn namespaces(machine: &Machine) -> Finding {
@@ -226,6 +236,7 @@ mod tests {
             forbidding_sysctl: None,
             yama_scope: Some(1),
             roots: Some("/etc/ssl/cert.pem".as_ref()),
+            has_fuse: true,
             on_windows_drive: false,
         }
     }

@@ -36,6 +36,7 @@ pub struct Machine {
     pub yama_scope: Option<u64>,
     /// The file of root certificates, if the machine has one.
     pub roots: Option<&'static Path>,
+    pub has_fuse: bool,
     /// Of the current directory.
     pub on_windows_drive: bool,
 }
@@ -57,6 +58,7 @@ impl Machine {
             forbidding_sysctl: forbidding_sysctl(),
             yama_scope: sysctl("kernel.yama.ptrace_scope"),
             roots: crate::egress::system_bundle().map(|(path, _)| path),
+            has_fuse: crate::fuse::is_available(),
             on_windows_drive: is_on_windows_drive(Path::new(".")),
         }
     }

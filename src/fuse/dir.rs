@@ -209,10 +209,6 @@ impl Dir {
         self.at(path, |dir, name| rustix::fs::symlinkat(target, dir, name))
     }
 
-    pub fn make_fifo(&self, path: &Path) -> io::Result<()> {
-        self.at(path, |dir, name| rustix::fs::mknodat(dir, name, FileType::Fifo, Mode::empty(), 0))
-    }
-
     pub fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.at(from, |dir, name| {
             Ok(self.at(to, |new_dir, new| rustix::fs::linkat(dir, name, new_dir, new, AtFlags::empty())))
@@ -262,6 +258,13 @@ impl Dir {
 
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
         self.rename_with(from.as_ref(), to.as_ref(), RenameFlags::empty())
+    }
+
+    /// Moves a path to the same one in another directory.
+    pub fn move_to(&self, path: impl AsRef<Path>, other: &Self) -> io::Result<()> {
+        self.at(path.as_ref(), |dir, name| {
+            Ok(other.at(path.as_ref(), |new_dir, _| rustix::fs::renameat(dir, name, new_dir, name)))
+        })?
     }
 
     /// Fails if something has the new name.

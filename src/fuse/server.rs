@@ -30,7 +30,7 @@ pub const DEVICE: &str = "/dev/fuse";
 const MAX_HANDLES: usize = 4096;
 const LONGEST_PATH: usize = 2048;
 /// The host may change any file at any time, so each use of a file's name asks again, which also
-/// renews its status. A directory's name is kept, and its status is asked for each time.
+/// renews its status.
 const BRIEFLY: Duration = Duration::from_secs(1);
 const LONG: Duration = Duration::from_secs(3600);
 
@@ -111,13 +111,21 @@ impl State {
     fn status(&mut self, view: &mut impl View, number: u64) -> io::Result<Stat> {
         match self.nodes.get(number)?.open.upgrade() {
             Some(file) => Ok(rustix::fs::fstat(&file)?),
-            None => view.status(&self.nodes.path(number)?),
+            None => {
+                let stat = view.status(&self.nodes.path(number)?)?;
+                // The kernel would mark a node that changes its type as broken.
+                let is_same_type = kind_of(&stat).is_dir() == self.nodes.get(number)?.backing.is_none();
+                if is_same_type { Ok(stat) } else { Err(Errno::STALE.into()) }
+            }
         }
     }
 }
 
 fn errno(error: &io::Error) -> fuser::Errno {
-    let fallback = if error.kind() == ErrorKind::ResourceBusy { libc::EBUSY } else { libc::EPERM };
+    let fallback = match error.kind() {
+        ErrorKind::ResourceBusy | ErrorKind::WouldBlock => libc::EBUSY,
+        _ => libc::EPERM,
+    };
     fuser::Errno::from_i32(error.raw_os_error().unwrap_or(fallback))
 }
 
@@ -158,12 +166,9 @@ fn attributes(number: u64, stat: &Stat) -> FileAttr {
 static OWNER: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| rustix::process::geteuid().as_raw());
 static GROUP: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| rustix::process::getegid().as_raw());
 
-/// How long the kernel may keep a status, and a name.
-fn lifetimes(attributes: &FileAttr) -> (Duration, Duration) {
-    match attributes.kind {
-        fuser::FileType::Directory => (Duration::ZERO, LONG),
-        _ => (BRIEFLY, Duration::ZERO),
-    }
+/// How long the kernel may keep a status.
+fn lifetime(attributes: &FileAttr) -> Duration {
+    if attributes.kind == fuser::FileType::Directory { Duration::ZERO } else { BRIEFLY }
 }
 
 fn view_flags(flags: OFlags) -> OFlags {
@@ -196,11 +201,11 @@ impl<V: View> Server<V> {
             let path = state.child(parent, name)?;
             make(view, state, &path)?;
             let stat = view.status(&path)?;
-            Ok(attributes(state.nodes.look_up(&path, &stat), &stat))
+            let name = if kind_of(&stat).is_dir() && view.is_lasting(&path) { LONG } else { Duration::ZERO };
+            Ok((attributes(state.nodes.look_up(&path, &stat), &stat), name))
         };
-        answer!(self, reply, work, |found: FileAttr| {
-            let (status, name) = lifetimes(&found);
-            reply.entry_with_ttls(&status, &name, &found, Generation(0));
+        answer!(self, reply, work, |(found, name): (FileAttr, Duration)| {
+            reply.entry_with_ttls(&lifetime(&found), &name, &found, Generation(0));
         });
     }
 
@@ -235,7 +240,7 @@ impl<V: View> fuser::Filesystem for Server<V> {
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let work = |view: &mut V, state: &mut State| Ok(attributes(node.0, &state.status(view, node.0)?));
-        answer!(self, reply, work, |found| reply.attr(&lifetimes(&found).0, &found));
+        answer!(self, reply, work, |found| reply.attr(&lifetime(&found), &found));
     }
 
     fn setattr(
@@ -260,16 +265,16 @@ impl<V: View> fuser::Filesystem for Server<V> {
         let work = |view: &mut V, state: &mut State| {
             if let (Some(size), Some(handle)) = (size, handle) {
                 let open = state.file(handle)?;
-                view.reserve(&open.file, size)?;
+
                 open.is_dirty = true;
                 open.file.set_len(size)?;
             } else if let Some(size) = size {
                 let path = state.nodes.path(node.0)?;
                 let file = view.open(&path, OFlags::WRONLY, 0)?;
-                let cut = view.reserve(&file, size).and_then(|()| file.set_len(size));
+                let cut = file.set_len(size);
                 let flushed = cut.and_then(|()| view.flush(&path));
                 drop(file);
-                view.release(&path);
+                view.release();
                 flushed?;
             }
             if (mode.is_some() || modified.is_some())
@@ -415,10 +420,10 @@ impl<V: View> fuser::Filesystem for Server<V> {
         _: Option<LockOwner>,
         reply: fuser::ReplyWrite,
     ) {
-        let work = |view: &mut V, state: &mut State| {
+        let work = |_: &mut V, state: &mut State| {
             let open = state.file(handle)?;
             let offset = if open.appends { open.file.metadata()?.len() } else { offset };
-            view.reserve(&open.file, offset.saturating_add(data.len() as u64))?;
+
             open.is_dirty = true;
             open.file.write_all_at(data, offset)
         };
@@ -439,18 +444,16 @@ impl<V: View> fuser::Filesystem for Server<V> {
     fn release(
         &self,
         _: &Request,
-        node: INodeNo,
+        _: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
         _: Option<LockOwner>,
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let work = |view: &mut V, state: &mut State| {
-            state.files.remove(&handle.0);
-            state.nodes.path(node.0).map(|path| view.release(&path))
-        };
-        let _ = self.with(work);
+        let mut view = lock(&self.view);
+        lock(&self.state).files.remove(&handle.0);
+        view.release();
         reply.ok();
     }
 

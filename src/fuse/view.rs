@@ -13,6 +13,8 @@ use super::dir::Listing;
 /// reaches the box as `EPERM`.
 pub trait View: Send + 'static {
     fn status(&mut self, path: &Path) -> io::Result<Stat>;
+    /// Whether a directory is always there, so that the kernel need not ask for its name again.
+    fn is_lasting(&self, dir: &Path) -> bool;
     fn list(&mut self, dir: &Path) -> io::Result<Listing>;
     fn link_target(&mut self, path: &Path) -> io::Result<PathBuf>;
     fn space(&mut self) -> io::Result<StatVfs>;
@@ -21,12 +23,10 @@ pub trait View: Send + 'static {
     fn open(&mut self, path: &Path, flags: OFlags, mode: u32) -> io::Result<Arc<File>>;
     /// The file on which to set a mode or times, or `None` if they stay as they are.
     fn open_to_change(&mut self, path: &Path) -> io::Result<Option<Arc<File>>>;
-    /// Called before an open file grows to this size.
-    fn reserve(&mut self, file: &Arc<File>, size: u64) -> io::Result<()>;
     /// Called when a changed file is closed. An error fails the box's `close`.
     fn flush(&mut self, path: &Path) -> io::Result<()>;
     /// Called once the server has let go of a file that `open` gave it.
-    fn release(&mut self, path: &Path);
+    fn release(&mut self);
 
     fn make_dir(&mut self, path: &Path) -> io::Result<()>;
     fn make_link(&mut self, path: &Path, target: &Path) -> io::Result<()>;

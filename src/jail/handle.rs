@@ -108,14 +108,20 @@ impl WaitingInit {
     }
 
     /// Has the box built, which then holds only init.
-    pub fn build(self, spec: &BoxSpec) -> Result<Jail> {
+    pub fn build(self, spec: &BoxSpec, mut serve: impl FnMut(OwnedFd) -> io::Result<()>) -> Result<Jail> {
         let Self { init, channel } = self;
         // If init has failed already, its answer says why.
         let _ = Transfer::new(&channel, None).send(&postcard::to_stdvec(spec)?, &[]);
-        let (ready, fds) =
-            channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
-        let handles: HashMap<Handle, OwnedFd> =
-            ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect();
+        let handles = loop {
+            let (ready, fds) =
+                channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
+            let mut handles: HashMap<Handle, OwnedFd> =
+                ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect();
+            match handles.remove(&Handle::FileServer) {
+                Some(device) => serve(device).context("cannot serve git's directory")?,
+                None => break handles,
+            }
+        };
         let mut tiers = Vec::new();
         for (handle, fd) in &handles {
             if let Handle::UserNamespace(tier) = handle {

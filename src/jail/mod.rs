@@ -14,6 +14,7 @@ mod mounts;
 pub mod points;
 pub mod protocol;
 pub mod root;
+mod served;
 pub mod spec;
 pub mod tiers;
 

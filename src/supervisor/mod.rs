@@ -35,6 +35,7 @@ use crate::audit::{self, Event, Exit, Start};
 use crate::control;
 use crate::egress;
 use crate::exec::ExecState;
+use crate::git;
 use crate::jail::protocol::{Handle, Spawn};
 use crate::jail::spec::BoxSpec;
 use crate::jail::{Child, Jail, WaitingInit};
@@ -69,12 +70,12 @@ pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Re
     let (registration, log) = runs::register(&policy, &start_event(&policy))?;
     debug!(id = registration.id, dir = ?registration.dir, "registered the run");
     let built = build(started, &policy, &plan, &mut setups, &registration, say);
-    let Built { variables, signals, jail, cgroup } = built.inspect_err(|error| {
+    let Built { git, variables, signals, jail, cgroup } = built.inspect_err(|error| {
         let _ = log.append(&failure_event(error));
     })?;
     let run = Arc::new(Run::new(&registration, policy, plan, variables, jail, log, say)?);
 
-    let outcome = supervise(&run, setups, signals, cgroup);
+    let outcome = supervise(&run, setups, git, signals, cgroup);
     run.jail.end();
     let reason = run.stop_reason().map(|(_, reason)| reason);
     let was_stopped = reason.is_some();
@@ -90,6 +91,7 @@ pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Re
 }
 
 struct Built {
+    git: git::Session,
     variables: Variables,
     signals: SignalFd,
     jail: Jail,
@@ -115,13 +117,22 @@ fn build(
     warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
-    let jail = init.build(&BoxSpec::new(policy, plan, run_dir)).map_err(|error| with_advice(&error))?;
+    let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
+    let jail = init
+        .build(&BoxSpec::new(policy, plan, run_dir), |device| git.serve(device))
+        .map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     raise_descriptor_limit();
-    Ok(Built { variables, signals, jail, cgroup })
+    Ok(Built { git, variables, signals, jail, cgroup })
 }
 
-fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<Cgroup>) -> Result<Ending> {
+fn supervise(
+    run: &Arc<Run>,
+    setups: Setups,
+    git: git::Session,
+    signals: SignalFd,
+    cgroup: Option<Cgroup>,
+) -> Result<Ending> {
     let limits = limits::enforce(run, cgroup)?;
     crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
     let _copying = crate::harness::open(run)?;
@@ -145,7 +156,11 @@ fn supervise(run: &Arc<Run>, setups: Setups, signals: SignalFd, cgroup: Option<C
     drop((control, limits));
     let (denied_hosts, refused_code) = (egress.finish(), state.finish());
     let in_granted_paths = grants.finish();
-    let report = watch.finish()?;
+    // Before the sweep, which looks at what git's directory then holds.
+    let in_git = git.finish();
+    let mut report = watch.finish()?;
+    report.warnings.extend(in_git.warnings);
+    report.summary.extend(in_git.summary);
     debug!("swept the workspace");
     if let Some(cleaning) = cleaning {
         let _ = cleaning.join();

@@ -27,7 +27,7 @@ pub fn recover_here(dirs: &Dirs) -> Result<Vec<String>> {
 fn recover_at(dirs: &Dirs, places: &[&Path]) -> Result<Vec<String>> {
     let mut lines = Vec::new();
     for due in PendingSweep::abandoned(&dirs.state, places) {
-        let (record, id) = (due.record()?, &due.run_id);
+        let (mut record, id) = (due.record()?, &due.run_id);
         // Another directory may have taken the name, while the workspace lives on under a new one.
         let Some(anchor) = record.find_workspace(places) else {
             if !record.follows_renames {
@@ -41,6 +41,10 @@ fn recover_at(dirs: &Dirs, places: &[&Path]) -> Result<Vec<String>> {
             let run_dir = dirs.runs().join(id);
             lines.push(format!("run {id} was killed before its sweep of the workspace: finished it now"));
             let opener = Opener::anchored(&anchor);
+            if !record.is_grant {
+                lines.extend(crate::git::pending::recover(&run_dir, &opener.locate(&record.workspace)));
+            }
+            record.forget_replaced(&opener);
             let mut sweep = Sweep::new(&record, &opener, &run_dir);
             sweep.run(&dirs.state, None);
             lines.extend(sweep::describe(&sweep.findings, &run_dir));
@@ -67,6 +71,7 @@ fn wait_for_exit(pid: u32) {
 /// Whether a run's directory holds something that only the user may remove.
 pub fn holds_pending_work(run_dir: &Path) -> bool {
     review::is_pending(run_dir)
+        || crate::git::pending::exists(run_dir)
         || !Quarantine::of_run(run_dir).is_empty()
         || PendingSweep::records_of(run_dir)
             .any(|record| record.find_workspace(&[&record.workspace]).is_some())

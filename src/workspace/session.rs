@@ -144,6 +144,7 @@ impl Watch {
         let mut record = Arc::unwrap_or_clone(record);
         record.note_deleted(&deleted);
         let opener = Opener::anchored(&anchor);
+        record.forget_replaced(&opener);
         let mut sweep = Sweep::new(&record, &opener, &run.dir);
         let found = sweep.run(&run.policy.dirs.state, baseline.held_index.as_ref());
         findings.append(&mut sweep.findings);

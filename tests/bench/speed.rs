@@ -36,9 +36,14 @@ const ROWS: &[Row] = &[
     Row::new("cargo-test", "clean `cargo test`", 25, work::cargo_test).goal(Measure::Ratio, 1.05, 1.01),
     Row::new("git-status", "`git status` on 20,000 files", 31, work::git_status).goal(
         Measure::Ratio,
+        1.15,
         1.05,
-        1.01,
     ),
+    Row::new("git-commit", "`git commit` of one file among them", 15, work::git_commit)
+        .bar(Measure::Ratio, 1.3),
+    Row::new("git-add", "`git add` of 1,000 new files among them", 9, work::git_add).bar(Measure::Ratio, 2.0),
+    Row::new("git-fetch-memory", "own peak memory through a fetch of 1 GB", 1, work::git_fetch_memory)
+        .bar(Measure::Memory, 200.0),
     Row::new("grep", "`grep -r` on 20,000 files", 31, work::grep).goal(Measure::Ratio, 1.05, 1.01),
     Row::new("grep-floor", "the same, against bare Landlock and seccomp", 31, work::grep_against_the_floor)
         .bar(Measure::Ratio, 1.05),

@@ -17,6 +17,39 @@ pub fn git_status() -> Samplers {
     timed(committed_repository(), &ALL, "bash", &script("git status", "git status", 5))
 }
 
+pub fn git_commit() -> Samplers {
+    let commit = "echo $RANDOM$EPOCHREALTIME > new; git add new; git -c gc.auto=0 -c user.name=T -c user.email=t@example.com commit -qm new";
+    timed(
+        committed_repository(),
+        &[Side::Baseline, Side::Agentbox],
+        "bash",
+        &script(&format!("{{ {commit}; }}"), commit, 3),
+    )
+}
+
+pub fn git_add() -> Samplers {
+    let write = "{ git reset -q; git status; mkdir -p new; for n in {1..1000}; do echo $n $EPOCHREALTIME > new/$n; done; }";
+    timed(committed_repository(), &[Side::Baseline, Side::Agentbox], "bash", &script(write, "git add new", 1))
+}
+
+/// The supervisor's own peak, which holds the file server.
+pub fn git_fetch_memory() -> Samplers {
+    let sandbox = repository(0);
+    let large = "git init -q -b main large; cd large; git config core.compression 0; git config pack.window 0
+        for n in $(seq 200); do head -c 5000000 /dev/urandom > $n; done
+        git add .; git -c user.name=T -c user.email=t@example.com commit -qm large; rm [0-9]*";
+    sandbox.unboxed(large).ok();
+    samplers(sandbox, &[Side::Agentbox], |sandbox, _| {
+        sandbox.unboxed("rm -rf .git; git init -q").ok();
+        let mut run = sandbox.start("git fetch -q large main:large && echo fetched; read _");
+        assert_eq!(run.line(), "fetched");
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.0.id())).unwrap();
+        run.wait();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+    })
+}
+
 const SEARCH: &str = "grep -r value_19999 src";
 
 pub fn grep() -> Samplers {

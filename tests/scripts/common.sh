@@ -7,7 +7,7 @@ TEST_USER=agentbox-test
 SYSTEM_PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin
 
 # These need only a shell, git, curl, make, a C compiler, Perl and Python, but for tests marked `ignore`.
-BASIC_SUITES=(control jail policy promotion ship steps tiers workspace)
+BASIC_SUITES=(control git jail policy promotion ship steps tiers workspace)
 # These need what tests/setup installs.
 FURTHER_SUITES=(egress harness logins settings toolchains)
 

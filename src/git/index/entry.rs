@@ -65,6 +65,23 @@ impl Entry {
         self.stage() == 0 && self.extended_flags & INTENT_TO_ADD == 0
     }
 
+    /// Whether its object must exist.
+    pub fn is_stored(&self) -> bool {
+        self.extended_flags & INTENT_TO_ADD == 0
+    }
+
+    /// For a newer index than the one written at this time, which git would trust although the file may
+    /// have changed within the same second. A size of 0 makes git read the file.
+    pub fn doubted_since(&self, written: i64) -> Self {
+        const MODIFIED: usize = 2;
+        const SIZE: usize = 8;
+        let mut entry = self.clone();
+        if i64::from(entry.status[MODIFIED]) >= written {
+            entry.status[SIZE] = 0;
+        }
+        entry
+    }
+
     /// All but its path and the cached status, which `git status` alone rewrites.
     pub fn staged(&self) -> (u32, Id, u16, u16) {
         (self.mode, self.id, self.flags, self.extended_flags)
@@ -75,6 +92,12 @@ impl Entry {
         [0o100644, 0o100755, Self::LINK, Self::GITLINK].contains(&self.mode)
             && is_valid_path(&self.path, self.mode == Self::LINK)
     }
+}
+
+/// Whether a commit would get the same from both, each all the entries of one path.
+pub fn same_content(a: &[Entry], b: &[Entry]) -> bool {
+    let content = |entry: &Entry| (entry.mode, entry.id, entry.stage(), entry.is_stored());
+    a.iter().map(content).eq(b.iter().map(content))
 }
 
 /// Git's `verify_path`, with its protections for NTFS and HFS+.

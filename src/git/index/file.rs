@@ -59,11 +59,14 @@ impl Index {
                 _ => return None,
             }
         }
-        let is_ordered = |[a, b]: &[Entry; 2]| match a.path.cmp(&b.path) {
+        if index.is_ordered() { Some(index) } else { None }
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.entries.array_windows().all(|[a, b]| match a.path.cmp(&b.path) {
             std::cmp::Ordering::Equal => a.stage() != 0 && a.stage() < b.stage(),
             order => order.is_lt(),
-        };
-        if index.entries.array_windows().all(is_ordered) { Some(index) } else { None }
+        })
     }
 
     pub fn encode(&self, hash: Hash) -> Vec<u8> {
@@ -98,7 +101,10 @@ impl Index {
             return Some(());
         }
         let mut pending: Vec<_> = self.entries.drain(..).rev().collect();
+        let mut budget = LARGEST as usize;
         while let Some(entry) = pending.pop() {
+            // A few small trees can stand for any number of entries.
+            budget = budget.checked_sub(entry.path.len() + 64)?;
             if entry.mode != Entry::DIRECTORY {
                 self.entries.push(entry);
                 continue;
@@ -109,13 +115,18 @@ impl Index {
             }
         }
         self.tree = None;
-        Some(())
+        if self.is_ordered() { Some(()) } else { None }
     }
 
     /// Drops the cached trees that don't match the entries. Those of `trusted` are taken as true.
-    pub fn verify_trees(&mut self, trusted: &Self, hash: Hash) {
+    pub fn verify_trees(&mut self, trusted: &Self, hash: Hash, exists: &dyn Fn(Id) -> bool) {
         let trusted = trusted.tree.as_ref().map(|tree| (tree, trusted.entries.as_slice()));
-        self.tree = self.tree.take().map(|tree| tree.verified(&self.entries, 0, trusted, hash));
+        self.tree = self.tree.take().map(|tree| tree.verified(&self.entries, 0, trusted, (hash, exists)));
+    }
+
+    /// With the same extensions, which [`Self::verify_trees`] must then check.
+    pub fn with_entries(&self, entries: Vec<Entry>) -> Self {
+        Self { entries, resolved: self.resolved.clone(), tree: self.tree.clone(), ..*self }
     }
 
     /// Whether any path is both a file and a directory.

@@ -5,5 +5,5 @@ mod file;
 mod split;
 mod trees;
 
-pub use self::entry::{Entry, is_valid_path};
+pub use self::entry::{Entry, is_valid_path, same_content};
 pub use self::file::{Index, LARGEST};

@@ -46,7 +46,7 @@ impl Tree {
         entries: &[Entry],
         prefix: usize,
         trusted: Option<(&Self, &[Entry])>,
-        hash: Hash,
+        (hash, exists): (Hash, &dyn Fn(Id) -> bool),
     ) -> Self {
         let same = |(a, b): (&Entry, &Entry)| a.path == b.path && a.staged() == b.staged();
         if let Some((tree, known)) = trusted.filter(|(tree, _)| tree.cached.is_some())
@@ -74,15 +74,17 @@ impl Tree {
                 rest.split_off(..rest.partition_point(|it| it.path.starts_with(dir))).unwrap_or_default();
             let known =
                 known_trees.get(name).zip(trusted).map(|(tree, (_, known))| (*tree, within(known, dir)));
-            let subtree = claimed.get(name).map(|subtree| subtree.verified(inside, dir.len(), known, hash));
+            let subtree =
+                claimed.get(name).map(|subtree| subtree.verified(inside, dir.len(), known, (hash, exists)));
             match subtree.as_ref().and_then(|subtree| subtree.cached) {
                 Some((_, id)) => content.extend([b"40000 ", name, b"\0", id.as_bytes()].concat()),
                 None => is_whole = false,
             }
             result.subtrees.extend(subtree);
         }
-        result.cached =
-            self.cached.filter(|it| is_whole && *it == (entries.len(), hash.of_object("tree", &content)));
+        result.cached = self.cached.filter(|it| {
+            is_whole && *it == (entries.len(), hash.of_object("tree", &content)) && exists(it.1)
+        });
         result
     }
 

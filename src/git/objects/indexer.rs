@@ -1,12 +1,14 @@
 //! Builds a pack's index from the pack alone. An index of the box's could give a real object's name
 //! to other content, and the host's `gc` would then delete the real one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::rc::Rc;
 
+use super::links::Gaps;
 use super::pack::{self, Form, Header, INDEX_HEADER, Kind, LARGE_OFFSET, LONGEST_CHAIN, damaged};
+use super::store::LARGEST_COMMIT_OR_TREE;
 use super::zlib::Inflater;
 use crate::git::errors::refused;
 use crate::git::id::{Hash, Id};
@@ -23,6 +25,8 @@ pub struct Indexed {
     /// Sorted by name.
     entries: Vec<Entry>,
     pub checksum: Id,
+    /// What its objects name, and it doesn't hold.
+    pub needs: Vec<Id>,
 }
 
 struct Entry {
@@ -37,6 +41,9 @@ struct Indexer<'a> {
     hash: Hash,
     zlib: Inflater,
     budget: u64,
+    gaps: &'a Gaps,
+    /// What its objects name.
+    links: HashSet<Id>,
     entries: Vec<Entry>,
     /// The deltas of each base, by their positions in `entries`.
     by_offset: BTreeSet<(u64, u32)>,
@@ -46,15 +53,15 @@ struct Indexer<'a> {
 /// An object whose deltas are being resolved.
 struct Base {
     at: u64,
-    content: Option<Rc<[u8]>>,
+    content: Option<Rc<Vec<u8>>>,
     deltas: Vec<u32>,
 }
 
 /// The file must be out of the box's reach.
-pub fn index(file: &File, hash: Hash) -> io::Result<Indexed> {
+pub fn index(file: &File, hash: Hash, gaps: &Gaps) -> io::Result<Indexed> {
     let budget = file.metadata()?.len().saturating_mul(MAX_GROWTH).saturating_add(4 << 30);
-    let (zlib, entries, by_offset, by_name) = Default::default();
-    let mut indexer = Indexer { file, hash, zlib, budget, entries, by_offset, by_name };
+    let (zlib, links, entries, by_offset, by_name) = Default::default();
+    let mut indexer = Indexer { file, hash, zlib, budget, gaps, links, entries, by_offset, by_name };
     let (wholes, checksum) = indexer.scan()?;
     for (position, kind) in wholes {
         indexer.resolve(position, kind)?;
@@ -65,13 +72,21 @@ pub fn index(file: &File, hash: Hash) -> io::Result<Indexed> {
     if !is_whole || entries.windows(2).any(|pair| pair[0].id == pair[1].id) {
         return Err(refused("the pack lacks a delta's base, or holds an object twice"));
     }
-    Ok(Indexed { entries, checksum })
+    let needs =
+        indexer.links.into_iter().filter(|id| entries.binary_search_by_key(id, |entry| entry.id).is_err());
+    Ok(Indexed { needs: needs.collect(), entries, checksum })
 }
 
 impl Indexer<'_> {
     fn spend(&mut self, bytes: u64) -> io::Result<()> {
         self.budget = self.budget.checked_sub(bytes).ok_or_else(|| refused("the pack unfolds too far"))?;
         Ok(())
+    }
+
+    fn note_links(&mut self, id: Id, kind: Kind, content: &[u8]) -> io::Result<()> {
+        let needs = self.gaps.needs(id, kind, content, self.hash);
+        self.links.extend(needs.ok_or_else(|| refused("the pack holds a malformed object"))?);
+        if self.links.len() > MAX_OBJECTS { Err(damaged()) } else { Ok(()) }
     }
 
     /// Reads the pack once. Returns the entries that are no deltas, and the pack's checksum.
@@ -96,13 +111,23 @@ impl Indexer<'_> {
                 Form::DeltaAt(base) => _ = self.by_offset.insert((base, position)),
                 Form::DeltaOf(base) => self.by_name.entry(base).or_default().push(position),
             }
-            let (mut length, mut left) = (0, header.size);
+            let linking = match header.form {
+                Form::Whole(kind) if kind != Kind::Blob => Some(kind),
+                _ => None,
+            };
+            if linking.is_some() && header.size > LARGEST_COMMIT_OR_TREE {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            let (mut length, mut left, mut content) = (0, header.size, Vec::new());
             let mut take = |raw: &[u8], inflated: &[u8]| {
                 crc.update(raw);
                 whole_pack.update(raw);
                 object.iter_mut().for_each(|object| object.update(inflated));
                 length += raw.len() as u64;
                 left = left.checked_sub(inflated.len() as u64).ok_or_else(damaged)?;
+                if linking.is_some() {
+                    content.extend_from_slice(inflated);
+                }
                 Ok(())
             };
             take(&header.raw, &[])?;
@@ -111,6 +136,9 @@ impl Indexer<'_> {
                 return Err(damaged());
             }
             let id = object.map_or(self.hash.zero(), |object| object.finish());
+            if let Some(kind) = linking {
+                self.note_links(id, kind, &content)?;
+            }
             self.entries.push(Entry { at, crc: crc.finalize(), id });
             at += length;
         }
@@ -120,7 +148,7 @@ impl Indexer<'_> {
         if is_right { Ok((wholes, checksum)) } else { Err(damaged()) }
     }
 
-    fn base(&mut self, position: u32, content: Option<Rc<[u8]>>) -> Base {
+    fn base(&mut self, position: u32, content: Option<Rc<Vec<u8>>>) -> Base {
         let Entry { at, id, .. } = self.entries[position as usize];
         let mut deltas = self.by_name.remove(&id).unwrap_or_default();
         deltas.extend(self.by_offset.range((at, 0)..=(at, u32::MAX)).map(|(_, delta)| *delta));
@@ -128,7 +156,7 @@ impl Indexer<'_> {
     }
 
     /// The object at an offset, which is whole or a delta of `base`.
-    fn unfold(&mut self, at: u64, base: Option<&[u8]>) -> io::Result<Rc<[u8]>> {
+    fn unfold(&mut self, at: u64, base: Option<&[u8]>) -> io::Result<Rc<Vec<u8>>> {
         let (_, data) = pack::entry(self.file, at, self.hash, LARGEST_DELTA, &mut self.zlib)?;
         let content = match base {
             Some(base) => pack::apply_delta(base, &data, LARGEST_DELTA).ok_or_else(damaged)?,
@@ -149,10 +177,13 @@ impl Indexer<'_> {
             let kept = chain.iter().rposition(|base| base.content.is_some());
             let mut content = kept.and_then(|kept| chain[kept].content.clone());
             for base in &chain[kept.map_or(0, |kept| kept + 1)..] {
-                content = Some(self.unfold(base.at, content.as_deref())?);
+                content = Some(self.unfold(base.at, content.as_ref().map(|it| it.as_slice()))?);
             }
-            let result = self.unfold(self.entries[delta as usize].at, content.as_deref())?;
-            self.entries[delta as usize].id = self.hash.of_object(kind.word(), &result);
+            let result =
+                self.unfold(self.entries[delta as usize].at, content.as_ref().map(|it| it.as_slice()))?;
+            let id = self.hash.of_object(kind.word(), &result);
+            self.entries[delta as usize].id = id;
+            self.note_links(id, kind, &result)?;
             if let Some(last) = chain.last_mut() {
                 last.content = content.filter(|_| !last.deltas.is_empty());
             }

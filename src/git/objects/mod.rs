@@ -1,10 +1,14 @@
 //! Reads the host's objects, and adds the box's to them.
 
+mod copy;
+mod draft;
 pub mod import;
-mod indexer;
+pub mod indexer;
+mod links;
 mod pack;
 mod store;
 pub mod zlib;
 
+pub use self::links::{Commit, Gaps};
 pub use self::pack::Kind;
-pub use self::store::{Commit, Objects};
+pub use self::store::Objects;

@@ -1,35 +1,31 @@
 //! The objects of a repository on the host, and of those that it borrows from.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 
+use super::links::{Commit, parse_tree};
 use super::pack::{Kind, Pack};
 use super::zlib::Inflater;
 use crate::fuse::Dir;
 use crate::git::id::{Hash, Id};
+use crate::lock;
 use crate::policy::protect::layout::borrowed_objects;
 
-const LARGEST_COMMIT_OR_TREE: u64 = 32 << 20;
+pub const LARGEST_COMMIT_OR_TREE: u64 = 32 << 20;
 
 pub struct Objects {
     pub hash: Hash,
     /// The repository's own first.
     dirs: Vec<Dir>,
     /// By directory and name.
-    packs: RefCell<BTreeMap<(usize, OsString), Pack>>,
-    zlib: RefCell<Option<Inflater>>,
-}
-
-pub struct Commit {
-    pub tree: Id,
-    pub parents: Vec<Id>,
-    pub time: u64,
+    packs: Mutex<BTreeMap<(usize, OsString), Pack>>,
+    zlib: Mutex<Option<Inflater>>,
 }
 
 pub fn loose_path(id: Id) -> PathBuf {
@@ -42,7 +38,12 @@ impl Objects {
     pub fn new(own: Dir, path: &Path, hash: Hash) -> Self {
         let borrowed = borrowed_objects(path).into_iter().filter_map(|path| Dir::open(&path).ok());
         let dirs = [own].into_iter().chain(borrowed).collect();
-        Self { hash, dirs, packs: RefCell::default(), zlib: RefCell::default() }
+        Self { hash, dirs, packs: Mutex::default(), zlib: Mutex::default() }
+    }
+
+    /// Without those that it borrows from.
+    pub fn alone(own: Dir, hash: Hash) -> Self {
+        Self { hash, dirs: vec![own], packs: Mutex::default(), zlib: Mutex::default() }
     }
 
     pub fn dir(&self) -> &Dir {
@@ -51,7 +52,8 @@ impl Objects {
 
     /// Catches up with the packs that came and went.
     pub fn refresh(&self) {
-        let mut before = self.packs.take();
+        let mut packs = lock(&self.packs);
+        let mut before = std::mem::take(&mut *packs);
         for (number, dir) in self.dirs.iter().enumerate() {
             for (name, _) in dir.list("pack").unwrap_or_default() {
                 let path = Path::new("pack").join(&name);
@@ -62,7 +64,7 @@ impl Objects {
                 let new = || Pack::new(open(&path)?, open(&path.with_extension("pack"))?, self.hash);
                 let key = (number, name);
                 if let Some(pack) = before.remove(&key).or_else(new) {
-                    self.packs.borrow_mut().insert(key, pack);
+                    packs.insert(key, pack);
                 }
             }
         }
@@ -77,28 +79,28 @@ impl Objects {
     }
 
     pub fn has(&self, id: Id) -> bool {
-        let is_packed = || self.packs.borrow().values().any(|pack| pack.offset_of(id).is_some());
+        let is_packed = || lock(&self.packs).values().any(|pack| pack.offset_of(id).is_some());
         let is_loose = || self.dirs.iter().any(|dir| dir.has(loose_path(id)));
         self.search(|| if is_packed() || is_loose() { Some(()) } else { None }).is_some()
     }
 
     /// Whether the object is here as of the last refresh. If so, it counts as new for `git prune`.
     pub fn renew(&self, id: Id) -> bool {
-        let packs = self.packs.borrow();
         let touch = |file: &std::fs::File| file.set_modified(SystemTime::now()).is_ok();
-        let own = packs.iter().filter(|((dir, _), _)| *dir == 0).map(|(_, pack)| pack);
-        own.filter(|pack| pack.offset_of(id).is_some()).any(|pack| touch(&pack.data))
-            || self.dir().file(loose_path(id), OFlags::RDONLY, 0).is_ok_and(|file| touch(&file))
+        let is_packed = lock(&self.packs)
+            .iter()
+            .any(|((dir, _), pack)| *dir == 0 && pack.offset_of(id).is_some() && touch(&pack.data));
+        is_packed || self.dir().file(loose_path(id), OFlags::RDONLY, 0).is_ok_and(|file| touch(&file))
     }
 
     /// An object of at most this size, if it hashes to its name.
     pub fn read(&self, id: Id, limit: u64) -> Option<(Kind, Vec<u8>)> {
         let look = || {
-            let mut zlib = self.zlib.borrow_mut();
+            let mut zlib = lock(&self.zlib);
             let zlib = zlib.get_or_insert_default();
             let loose = self.dirs.iter().find_map(|dir| read_loose(dir, id, limit, zlib).ok().flatten());
             loose.or_else(|| {
-                self.packs.borrow().values().find_map(|pack| pack.read(pack.offset_of(id)?, limit, zlib))
+                lock(&self.packs).values().find_map(|pack| pack.read(pack.offset_of(id)?, limit, zlib))
             })
         };
         self.search(look).filter(|(kind, content)| self.hash.of_object(kind.word(), content) == id)
@@ -109,30 +111,18 @@ impl Objects {
     }
 
     pub fn commit(&self, id: Id) -> Option<Commit> {
-        let content = self.read_as(id, Kind::Commit)?;
-        let mut lines = content.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty()).peekable();
-        let tree = self.hash.parse(lines.next()?.strip_prefix(b"tree ")?)?;
-        let mut parents = Vec::new();
-        // Git believes only the parents that follow the tree at once.
-        while let Some(line) = lines.next_if(|line| line.starts_with(b"parent ")) {
-            parents.push(self.hash.parse(&line[7..])?);
-        }
-        let committer = lines.find(|line| line.starts_with(b"committer "));
-        let time = committer.and_then(|line| str::from_utf8(line.rsplit(|byte| *byte == b' ').nth(1)?).ok());
-        Some(Commit { tree, parents, time: time.and_then(|time| time.parse().ok()).unwrap_or(0) })
+        Commit::parse(&self.read_as(id, Kind::Commit)?, self.hash)
     }
 
     /// A tree's entries: mode, name and object.
     pub fn tree(&self, id: Id) -> Option<Vec<(u32, Vec<u8>, Id)>> {
         let content = self.read_as(id, Kind::Tree)?;
-        let (mut cursor, mut entries) = (crate::cursor::Cursor(&content), Vec::new());
-        while !cursor.0.is_empty() {
-            let text = cursor.until_nul()?;
-            let (mode, name) = text.split_at(memchr::memchr(b' ', text)?);
-            let mode = u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?;
-            entries.push((mode, name[1..].to_vec(), self.hash.id(cursor.take(self.hash.length())?)?));
-        }
-        Some(entries)
+        Some(
+            parse_tree(&content, self.hash)?
+                .into_iter()
+                .map(|(mode, name, id)| (mode, name.to_vec(), id))
+                .collect(),
+        )
     }
 
     /// The mode and object at a path in a commit.

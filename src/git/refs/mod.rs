@@ -7,5 +7,5 @@ mod values;
 
 pub use self::reftable::Table;
 pub use self::stack::{LIST, Stack};
-pub use self::store::{LARGEST, RefStore, Snapshot, parse_packed};
+pub use self::store::{LARGEST, RefStore, Snapshot, packed_target, parse_packed};
 pub use self::values::{LogLine, Target, is_valid_name};

@@ -24,7 +24,7 @@ pub struct RefStore<'a> {
     pub is_reftable: bool,
 }
 
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Snapshot {
     pub refs: BTreeMap<String, Target>,
     pub logs: BTreeMap<String, Vec<LogLine>>,
@@ -77,6 +77,10 @@ fn find_packed(text: &[u8], name: &str, hash: Hash) -> Option<(Id, std::ops::Ran
     Some((hash.parse(&text[start..space])?, start..end))
 }
 
+pub fn packed_target(text: &[u8], name: &str, hash: Hash) -> Option<Target> {
+    find_packed(text, name, hash).filter(|_| name.starts_with("refs/")).map(|(id, _)| Target::Object(id))
+}
+
 fn log_path(name: &str) -> String {
     format!("logs/{name}")
 }
@@ -109,9 +113,7 @@ impl RefStore<'_> {
         }
         // Loose first, since packing writes the packed ref before it removes the loose one.
         match self.loose(name)? {
-            None if name.starts_with("refs/") => {
-                Ok(find_packed(&self.packed()?, name, self.hash).map(|(id, _)| Target::Object(id)))
-            }
+            None if name.starts_with("refs/") => Ok(packed_target(&self.packed()?, name, self.hash)),
             target => Ok(target),
         }
     }
@@ -223,7 +225,10 @@ impl RefStore<'_> {
 
     pub fn append_log(&self, name: &str, lines: &[LogLine]) -> io::Result<()> {
         if self.is_reftable {
-            return Stack::add(self.dir, self.hash, |_, table| Ok(add_lines(table, name, lines)));
+            return Stack::add(self.dir, self.hash, |_, table| {
+                add_lines(table, name, lines);
+                Ok(())
+            });
         }
         let path = log_path(name);
         if !self.dir.status(&path).is_some_and(|stat| crate::fuse::kind_of(&stat).is_file()) {

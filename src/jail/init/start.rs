@@ -65,7 +65,7 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     let spec: BoxSpec = postcard::from_bytes(&spec)?;
     // By now the supervisor has moved us to the cgroup that is to be the box's root.
     nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
-    let mut root = root::enter(&spec)?;
+    let mut root = root::enter(&spec, supervisor)?;
     let mut handles = tiers::create(&spec, Ids::current(), root.sysctls.as_fd())?;
     handles.append(&mut root.handles);
     // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -24,7 +25,7 @@ use super::protocol::Handle;
 use super::spec::BoxSpec;
 use crate::box_paths::{OWN_DIR, SOCKET_DIR};
 use crate::fd::{descriptor_path, identity, open_exact};
-use crate::policy::plan::{Access, Guard, GuardKind, Mount, MountKind, names_a_file};
+use crate::policy::plan::{Access, GitMount, Guard, GuardKind, Mount, MountKind, names_a_file};
 use crate::sys::thread::spawn_elsewhere;
 use crate::text::printable_path;
 
@@ -51,6 +52,7 @@ pub struct Root {
 
 struct Builder<'a> {
     spec: &'a BoxSpec,
+    supervisor: &'a UnixStream,
     host: OwnedFd,
     root: OwnedFd,
     staging: OwnedFd,
@@ -60,10 +62,10 @@ struct Builder<'a> {
 }
 
 /// Needs CAP_SYS_ADMIN in a fresh mount namespace.
-pub fn enter(spec: &BoxSpec) -> Result<Root> {
+pub fn enter(spec: &BoxSpec, supervisor: &UnixStream) -> Result<Root> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
-    let mut builder = Builder::new(spec).context("cannot make the box's root")?;
+    let mut builder = Builder::new(spec, supervisor).context("cannot make the box's root")?;
 
     builder.mount_all(|kind| *kind == MountKind::Proc)?;
     // Covering /proc takes as long as all the other mounts.
@@ -99,7 +101,7 @@ fn move_into(root: &OwnedFd) -> rustix::io::Result<()> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(spec: &'a BoxSpec) -> io::Result<Self> {
+    fn new(spec: &'a BoxSpec, supervisor: &'a UnixStream) -> io::Result<Self> {
         let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         // On top of /, where it hides nothing: look-ups still start beneath it.
         let root = mounts::tmpfs("755")?;
@@ -114,7 +116,7 @@ impl<'a> Builder<'a> {
         }
         let mirror = executable_view(&store, STORE_MIRROR)?;
         let mounted = spec.mounts.iter().map(|_| None).collect();
-        Ok(Self { spec, host, root, staging, store, mirror, mounted })
+        Ok(Self { spec, supervisor, host, root, staging, store, mirror, mounted })
     }
 
     fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
@@ -149,6 +151,11 @@ impl<'a> Builder<'a> {
                     Err(_) => return Ok(None),
                 }
             }
+            MountKind::Git(GitMount::Live) => super::served::mount_live(self.supervisor)?,
+            MountKind::Git(GitMount::Copy(path)) => {
+                mounts::copy(File::open(self.spec.run_dir.join(path))?, "", flags)?
+            }
+            MountKind::Git(GitMount::HostView(path)) => mounts::copy(self.on_host(path)?, "", flags)?,
             MountKind::Scratch => mounts::tmpfs(if target.ends_with("tmp") || target.ends_with("shm") {
                 "1777"
             } else {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Plan, Promotable, denied, devices, environment, grants, guards, holds, homes, installs, system,
+    Plan, Promotable, denied, devices, environment, git, grants, guards, holds, homes, installs, system,
     toolchains,
 };
 use crate::policy::{Policy, protect};
@@ -31,6 +31,7 @@ impl Plan {
         guards::hide_stray_plugins(&mut plan, policy);
         denied::add(&mut plan, policy, &found.path);
         guards::finish(&mut plan);
+        git::serve(&mut plan, policy);
         installs::open(&mut plan, policy, &found.path);
 
         // Copies respect the denials, and /etc/passwd takes names from the environment.

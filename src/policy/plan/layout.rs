@@ -56,6 +56,7 @@ pub enum MountKind {
         store: PathBuf,
         is_kept: bool,
     },
+    Git(GitMount),
     /// An empty, writable directory that ends with the run.
     Scratch,
     /// A read-only file with this content.
@@ -77,10 +78,23 @@ pub enum MountKind {
     Terminals,
 }
 
+/// What stands in for a git directory of the host's, or for a part of one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GitMount {
+    /// The box's copy, through the supervisor's file server.
+    Live,
+    /// A directory of the box's copy, relative to the run's directory.
+    Copy(#[serde(with = "as_bytes")] PathBuf),
+    /// This directory of the host's objects, read-only.
+    HostView(#[serde(with = "as_bytes")] PathBuf),
+}
+
 impl MountKind {
     pub fn access(&self) -> Access {
         match self {
             Self::Host(access) => *access,
+            Self::Git(GitMount::HostView(_)) => Access::Read,
+            Self::Git(_) => Access::Write,
             Self::Overlay { .. } | Self::State { .. } | Self::Cache { .. } | Self::Scratch => Access::Write,
             Self::Device | Self::Terminals => Access::Write,
             Self::OwnBinary(_) | Self::Beside(_) | Self::Sealed => Access::Execute,
@@ -96,7 +110,7 @@ impl MountKind {
 
     /// Whether it shows the host's files at their own path.
     pub fn shows_host(&self) -> bool {
-        matches!(self, Self::Host(_) | Self::Overlay { .. })
+        matches!(self, Self::Host(_) | Self::Git(_) | Self::Overlay { .. })
     }
 }
 

@@ -217,9 +217,10 @@ impl Plan {
                 None
             }
             (_, Some(root)) => open(root, path, ResolveFlags::IN_ROOT),
-            (MountKind::Host(_) | MountKind::Overlay { .. } | MountKind::Symlink(_), _) => {
-                open(CWD, path, ResolveFlags::empty())
-            }
+            (
+                MountKind::Host(_) | MountKind::Git(_) | MountKind::Overlay { .. } | MountKind::Symlink(_),
+                _,
+            ) => open(CWD, path, ResolveFlags::empty()),
             (MountKind::State { source, .. } | MountKind::Cache { source, .. }, _) => {
                 open(CWD, &source.join(path.strip_prefix(&mount.target).ok()?), ResolveFlags::empty())
             }

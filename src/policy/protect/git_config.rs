@@ -78,6 +78,29 @@ pub fn quote(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
+/// A file with these settings, in this order.
+pub fn encode(entries: &[Entry]) -> Vec<u8> {
+    let escape = |text: &[u8]| -> Vec<u8> {
+        let spell = |byte: &u8| match byte {
+            b'\\' | b'"' => vec![b'\\', *byte],
+            b'\n' => b"\\n".to_vec(),
+            _ => vec![*byte],
+        };
+        text.iter().flat_map(spell).collect()
+    };
+    let (mut text, mut header) = (Vec::new(), None);
+    for Entry { section, subsection, name, value, .. } in entries {
+        if header.replace((section, subsection)) != Some((section, subsection)) {
+            let quoted = subsection.as_ref().map(|name| [b" \"", &escape(name)[..], b"\""].concat());
+            text.extend([b"[", section.as_bytes(), &quoted.unwrap_or_default(), b"]\n"].concat());
+        }
+        let needs_quotes = value.iter().any(|byte| b"#;\r\t".contains(byte)) || value.trim_ascii() != value;
+        let mark: &[u8] = if needs_quotes { b"\"" } else { b"" };
+        text.extend([b"\t", name.as_bytes(), b" = ", mark, &escape(value), mark, b"\n"].concat());
+    }
+    text
+}
+
 type Header = (String, Option<Vec<u8>>);
 
 /// Each entry holds a copy of its header, so a long one would multiply the file's size.

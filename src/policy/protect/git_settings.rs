@@ -20,7 +20,7 @@ pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &m
         let _ = writeln!(own, "[user]\n\tname = {name}\n\temail = {email}");
         own.push_str("[author]\n\tname =\n\temail =\n[committer]\n\tname =\n\temail =\n");
     }
-    provide_defaults(policy, survey, &own, rules);
+    provide_defaults(policy, &own, rules);
 
     let signs = |entry: &Entry| entry.is("commit", "gpgsign") || entry.is("tag", "gpgsign");
     let names = |entry: &Entry| ["user", "author", "committer"].contains(&entry.section.as_str());
@@ -38,16 +38,12 @@ pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &m
 }
 
 /// The lowest layer, so that a repository which a test suite makes keeps its own settings.
-fn provide_defaults(policy: &Policy, survey: &Survey, own: &str, rules: &mut WorkspaceRules) {
+fn provide_defaults(policy: &Policy, own: &str, rules: &mut WorkspaceRules) {
     let users = &policy.imported.git_config;
     // A detached `git gc` would be killed with the box and leave its locks.
     let mut text = format!(
         "[include]\n\tpath = /etc/gitconfig\n{users}{own}[user]\n\tuseConfigOnly = true\n[gc]\n\tautoDetach = false\n"
     );
-    // Expiring reflogs locks every worktree's HEAD, and a hidden worktree's is read-only.
-    if survey.has_hidden_worktrees {
-        text.push_str("\treflogExpire = never\n\treflogExpireUnreachable = never\n");
-    }
     // The user's own exception isn't in the box, where distrust of the owner protects nothing.
     if policy.workspace.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw()) {
         text.push_str("[safe]\n\tdirectory = *\n");

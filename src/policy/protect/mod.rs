@@ -1,9 +1,11 @@
 //! What the workspace adds to the plan: git's directories and the files that the host would run.
 
+pub mod credentials;
 pub mod git_config;
 mod git_settings;
 pub mod layout;
 mod rules;
+pub mod served;
 mod survey;
 
 use anyhow::Result;
@@ -55,7 +57,8 @@ pub fn workspace_rules(policy: &Policy) -> Result<WorkspaceRules> {
     }
 
     git_settings::provide(policy, &survey, &settings, &mut rules);
-    let found = survey.protected.into_iter();
+    rules.roots = survey.roots();
+    let found = survey.protected_outside(&rules.roots).into_iter();
     rules.protected.extend(found.map(|(value, why)| Sourced { value, origin: Origin::BuiltIn(why) }));
     rules.repositories = survey.repositories;
     rules.git_configs = survey.configs;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::git_config;
 use super::layout::Repository;
+use super::served::Served;
 use crate::policy::List;
 
 #[derive(Debug, Clone, Default)]
@@ -21,7 +22,11 @@ pub struct WorkspaceRules {
     pub notices: Vec<String>,
     /// The workspace's own repository, if the box can reach it.
     pub repository: Option<Repository>,
-    /// Every repository whose git directory the box can write, and whose files `protected` lists.
+    /// The outermost of the git directories of `repositories`.
+    pub roots: Vec<PathBuf>,
+    /// Those of `roots` of which the box gets a copy, in the order of their mounts. The rest are read-only.
+    pub served: Vec<Served>,
+    /// Every repository whose git directory lies among the paths that the box may write.
     pub repositories: Vec<Repository>,
     /// The protected files that hold git's settings, by real path.
     pub git_configs: BTreeMap<PathBuf, git_config::Config>,

@@ -29,7 +29,7 @@ pub struct Survey<'a> {
     pub configs: BTreeMap<PathBuf, Config>,
     /// Hook directories and scripts that git looks for in whichever work tree it is in.
     pub relative_commands: BTreeSet<PathBuf>,
-    pub has_hidden_worktrees: bool,
+
     visited: BTreeSet<PathBuf>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Survey<'a> {
             protected: BTreeMap::new(),
             configs: BTreeMap::new(),
             relative_commands: BTreeSet::new(),
-            has_hidden_worktrees: false,
+
             visited: BTreeSet::new(),
         };
         let variable = |name: &str| {
@@ -109,21 +109,54 @@ impl<'a> Survey<'a> {
         !self.was_cut_short() && self.visited.insert(dir.to_owned())
     }
 
-    /// A worktree out of the box's sight looks gone from inside, and `git worktree prune` would wreck
-    /// its directory. One that is really gone may be pruned.
     fn find_worktrees(&mut self, common_dir: &Path, pending: &mut Vec<Repository>) {
-        for git_dir in children(&common_dir.join("worktrees"), FileType::is_dir) {
-            let worktree = Repository::of_git_dir(git_dir);
-            let Some(tree) = worktree.work_tree.clone() else { continue };
-            if tree.starts_with(common_dir) && !self.policy.workspace.starts_with(&tree) {
-                self.protect(tree.clone(), "it is another worktree");
+        let worktrees = children(&common_dir.join("worktrees"), FileType::is_dir).map(Repository::of_git_dir);
+        let is_reachable = |tree: &PathBuf| {
+            // A bare repository may hold worktrees, which the box doesn't get along with it.
+            let is_inside = tree.starts_with(common_dir);
+            self.writable.iter().any(|root| tree.starts_with(root) && !(is_inside && self.is_lent(root)))
+        };
+        pending.extend(worktrees.filter(|worktree| worktree.work_tree.as_ref().is_some_and(is_reachable)));
+    }
+
+    /// Whether the box has this directory only because the workspace's `.git` names it.
+    fn is_lent(&self, root: &Path) -> bool {
+        let mut grants = self.policy.filesystem.write.iter();
+        root != self.policy.workspace && !grants.any(|grant| resolve(&grant.value) == root)
+    }
+
+    /// The outermost git directories in the box's reach, sorted.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        let dirs = self.repositories.iter().map(|repository| repository.common_dir.clone());
+        let dirs: BTreeSet<_> = dirs.filter(|dir| self.is_writable(dir) && is_git_dir(dir)).collect();
+        dirs.iter().filter(|dir| !self.is_in_git_dir(dir.parent().unwrap_or(dir), &dirs)).cloned().collect()
+    }
+
+    fn is_in_git_dir<'p>(&self, path: &Path, dirs: impl IntoIterator<Item = &'p PathBuf>) -> bool {
+        let trees = self.repositories.iter().filter_map(|repository| repository.work_tree.as_ref());
+        let is_in_tree =
+            |dir: &Path| trees.clone().any(|it| path.starts_with(it) && it.starts_with(dir) && it != dir);
+        dirs.into_iter().any(|dir| path.starts_with(dir) && !is_in_tree(dir))
+    }
+
+    /// The box has only a copy of what lies in these directories. What a link there leads to stays protected.
+    pub fn protected_outside(&self, roots: &[PathBuf]) -> Vec<(PathBuf, &'static str)> {
+        const MAX_LINKS: usize = 16;
+        let leave = |path: &PathBuf| {
+            let mut path = path.clone();
+            for _ in 0..MAX_LINKS {
+                if !self.is_in_git_dir(&path, roots) {
+                    return Some(path);
+                }
+                let link =
+                    path.ancestors().filter(|it| self.is_in_git_dir(it, roots) && it.is_symlink()).last()?;
+                let rest = path.strip_prefix(link).ok()?;
+                path = tidy(&link.parent()?.join(link.read_link().ok()?).join(rest));
             }
-            if self.is_writable(&tree) {
-                pending.push(worktree);
-            } else {
-                self.has_hidden_worktrees |= self.protect(worktree.git_dir, "it belongs to another worktree");
-            }
-        }
+            None
+        };
+        let outside = self.protected.iter().filter_map(|(path, why)| Some((leave(path)?, *why)));
+        outside.filter(|(path, _)| self.is_writable(path) || self.is_writable(&resolve(path))).collect()
     }
 
     fn find_submodules(&mut self, repository: &Repository, pending: &mut Vec<Repository>) {
@@ -184,6 +217,7 @@ impl<'a> Survey<'a> {
     }
 
     fn note_if_relative(&mut self, path: &Path) {
+        let path = without_optional(path);
         if path.is_relative() && !path.starts_with("~") && !tidy(path).as_os_str().is_empty() {
             self.relative_commands.insert(tidy(path));
         }
@@ -218,8 +252,14 @@ impl<'a> Survey<'a> {
     }
 
     fn locate(&self, path: &Path, base: &Path) -> PathBuf {
+        let path = without_optional(path);
         tidy(
             &path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.policy.dirs.home.join(rest)),
         )
     }
+}
+
+/// From git 2.52 on, a path in a setting may start so.
+fn without_optional(path: &Path) -> &Path {
+    path.as_os_str().as_encoded_bytes().strip_prefix(b":(optional)").map_or(path, named_path)
 }

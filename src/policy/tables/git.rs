@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::keys::{path, table};
-use super::shapes::{Maybe, Scalar};
+use super::keys::{as_is, path, table};
+use super::shapes::{Maybe, One, Scalar};
 use super::shown::Shown;
 use crate::policy::network::repository_name;
 use crate::policy::values::{self, GitIdentity};
@@ -15,6 +15,8 @@ table! {
     struct Git("git") {
         /// "Name <email>". Without it the agent can stage but not commit.
         identity: Scalar<String, Option<GitIdentity>> = |_, text| values::identity(text),
+        /// Whether commits and staging reach your repository at once. Otherwise they do when the run ends.
+        live: One<bool, bool> = as_is,
         /// A private key that the box can use but not read.
         ssh_key: Maybe<String, PathBuf> = path,
         /// "OWNER/NAME", for {repository} in paths. Without it, the remote `origin` says.

@@ -90,12 +90,23 @@ impl Review {
         progress.sync()?;
         let Progress { opener, mut settled, refusals, .. } = progress;
         applied.refusals = refusals;
-        applied.warnings = self.sweep_repositories(&opener, since);
+        if items.iter().any(|item| item.is_git_copy()) {
+            match crate::git::pending::apply(&self.run_dir, &opener.locate(self.workspace())) {
+                Ok(warnings) => (applied.warnings, self.in_git) = (warnings, Vec::new()),
+                Err(error) => applied
+                    .refusals
+                    .push(format!("{error:#}. Nothing is lost: mend that, and repeat `apply`")),
+            }
+        }
+        applied.warnings.extend(self.sweep_repositories(&opener, since));
         // Modes come last, since one can lock the owner out, and after the opener has restored those it widened.
         drop(opener);
         self.set_directory_modes(&mut settled, &mut applied);
-        applied.count =
-            items.iter().filter(|item| item.changes.iter().all(|it| settled.contains(it))).count();
+        applied.count = items
+            .iter()
+            .filter(|item| !item.is_git_copy() || self.in_git.is_empty())
+            .filter(|item| item.changes.iter().all(|it| settled.contains(it)))
+            .count();
 
         let done: Vec<_> = settled.iter().map(|position| &self.changes[*position]).collect();
         self.release(&done, done.len() == self.changes.len());
@@ -117,6 +128,7 @@ impl Review {
         let mut record = StartRecord::empty(&start.workspace, start.workspace_status);
         record.since = since;
         record.repositories.clone_from(&start.repositories);
+        record.served.clone_from(&start.served);
         record.relative_commands.clone_from(&start.relative_commands);
         let mut sweep = Sweep::new(&record, opener, &self.run_dir);
         sweep.run(&self.run_dir, None);

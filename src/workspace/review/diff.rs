@@ -17,6 +17,9 @@ impl Review {
         if item.is_git_state || item.is_protected || item.kept.is_some() {
             let _ = writeln!(text, "# {}", item.headline());
         }
+        for line in self.in_git.iter().filter(|_| item.is_git_copy()) {
+            let _ = writeln!(text, "# {line}");
+        }
         if let Some(kept) = &item.kept {
             let _ = writeln!(text, "# kept at {}", printable_path(kept));
         }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::scan;
 use super::store::{Review, ReviewRecord, changes_file, is_pending, remove_store, setting_file};
+use crate::git;
 use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
 use crate::stored;
@@ -46,7 +47,8 @@ impl Review {
         let file = setting_file(run_dir);
         let setting =
             if file.exists() { stored::load(&file)? } else { ReviewRecord::held_only(record.clone()) };
-        let has_any = is_pending(run_dir) || !Quarantine::of_run(run_dir).is_empty();
+        let has_any =
+            is_pending(run_dir) || git::pending::exists(run_dir) || !Quarantine::of_run(run_dir).is_empty();
         // First, so that changes which can't be read can still be found and discarded.
         if setting.is_held_only && has_any {
             stored::save(&file, &setting)?;
@@ -72,9 +74,10 @@ impl Review {
         baseline: &Baseline,
     ) -> Result<Self> {
         let quarantined = Quarantine::of_run(run_dir).entries(&setting.start.workspace);
+        let in_git = git::pending::describe(run_dir);
         let (run_id, run_dir) = (run_id.to_owned(), run_dir.to_owned());
         let mut review =
-            Self { run_id, run_dir, setting, anchor, quarantined, changes: Vec::new(), _lock: None };
+            Self { run_id, run_dir, setting, anchor, quarantined, changes: Vec::new(), in_git, _lock: None };
         if changes_file(&review.run_dir).exists() {
             review.changes = stored::load(&changes_file(&review.run_dir))?;
         } else if is_pending(&review.run_dir) {
@@ -100,7 +103,8 @@ fn setting_of(run: &RunRecord) -> Result<ReviewRecord> {
 pub fn discard(run: &RunRecord, with_quarantine: bool) -> Result<bool> {
     let _lock = lock(run)?;
     let quarantine = Quarantine::of_run(&run.dir);
-    let had_any = is_pending(&run.dir);
+    let had_any = is_pending(&run.dir) || git::pending::exists(&run.dir);
+    git::pending::discard(&run.dir)?;
     if let Ok(review) = Review::open(run) {
         review.remove_drafts();
     }

@@ -25,6 +25,11 @@ pub struct Item {
 }
 
 impl Item {
+    /// Whether it stands for the box's copies of git's directories, which are in no overlay.
+    pub(super) fn is_git_copy(&self) -> bool {
+        self.changes.is_empty()
+    }
+
     /// Such as `modified src/main.rs`.
     pub fn headline(&self) -> String {
         let remark = match (self.is_protected, self.kept.is_some(), self.is_git_state) {
@@ -63,7 +68,26 @@ impl Review {
             item.is_protected |= is_protected;
             item.changes.push(position);
         }
-        items.into_values().collect()
+        let mut items: Vec<_> = items.into_values().collect();
+        if !self.in_git.is_empty() {
+            let start = &self.setting.start;
+            let path =
+                start.repository().map_or_else(|| start.workspace.join(".git"), |it| it.common_dir.0.clone());
+            let (name, kind) = (self.show(&path), ChangeKind::Modified);
+            items.insert(
+                0,
+                Item {
+                    path,
+                    name,
+                    kind,
+                    is_git_state: true,
+                    is_protected: false,
+                    kept: None,
+                    changes: Vec::new(),
+                },
+            );
+        }
+        items
     }
 
     /// A directory that is made or removed along with the files in it is no item of its own.

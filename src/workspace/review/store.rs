@@ -71,6 +71,8 @@ pub struct Review {
     pub(super) quarantined: Vec<Quarantined>,
     /// Sorted by path.
     pub(super) changes: Vec<PendingChange>,
+    /// What waits in the box's copies of git's directories, as lines.
+    pub(super) in_git: Vec<String>,
     pub(super) _lock: Option<File>,
 }
 
@@ -116,7 +118,7 @@ impl Review {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+        self.changes.is_empty() && self.in_git.is_empty()
     }
 
     pub(super) fn opener(&self) -> Opener {

@@ -58,7 +58,7 @@ pub struct StartRecord {
     pub is_grant: bool,
     /// Git directories that the box can't write.
     #[serde(default)]
-    pub served: Vec<StoredPath>,
+    pub served: Vec<(StoredPath, FileStatus)>,
     /// Whether the sweep is still due once the workspace has another name. It isn't for the first release's runs.
     #[serde(default)]
     pub follows_renames: bool,
@@ -146,6 +146,7 @@ impl StartRecord {
             held: plan.held_directories(policy).map(Into::into).collect(),
             hold_except: plan.holds.except.iter().map(Into::into).collect(),
             mount_points: plan.holds.mount_points.iter().map(Into::into).collect(),
+            served: rules.roots.iter().filter_map(|dir| Some((dir.into(), opener.status(dir)?))).collect(),
             ..Self::empty(&policy.workspace, status)
         };
         record.note_guards(policy, plan, Path::new("/"));
@@ -212,7 +213,16 @@ impl StartRecord {
     }
 
     pub fn is_served(&self, path: &Path) -> bool {
-        self.served.iter().any(|dir| path.starts_with(&**dir))
+        // A bare repository may hold its work trees.
+        let trees = self.repositories.iter().filter_map(|it| it.work_tree.as_deref());
+        let is_in_tree =
+            |dir: &Path| trees.clone().any(|it| it.starts_with(dir) && it != dir && path.starts_with(it));
+        self.served.iter().any(|(dir, _)| path.starts_with(&**dir) && !is_in_tree(dir))
+    }
+
+    /// A mount ends when the host removes its directory, and the box may have written the next one.
+    pub fn forget_replaced(&mut self, opener: &Opener) {
+        self.served.retain(|(dir, then)| opener.status(dir).is_some_and(|now| now.is_same_file(then)));
     }
 
     /// The work trees whose index can vouch for a protected file, since the box can't write it.

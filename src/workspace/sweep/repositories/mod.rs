@@ -84,6 +84,24 @@ impl RepositoryCheck<'_, '_> {
     }
 
     fn git_dir(&mut self, dir: &Path, work_tree: Option<&Path>, suspect: Suspect) {
+        let record = self.sweep.record;
+        if record.is_served(dir) {
+            // The box wrote nothing in it, but its index may list a repository that the box did write.
+            let common_dir =
+                crate::policy::protect::layout::Repository::at(self.sweep.opener.locate(dir), None)
+                    .common_dir;
+            return work_tree
+                .into_iter()
+                .for_each(|tree| self.gitlinks(dir, &common_dir, tree, Suspect::WhatChangedOrIsListed));
+        }
+        let served: Vec<_> = record.served.iter().map(|(dir, _)| dir.0.clone()).collect();
+        if let Err(error) = crate::git::pending::dissociate(&self.sweep.opener.locate(dir), &served) {
+            self.sweep.report(
+                dir,
+                Disposition::Left,
+                &format!("is a clone that lacks its objects ({error}): clone it again"),
+            );
+        }
         let common_dir = self.commondir(dir, suspect);
         self.config(&dir.join("config"), suspect);
         self.config(&dir.join("config.worktree"), suspect);

@@ -1,0 +1,78 @@
+//! The served git directories' part in a run.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+
+use super::mirror::{Mirror, Report};
+use super::saved::Saved;
+use crate::lock;
+use crate::policy::protect::served::{Served, Timing};
+use crate::text::printable_path;
+
+pub struct Session {
+    mirrors: Vec<(Saved, Arc<Mutex<Mirror>>)>,
+    /// The live ones that have no device yet, in the order of their mounts, last first.
+    unserved: Vec<Arc<Mutex<Mirror>>>,
+}
+
+impl Session {
+    /// Makes the copies that the box's mounts need.
+    pub fn prepare(served: &[Served], run_dir: &Path) -> Result<Self> {
+        let mut session = Self { mirrors: Vec::new(), unserved: Vec::new() };
+        for (number, setting) in served.iter().enumerate() {
+            let saved = Saved::new(run_dir, number);
+            let describe = || format!("cannot make the box's copy of {}", printable_path(&setting.dir));
+            let mirror = Arc::new(Mutex::new(saved.create(setting).with_context(describe)?));
+            if setting.timing == Timing::Live {
+                session.unserved.insert(0, mirror.clone());
+            }
+            session.mirrors.push((saved, mirror));
+        }
+        Ok(session)
+    }
+
+    /// Takes the device of the next live mount.
+    pub fn serve(&mut self, device: OwnedFd) -> io::Result<()> {
+        crate::fuse::serve(device, self.unserved.pop().ok_or(io::ErrorKind::InvalidInput)?)
+    }
+
+    /// Called when the box is dead.
+    pub fn finish(self) -> Report {
+        let mut all = Report::default();
+        for (saved, mirror) in self.mirrors {
+            let Report { warnings, summary } = finish(&saved, &mut lock(&mirror), true);
+            all.warnings.extend(warnings);
+            all.summary.extend(summary);
+        }
+        all
+    }
+}
+
+/// Carries over what doesn't wait for `apply`. A killed live run has no base.
+pub(super) fn finish(saved: &Saved, mirror: &mut Mirror, has_base: bool) -> Report {
+    let timing = mirror.setting.timing;
+    let mut work = || {
+        match timing {
+            Timing::AtApply if !mirror.describe()?.is_empty() => return Ok(()),
+            Timing::AtApply => {}
+            _ if has_base => mirror.carry()?,
+            _ => mirror.adopt_all()?,
+        }
+        mirror.save_own(has_base).and_then(|()| saved.remove())
+    };
+    let outcome = work();
+    let mut report = mirror.report();
+    if let Err(error) = outcome {
+        saved.mark_overdue();
+        report.warnings.push(format!(
+            "not all of the box's changes to {} have reached it: {error}. Nothing is lost: mend that, and run \
+             `agentbox apply`",
+            printable_path(&mirror.setting.dir)
+        ));
+    }
+    report
+}

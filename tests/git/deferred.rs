@@ -1,0 +1,110 @@
+//! Changes that reach the host later, when it may have changed too, or may fail.
+
+use crate::fixture::{MODES, Mode, Repo, has};
+use crate::support::{binary, outcome};
+
+#[test]
+fn a_review_shows_its_commits_and_changes_nothing_until_it_is_applied() {
+    let repo = Repo::new(Mode::Review);
+    let look = || (repo.state(), repo.host("git count-objects; git reflog"));
+    let before = look();
+    repo.only_box("git switch -qc feat; c f 'the subject'").ok();
+    has(&repo.agentbox(&["diff"]).ok(), "the subject");
+    assert_eq!(look(), before);
+    repo.agentbox(&["discard"]).ok();
+    assert_eq!(look(), before);
+    assert!(!repo.only_box("touch -c README; git status; git gc -q").stderr.contains(".git"));
+}
+
+#[test]
+fn the_hosts_staging_meanwhile_strands_no_commit() {
+    for mode in MODES {
+        let repo = Repo::new(mode);
+        let mut shell = repo.shell();
+        shell.ok("git switch -qc feat; c README work");
+        repo.host("echo mine > src/a; git add src/a");
+        shell.finish();
+        assert_eq!(
+            repo.host("git log -1 --format=%s; git status -sb"),
+            "work\n## feat\nM  src/a",
+            "{mode:?}"
+        );
+    }
+}
+
+#[test]
+fn a_branch_that_moved_on_both_sides_keeps_both() {
+    for mode in [Mode::AtExit, Mode::Review] {
+        let repo = Repo::new(mode);
+        let mut shell = repo.shell();
+        shell.ok("c f boxed; git branch other");
+        repo.host("echo host > g; git add g; git commit -qm host");
+        has(&shell.finish(), "refs/heads/main moved on both sides");
+        let subjects = "git for-each-ref --format='%(subject)' refs/heads/main refs/heads/other refs/agentbox/kept; git status -s";
+        assert_eq!(repo.host(subjects), "boxed\nhost\nboxed\n?? f");
+    }
+}
+
+#[test]
+fn a_live_change_that_loses_a_race_fails_and_overwrites_nothing() {
+    let repo = Repo::new(Mode::Live);
+    let mut shell = repo.shell();
+    shell.ok("git commit-tree -p HEAD -m boxed HEAD^{tree} > .git/refs/heads/main.lock");
+    repo.host("c f host");
+    assert!(!shell.succeeds("mv .git/refs/heads/main.lock .git/refs/heads/main"));
+    shell.ok("test $(git log -1 --format=%s) = host && c f after");
+    has(&shell.finish(), "changed on the host meanwhile");
+}
+
+#[test]
+fn a_killed_runs_commits_arrive_and_leave_no_lock() {
+    for mode in [Mode::Live, Mode::AtExit] {
+        let repo = Repo::new(mode);
+        let mut shell = repo.shell();
+        shell.ok("c f boxed; touch .git/index.lock .git/HEAD.lock");
+        drop(shell);
+        repo.boxed("true");
+        assert_eq!(repo.host("git log -1 --format=%s; git status -s; c f next"), "boxed");
+    }
+}
+
+#[test]
+fn without_fuse_run_and_doctor_say_so_and_commits_arrive_at_exit() {
+    let repo = Repo::new(Mode::Live);
+    let masked = |script: &str| {
+        let script = format!("mount --bind /dev/null /dev/fuse && exec \"$0\" {script}");
+        outcome(repo.command("unshare").args(["-Urm", "sh", "-c", &script]).arg(binary()))
+    };
+    has(&masked("doctor").stdout, "deferred, since /dev/fuse can't be opened");
+    has(&masked("run -- git branch boxed").stderr, "reach your repository when the run ends");
+    repo.host("git rev-parse boxed");
+    has(&repo.agentbox(&["doctor"]).stdout, "live, through /dev/fuse");
+}
+
+// The repository is on a small disk of its own, which is filled until only some pages are free.
+#[test]
+fn a_full_disk_at_any_point_loses_nothing() {
+    let script = r#"set -e; mkdir ../disk; mount -t tmpfs -o size=4m none ../disk
+        for pages in 0 1 3 5 7 9 12; do
+            cp -a . ../disk/w$pages; cd ../disk/w$pages; old=$(git rev-parse HEAD)
+            head -c 5M /dev/zero > ../filler 2>/dev/null || :
+            truncate -s -$((pages * 4096)) ../filler
+            "$0" run $1 -- sh -c 'git commit -q --allow-empty -m one && git gc -q && git commit -q --allow-empty -m two &&
+                git branch b && git rm -q --cached README' || :
+            "$0" apply || :
+            git fsck --no-dangling; git merge-base --is-ancestor $old HEAD; test -z "$(find .git -name '*.lock')"
+            rm ../filler; "$0" apply || :
+            git fsck --no-dangling; git log -1 --format=%s b -- || :
+            cd "$OLDPWD"; rm -rf ../disk/w$pages
+        done"#;
+    for flag in ["--review", "--quiet"] {
+        let repo = Repo::new(Mode::Live);
+        repo.host("git config user.name A; git config user.email a@b");
+        let ran =
+            outcome(repo.command("unshare").args(["-Urm", "sh", "-c", &script]).arg(binary()).arg(flag));
+        has(&ran.stderr, "No space left");
+        // A live box gets the error itself, and a review keeps its commits until there is room.
+        assert!(flag == "--quiet" || ran.ok() == ["two"; 7].join("\n"), "{ran:#?}");
+        ran.ok();
+    }
+}

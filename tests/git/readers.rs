@@ -1,0 +1,153 @@
+//! The readers of git's files agree with git, and survive any change to what git wrote.
+
+#[path = "../fuzz/git.rs"]
+mod fuzz;
+
+use std::fs;
+
+use agentbox::fuse::Dir;
+use agentbox::git::config;
+use agentbox::git::id::Hash;
+use agentbox::git::index::{Index, is_valid_path};
+use agentbox::git::objects::{Gaps, indexer};
+use agentbox::git::refs::{Target, is_valid_name};
+use agentbox::git::repository::Repository;
+use agentbox::policy::protect::git_config;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::fixture::{Mode, REFTABLE, Repo};
+
+const CONFLICT: &str = "git switch -qc side; c README one; c 'd/é x' two; git switch -q main; c README three
+    git tag -a -m v1 v1; git pack-refs --all; git branch loose; git merge -q side >/dev/null || :; touch n; git add -N n";
+
+const SETTINGS: &str = "\u{feff}[Core] A = \"x # y\" ; c\r\n[a.B]\nc=one\\\n two  \n[a \"B\\\"]\"]d = \\t\"\\\\\" e\n[branch \"main\"]\n\tremote = x\n";
+
+fn mutate(sample: &[u8], property: fn(&[u8])) {
+    let edits = prop::collection::vec(
+        (any::<prop::sample::Index>(), 0..3_usize, prop::collection::vec(any::<u8>(), 0..3)),
+        0..3,
+    );
+    let config =
+        Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let result = TestRunner::new(config).run(&edits, |edits| {
+        let mut bytes = sample.to_vec();
+        for (place, removed, inserted) in edits {
+            let start = place.index(bytes.len() + 1);
+            bytes.splice(start..bytes.len().min(start + removed), inserted);
+        }
+        property(&bytes);
+        Ok(())
+    });
+    result.unwrap();
+}
+
+fn compare_with_git(repo: &Repo) {
+    repo.host(CONFLICT);
+    let repository = Repository::open(&repo.path(".git")).unwrap();
+    let hash = repository.format.hash;
+    for layout in ["--index-version 3", "--index-version 4", "--split-index"] {
+        let listed =
+            repo.host(&format!("git update-index {layout}; git -c core.quotePath=false ls-files --stage"));
+        let data = fs::read(repo.path(".git/index")).unwrap();
+        let index = Index::parse(&data, hash, &|name| fs::read(repo.path(".git").join(name)).ok()).unwrap();
+        let lines = index
+            .entries
+            .iter()
+            .map(|it| format!("{:o} {} {}\t{}", it.mode, it.id, it.stage(), it.relative_path().display()));
+        assert_eq!(lines.collect::<Vec<_>>().join("\n"), listed);
+        repo.write("../index", index.encode(hash));
+        assert_eq!(repo.host("GIT_INDEX_FILE=../index git -c core.quotePath=false ls-files --stage"), listed);
+        mutate(&data, fuzz::index);
+    }
+    let snapshot = repository.refs().snapshot(&["HEAD"]).unwrap();
+    let refs = snapshot.refs.iter().filter(|(name, _)| name.starts_with("refs/"));
+    let refs: Vec<_> = refs.map(|(name, target)| format!("{} {name}", target.id().unwrap())).collect();
+    assert_eq!(refs.join("\n"), repo.host("git show-ref"));
+    assert_eq!(snapshot.refs["HEAD"], Target::Symbolic("refs/heads/main".into()));
+    let log = snapshot.logs["HEAD"]
+        .iter()
+        .rev()
+        .map(|line| format!("{} {}", line.new, String::from_utf8_lossy(&line.message)));
+    assert_eq!(log.collect::<Vec<_>>().join("\n"), repo.host("git reflog --format='%H %gs'"));
+    for (path, kind) in Dir::open(&repo.path(".git"))
+        .unwrap()
+        .walk("", |dir| dir.starts_with("reftable") || dir.as_os_str() == "logs")
+        .unwrap()
+    {
+        if kind.is_file()
+            && (path.iter().count() == 2 || path.ends_with("HEAD") || path.ends_with("packed-refs"))
+        {
+            mutate(&fs::read(repo.path(".git").join(path)).unwrap(), fuzz::refs);
+        }
+    }
+}
+
+#[test]
+fn the_index_refs_and_reflogs_read_as_git_reads_them() {
+    compare_with_git(&Repo::new(Mode::Live));
+}
+
+#[test]
+#[ignore = "needs the newest git: tests/run --all"]
+fn they_do_so_on_reftable_with_sha256() {
+    compare_with_git(&Repo::with(Mode::Live, REFTABLE, true));
+}
+
+#[test]
+fn settings_read_as_git_reads_them() {
+    let repo = Repo::new(Mode::Live);
+    let entries = git_config::parse(SETTINGS.as_bytes()).entries;
+    let show = |entry: &git_config::Entry| {
+        let key = (entry.section.clone(), entry.subsection.clone(), entry.name.clone());
+        format!("{}\n{}\0", config::show(&key), String::from_utf8_lossy(&entry.value))
+    };
+    for text in [SETTINGS.as_bytes(), &git_config::encode(&entries)] {
+        repo.write("../config", text);
+        assert_eq!(repo.host("git config -f ../config -lz"), entries.iter().map(show).collect::<String>());
+    }
+    mutate(SETTINGS.as_bytes(), fuzz::config);
+    mutate(b"pick 1234567 one\n\texec two\nx three\nupdate-ref refs/heads/a\n", fuzz::state);
+    mutate(b"refs/agentbox/x", fuzz::state);
+}
+
+#[test]
+fn names_and_paths_are_judged_as_git_judges_them() {
+    let repo = Repo::new(Mode::Live);
+    for name in
+        ["a/b", "a..b", "a/.b", "a.lock", "a/b.", "a@{", "@", "a b", "a\\b", "a//b", "é/@", "a*", "a.lock/b"]
+    {
+        let by_git = repo.try_host(&format!("git check-ref-format --allow-onelevel '{name}'")).code == 0;
+        assert_eq!(is_valid_name(name), by_git, "{name}");
+    }
+    for path in [
+        "a/b",
+        ".gitx",
+        ".git/x",
+        "a/.GIT/x",
+        "git~1/x",
+        ".git ./x",
+        ".git:a",
+        ".g\u{200c}it/x",
+        "a\\.git\\x",
+        "a/../b",
+    ] {
+        let add = format!(
+            "git -c core.protectHFS=true update-index --add --cacheinfo \"100644,$(git rev-parse :README)\",'{path}'"
+        );
+        assert_eq!(is_valid_path(path.as_bytes(), false), repo.try_host(&add).code == 0, "{path}");
+    }
+}
+
+#[test]
+fn a_packs_index_is_the_one_that_git_builds() {
+    let repo = Repo::new(Mode::Live);
+    repo.host("for n in 1 2 3 4 5 6; do seq ${n}00 > f; git add f; git commit -qm $n; done");
+    for option in ["", "--delta-base-offset"] {
+        let name = repo.host(&format!("git pack-objects -q --all {option} ../p"));
+        let pack = fs::File::open(repo.path(&format!("../p-{name}.pack"))).unwrap();
+        let indexed = indexer::index(&pack, Hash::Sha1, &Gaps::default()).unwrap();
+        assert_eq!(indexed.encode(Hash::Sha1), fs::read(repo.path(&format!("../p-{name}.idx"))).unwrap());
+        assert!(indexed.needs.is_empty());
+    }
+}
