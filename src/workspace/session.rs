@@ -146,7 +146,7 @@ impl Watch {
         let opener = Opener::anchored(&anchor);
         record.forget_replaced(&opener);
         let mut sweep = Sweep::new(&record, &opener, &run.dir);
-        let found = sweep.run(&run.policy.dirs.state, baseline.held_index.as_ref());
+        let found = sweep.run(&run.policy.dirs.state, baseline.open_index.as_ref());
         findings.append(&mut sweep.findings);
         let mut warnings = Vec::from_iter(renamed(&record, &anchor));
         warnings.extend(sweep::describe(&findings, &run.dir));
@@ -216,7 +216,6 @@ fn summarize(
 fn finding_event(workspace: &Path, finding: &SweepFinding) -> audit::File {
     let (change, decision) = match finding.disposition {
         Disposition::Quarantined => ("quarantined", Some(Decision::Deny)),
-        Disposition::Removed => ("deleted", None),
         Disposition::Left | Disposition::Noted => ("flagged", None),
     };
     audit::File { decision, ..file_event(workspace, &finding.path, change, Some(finding.message.clone())) }

@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use super::files::{FileKind, Opener};
-use super::git::Hash;
-use super::git::index::Index;
+use super::git::read;
+use crate::git::id::Hash;
+use crate::git::index::Index;
 use super::show::show;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
@@ -31,11 +32,11 @@ impl WorkTree {
     }
 
     fn index(&self, opener: &Opener) -> Option<&(Index, Hash)> {
-        let read = || {
-            let hash = Hash::of_repository(opener, &self.common_dir);
-            Some((Index::read(opener, &self.git_dir.join("index"), hash)?, hash))
+        let load = || {
+            let hash = read::hash(opener, &self.common_dir);
+            Some((read::index(opener, &self.git_dir.join("index"), hash)?, hash))
         };
-        self.index.get_or_init(read).as_ref()
+        self.index.get_or_init(load).as_ref()
     }
 
     /// Whether a file or link holds what the index has for it. The box can't stage a protected path,
@@ -52,9 +53,8 @@ impl WorkTree {
             FileKind::File => opener.read(path, LARGEST_FILE),
             _ => return false,
         };
-        content.is_ok_and(|content| {
-            hash.names_blob(entry.object, &content) || hash.names_blob(entry.object, &without_crlf(&content))
-        })
+        let is_staged = |content: &[u8]| hash.of_object("blob", content) == entry.id;
+        content.is_ok_and(|content| is_staged(&content) || is_staged(&without_crlf(&content)))
     }
 }
 
@@ -74,7 +74,7 @@ pub fn denied_but_committed(policy: &Policy, plan: &Plan) -> Vec<String> {
             let path = crate::paths::resolve(&denied.value);
             let Ok(relative) = path.strip_prefix(root) else { continue };
             let Some((index, _)) = tree.index(&opener) else { break };
-            if index.get(relative).is_some() || index.below(relative).next().is_some() {
+            if index.get(relative).is_some() || !index.below(relative).is_empty() {
                 warnings.push(format!(
                     "{}: filesystem.deny has {}, which git tracks, so the box can still read what is committed \
                      with `git show`. Take it out of the history, and replace any secret in it",

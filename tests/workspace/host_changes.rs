@@ -11,55 +11,15 @@ fn until_refused(action: &str) -> String {
 }
 
 #[test]
-fn the_config_is_protected_again_each_time_the_host_rewrites_it() {
+fn the_users_settings_and_hooks_of_git_from_during_a_run_stay() {
     let sandbox = repository();
-    let wait = until_refused(": >> .git/config");
-    let script = format!("{wait}; echo again; read _; {wait}; ! (config .git/config)");
-    let mut run = start(&sandbox, &with_payloads(&sandbox, ""), &script);
-    sandbox.unboxed("git config mine.one 1").ok();
-    run.send("");
-    assert_eq!(run.line(), "again");
-    sandbox.unboxed("git config alias.st status && git remote add origin https://example.com/a").ok();
+    let run = start(&sandbox, &with_payloads(&sandbox, ""), "config .git/config; touch new; git add new");
+    let own = "git config core.editor vi; git config alias.l '!ls'; echo : > .git/hooks/pre-push";
+    sandbox.unboxed(own).ok();
     resume(&sandbox, run);
-    assert!(!host_runs_payload(&sandbox));
-    assert_eq!(
-        sandbox.unboxed("git config mine.one; git config alias.st; git remote").ok(),
-        "1\nstatus\norigin"
-    );
-    assert!(quarantined(&sandbox).is_empty());
-}
-
-#[test]
-fn what_slips_into_the_hosts_rewrite_of_the_config_is_taken_out() {
-    let sandbox = repository();
-    sandbox.unboxed("git config core.editor vi").ok();
-    let mut run =
-        start(&sandbox, &with_payloads(&sandbox, ""), "config .git/config.lock; echo written; read _");
-    // These are git's own steps, slowed down.
-    sandbox.unboxed("cp .git/config .git/config.lock; printf '[mine]\\nkey = 1\\n' >> .git/config.lock").ok();
-    run.send("");
-    assert_eq!(run.line(), "written");
-    sandbox.unboxed("mv .git/config.lock .git/config").ok();
-    eventually("the setting is gone", || !sandbox.read(".git/config").contains("fsmonitor"));
-    assert!(!host_runs_payload(&sandbox));
-    assert!(resume(&sandbox, run).contains("core.fsmonitor"));
-    assert!(!host_runs_payload(&sandbox));
-    assert_eq!(sandbox.unboxed("git config core.editor; git config mine.key").ok(), "vi\n1");
-    assert!(fs::read_to_string(&quarantined(&sandbox)[0]).unwrap().contains("fsmonitor"));
-}
-
-#[test]
-fn a_descriptor_opened_while_the_host_rewrote_the_config_is_of_no_use() {
-    let sandbox = repository();
-    let script =
-        "exec 3>> .git/config.lock; echo opened; read _; printf '[core]\\nfsmonitor = touch ../ran #\\n' >&3";
-    let mut run = start(&sandbox, "", script);
-    sandbox.unboxed("cp .git/config .git/config.lock").ok();
-    run.send("");
-    assert_eq!(run.line(), "opened");
-    sandbox.unboxed("mv .git/config.lock .git/config").ok();
-    assert!(resume(&sandbox, run).contains("core.fsmonitor"));
-    assert!(!host_runs_payload(&sandbox));
+    assert!(!host_runs_payload(&sandbox) && quarantined(&sandbox).is_empty());
+    let kept = "git config core.editor; git config alias.l; cat .git/hooks/pre-push";
+    assert_eq!(sandbox.unboxed(kept).ok(), "vi\n!ls\n:");
 }
 
 #[test]
@@ -93,12 +53,13 @@ fn a_denied_link_is_followed_again_when_the_host_changes_it() {
 
 #[test]
 fn guards_are_renewed_when_the_kernel_has_no_watch_to_spare() {
-    let sandbox = repository();
+    let sandbox = Sandbox::new();
+    sandbox.write(".envrc", "");
     let script = format!(
         "echo 0 > /proc/sys/user/max_inotify_instances; mkfifo ../go
-         {} run -- sh -ec 'echo; read _; {}' < ../go | (exec 3> ../go; read _; git config mine.key 1; echo >&3; cat; echo done)",
+         {} run -- sh -ec 'echo; read _; {}' < ../go | (exec 3> ../go; read _; touch x; mv x .envrc; echo >&3; cat; echo done)",
         crate::support::binary().display(),
-        until_refused(": >> .git/config") + "; echo refused"
+        until_refused(": >> .envrc") + "; echo refused"
     );
     let mut command = sandbox.command("unshare");
     command.args(["--user", "--map-root-user", "sh", "-ec", &script]);
@@ -157,14 +118,14 @@ fn a_policy_that_the_user_makes_during_a_run_stays() {
 
 #[test]
 fn a_redirection_is_removed_as_it_appears_and_a_second_stops_the_run() {
-    let sandbox = repository();
-    let mut run = start(&sandbox, "echo ../x > .git/commondir", "echo ../x > .git/commondir; read _");
-    eventually("the redirection is gone", || !sandbox.path(".git/commondir").exists());
+    let sandbox = Sandbox::new();
+    let mut run = start(&sandbox, "echo gitdir: x > .git", "echo gitdir: x > .git; read _");
+    eventually("the redirection is gone", || !sandbox.path(".git").exists());
     run.send("");
     eventually("the run stops", || run.0.try_wait().unwrap().is_some());
     assert_eq!(run.wait(), 125);
     assert!(sandbox.read("../stderr").contains("second redirection"));
-    assert!(!sandbox.path(".git/commondir").exists());
+    assert!(!sandbox.path(".git").exists());
 }
 
 #[test]
@@ -207,7 +168,7 @@ fn a_run_leaves_no_placeholder_and_no_lock() {
     assert_eq!(sandbox.unboxed(status).ok(), "");
     drop(run);
     assert_eq!(sandbox.unboxed(status).ok(), "");
-    says(&sandbox.sh("git add README"), "index.lock was left by a git that didn't finish");
+    sandbox.sh("git add README").ok();
     assert_eq!(sandbox.unboxed("find .git -name '*.lock'; ls -A").ok(), ".git\nREADME\nsrc");
 }
 

@@ -136,18 +136,6 @@ fn commits_are_held_and_applied_whole_also_in_a_linked_worktree() {
 }
 
 #[test]
-fn a_commit_on_the_host_holds_back_all_of_the_boxs() {
-    let sandbox = reviewed();
-    sandbox.sh("touch new && git add new && git commit -qm boxed && git tag boxed").ok();
-    sandbox.unboxed("git commit -q --allow-empty -m host").ok();
-    sandbox.agentbox(&["apply"]).exits(1).fails_with(".git: conflict");
-    assert_eq!(
-        sandbox.unboxed("git status --short; git tag; git log --format=%s").ok(),
-        "?? new\nhost\nfirst"
-    );
-}
-
-#[test]
 fn an_interrupted_apply_can_be_repeated() {
     let script = "rm -r src README; echo file > src; mkdir README; for n in $(seq 1000 1400); do seq $n > README/$n; done";
     let (sandbox, direct) = (reviewed(), Sandbox::new());
@@ -278,4 +266,15 @@ fn a_mount_inside_the_workspace_is_named_as_the_reason_that_there_is_no_review()
     let script =
         "mkdir 'node modules'; mount -t tmpfs none 'node modules'; $A run -- true; $A run --review -- true";
     with_own_mounts(&repository(), script).exits(125).fails_with("node modules is a mount inside it");
+}
+
+#[test]
+fn a_file_of_another_group_or_owner_is_named_at_the_start() {
+    let mut sandbox = reviewed();
+    assert_eq!(sandbox.sh("true").stderr, "");
+    // Only root can give a file away. Anyone else finds files of root's.
+    if sandbox.unboxed("chgrp 1 README").code != 0 {
+        sandbox.workspace = "/usr/share/git-core".into();
+    }
+    says(&sandbox.sh("true"), "writing a file of another owner or group");
 }

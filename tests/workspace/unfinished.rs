@@ -1,6 +1,6 @@
 //! Operations that the box leaves for the host's git to continue.
 
-use crate::fixture::{IDENTITY, quarantined, repository, says, with_payloads};
+use crate::fixture::{IDENTITY, quarantined, repository, with_payloads};
 use crate::support::Sandbox;
 
 /// The branch `side` has two commits, of which the first conflicts with `main`.
@@ -14,13 +14,6 @@ fn diverged() -> Sandbox {
 }
 
 const AM: &str = "git format-patch --stdout main..side | git am";
-
-#[test]
-fn a_rebase_that_would_run_commands_is_pointed_out() {
-    let outcome =
-        repository().sh("mkdir .git/rebase-merge; echo 'exec true' > .git/rebase-merge/git-rebase-todo");
-    says(&outcome, "`git rebase --continue` would run");
-}
 
 #[test]
 fn saved_options_run_and_overwrite_nothing() {

@@ -198,12 +198,6 @@ impl Place {
         }
     }
 
-    /// Opens a regular file for reading and writing.
-    pub fn open_to_edit(&self) -> io::Result<File> {
-        let readable = self.open()?;
-        File::options().read(true).write(true).open(descriptor_path(&readable))
-    }
-
     pub fn link_target(&self) -> io::Result<PathBuf> {
         let target = rustix::fs::readlinkat(&self.dir, &self.name, Vec::new())?;
         Ok(OsString::from_vec(target.into_bytes()).into())

@@ -8,7 +8,7 @@ const HARMLESS: &str = "
     core.symlinks core.precomposeunicode core.autocrlf core.eol core.safecrlf core.quotepath core.abbrev
     core.sparsecheckout core.sparsecheckoutcone core.sharedrepository core.longpaths core.compression
     core.untrackedcache core.preloadindex core.whitespace core.commentchar core.commitgraph
-    extensions.objectformat extensions.refstorage extensions.worktreeconfig extensions.partialclone
+    extensions.objectformat extensions.submodulepathconfig extensions.worktreeconfig extensions.partialclone
     extensions.relativeworktrees extensions.preciousobjects
     remote.*.fetch remote.*.push remote.*.mirror remote.*.tagopt remote.*.prune remote.*.promisor
     remote.*.partialclonefilter remote.*.gh-resolved remote.*.followremotehead remote.pushdefault
@@ -25,7 +25,8 @@ const HARMLESS: &str = "
 /// Settings that name a command, or a place to take commands or settings from.
 const RUNS_COMMANDS: &str = "
     core.fsmonitor core.hookspath core.sshcommand core.editor core.pager core.askpass core.gitproxy
-    core.alternaterefscommand core.worktree sequence.editor init.templatedir interactive.difffilter
+    core.alternaterefscommand core.worktree sequence.editor extensions.refstorage
+    pull.twohead pull.octopus branch.*.mergeoptions init.templatedir interactive.difffilter
     diff.external diff.*.command diff.*.textconv diff.tool diff.guitool merge.*.driver merge.tool merge.guitool
     remote.*.uploadpack remote.*.receivepack remote.*.vcs remote.*.url remote.*.pushurl
     submodule.*.update submodule.*.url uploadpack.packobjectshook gc.recentobjectshook imap.tunnel
@@ -48,6 +49,8 @@ pub fn is_harmless(entry: &Entry) -> bool {
             !value.starts_with('-') && !value.split('[').next().is_some_and(|start| start.contains("::"))
         }
         "submodule.*.update" => is_one_of("checkout rebase merge none"),
+        // Newer versions also take a path, at which they keep the refs.
+        "extensions.refstorage" => is_one_of("files reftable"),
         "core.fsmonitor" => is_one_of("true false"),
         "core.hookspath" => value == "/dev/null",
         _ if entry.section == "alias" => {

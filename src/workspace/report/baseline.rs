@@ -12,8 +12,9 @@ use rustix::fs::{FileType, RawDir};
 use super::notable;
 use crate::policy::protect::layout::Repository;
 use crate::workspace::files::{Anchor, FileStatus, Opener, Time};
-use crate::workspace::git::index::{HeldIndex, Index};
-use crate::workspace::git::{Hash, objects};
+use crate::git::index::Index;
+use crate::git::objects::Objects;
+use crate::workspace::git::read::{self, OpenIndex};
 
 /// Names, where a directory counts as `DIRECTORY_COST` of them.
 const AT_START: usize = 256;
@@ -23,6 +24,7 @@ const DIRECTORY_COST: usize = 32;
 const LATER: usize = 8192;
 /// Roughly, in a directory's size on disk.
 const BYTES_FOR_A_NAME: u64 = 32;
+const LARGEST_BLOB: u64 = 4 << 20;
 
 /// The names in the first few directories, and git's index.
 #[derive(Default)]
@@ -36,9 +38,10 @@ pub struct Baseline {
     directories: BTreeMap<PathBuf, u64>,
     unlisted: VecDeque<PathBuf>,
     spent: usize,
-    pub held_index: Option<HeldIndex>,
+    pub open_index: Option<OpenIndex>,
     common_dir: PathBuf,
     index: OnceCell<Option<Index>>,
+    objects: OnceCell<Option<Objects>>,
 }
 
 impl Baseline {
@@ -49,7 +52,7 @@ impl Baseline {
             anchor: Some(anchor.clone()),
             since: Some(since),
             unlisted: [root.to_owned()].into(),
-            held_index: repository.and_then(|repository| HeldIndex::open(&repository.git_dir)),
+            open_index: repository.and_then(|repository| OpenIndex::open(&repository.git_dir)),
             common_dir: repository.map(|repository| repository.common_dir.clone()).unwrap_or_default(),
             ..Self::default()
         };
@@ -138,17 +141,18 @@ impl Baseline {
         self.listing(dir).map(Iterator::collect).or_else(tracked).unwrap_or_default()
     }
 
-    pub fn hash(&self) -> Hash {
-        Hash::of_repository(&self.opener(), &self.common_dir)
-    }
-
     pub fn index(&self) -> Option<&Index> {
-        self.index.get_or_init(|| self.held_index.as_ref()?.read(self.hash())).as_ref()
+        let load = || {
+            let opener = self.opener();
+            self.open_index.as_ref()?.read(&opener, read::hash(&opener, &self.common_dir))
+        };
+        self.index.get_or_init(load).as_ref()
     }
 
     /// A file's content as git had it staged.
     pub fn staged_content(&self, opener: &Opener, path: &Path) -> Option<Vec<u8>> {
         let entry = self.index()?.get(path.strip_prefix(&self.root).ok()?)?;
-        objects::blob(opener, &self.common_dir, self.hash(), entry.object)
+        let objects = self.objects.get_or_init(|| read::objects(opener, &self.common_dir)).as_ref()?;
+        objects.read(entry.id, LARGEST_BLOB).map(|(_, content)| content)
     }
 }

@@ -37,8 +37,9 @@ impl Review {
     pub(in crate::workspace) fn advice(&self) -> Vec<String> {
         let (items, id) = (self.items(), &self.run_id);
         let mut lines = Vec::new();
-        if self.setting.is_held_only && !items.is_empty() {
-            let names = list(items.iter().map(|item| item.name.clone()));
+        let held: Vec<_> = items.iter().filter(|item| !item.is_protected).map(|item| item.name.clone()).collect();
+        if self.setting.is_held_only && !held.is_empty() {
+            let names = list(held);
             lines.push(format!("held back, since programs on the host act on them: {names}"));
         }
         lines.extend(self.named_only_advice());

@@ -16,6 +16,7 @@ use super::select::Item;
 use super::store::{PendingChange, Review};
 use crate::text::printable_path;
 use crate::workspace::files::{Opener, Time};
+use crate::workspace::show::list;
 use crate::workspace::sweep::record::StartRecord;
 use crate::workspace::sweep::{self, Sweep};
 
@@ -80,7 +81,7 @@ impl Review {
             has_refused_write: false,
             refusals: Vec::new(),
         };
-        progress.hold_back_git_conflicts(items, &mut chosen);
+        let conflicting = progress.hold_back_git_conflicts(items, &mut chosen);
         if let Err(error) = progress.carry_out(&chosen) {
             progress
                 .refusals
@@ -90,6 +91,13 @@ impl Review {
         progress.sync()?;
         let Progress { opener, mut settled, refusals, .. } = progress;
         applied.refusals = refusals;
+        for item in conflicting {
+            applied.refusals.push(match self.save_tips(&opener, item) {
+                Ok(names) if names.is_empty() => continue,
+                Ok(names) => format!("{}: the box's commits are in {}, to merge", item.name, list(names)),
+                Err(error) => format!("{}: cannot save the box's commits: {error}", item.name),
+            });
+        }
         if items.iter().any(|item| item.is_git_copy()) {
             match crate::git::pending::apply(&self.run_dir, &opener.locate(self.workspace())) {
                 Ok(warnings) => (applied.warnings, self.in_git) = (warnings, Vec::new()),
@@ -170,9 +178,9 @@ impl Review {
 }
 
 impl Progress<'_> {
-    /// Half of a commit is worse than none.
-    fn hold_back_git_conflicts(&mut self, items: &[&Item], chosen: &mut BTreeSet<usize>) {
-        let review = self.review;
+    /// Half of a commit is worse than none, so of these git directories only the objects are applied.
+    fn hold_back_git_conflicts<'i>(&mut self, items: &[&'i Item], chosen: &mut BTreeSet<usize>) -> Vec<&'i Item> {
+        let (review, mut conflicting) = (self.review, Vec::new());
         for item in items.iter().filter(|item| item.is_git_state) {
             let mut changes = item.changes.iter().map(|position| &review.changes[*position]);
             if let Some(change) = changes.find(|it| review.readiness(&self.opener, it) == Readiness::Conflict)
@@ -182,9 +190,13 @@ impl Progress<'_> {
                     "{}: conflict, {changed} changed on the host since the run began",
                     item.name
                 ));
-                chosen.retain(|position| item.changes.binary_search(position).is_err());
+                chosen.retain(|position| {
+                    item.changes.binary_search(position).is_err() || review.is_git_object(&review.changes[*position])
+                });
+                conflicting.push(*item);
             }
         }
+        conflicting
     }
 
     /// Stops at an error that the next steps would meet too, or that they depend on.

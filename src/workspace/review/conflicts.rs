@@ -5,8 +5,8 @@ use std::path::Path;
 use super::store::{PendingChange, Review};
 use crate::workspace::files::transfer::same_content;
 use crate::workspace::files::{FileStatus, Opener};
-use crate::workspace::git::Hash;
-use crate::workspace::git::index::Index;
+use crate::workspace::git::read;
+use crate::git::index::Index;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Readiness {
@@ -72,14 +72,14 @@ impl Review {
         if is_scratch || self.is_git_object(change) {
             return Readiness::Done;
         }
-        let read = |path: &Path| Index::read(opener, path, Hash::of_repository(opener, git_dir));
-        let Some(ours) = self.is_own_index(&change.path).then(|| read(&change.path)).flatten() else {
+        let index_at = |path: &Path| read::index(opener, path, read::hash(opener, git_dir));
+        let Some(ours) = self.is_own_index(&change.path).then(|| index_at(&change.path)).flatten() else {
             return Readiness::Conflict;
         };
         let matches = |other: Option<Index>| other.is_some_and(|other| other.stages_same_as(&ours));
         if matches(self.index_at_start(opener)) {
             Readiness::Ready
-        } else if matches(read(&self.content(change.layer, &change.path))) {
+        } else if matches(index_at(&self.content(change.layer, &change.path))) {
             Readiness::Done
         } else {
             Readiness::Conflict

@@ -19,6 +19,7 @@ mod quarantined;
 mod scan;
 mod select;
 mod store;
+mod tips;
 
 pub use self::apply::Applied;
 pub use self::open::{discard, quarantine_of, runs_here};

@@ -14,7 +14,7 @@ use crate::stored;
 use crate::text::printable_path;
 use crate::workspace::files::Time;
 use crate::workspace::files::transfer::copy_content;
-use crate::workspace::git::index::HeldIndex;
+use crate::workspace::git::read::OpenIndex;
 use crate::workspace::sweep::record::StartRecord;
 
 /// Returns the record for the sweep, which has only the write grants left to look at.
@@ -29,7 +29,7 @@ pub fn prepare(policy: &Policy, plan: &Plan, overlaid: &[PathBuf], run_dir: &Pat
     let mut start = record.clone();
     let index = File::create(store(run_dir).join("index"))?;
     start.since = Time::exact_mark(&index)?;
-    if let Some(held) = plan.workspace.repository.as_ref().and_then(|it| HeldIndex::open(&it.git_dir)) {
+    if let Some(held) = plan.workspace.repository.as_ref().and_then(|it| OpenIndex::open(&it.git_dir)) {
         copy_content(&held.file, &index).context("cannot copy git's index")?;
     }
     let protected = plan.guards.iter().filter(|guard| guard.kind != GuardKind::Pin);

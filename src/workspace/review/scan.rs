@@ -11,8 +11,8 @@ use crate::text::printable_path;
 use crate::workspace::files::transfer::same_content;
 use crate::workspace::files::walk::LONGEST_PATH;
 use crate::workspace::files::{FileKind, FileStatus, Opener, Place, Time, names};
-use crate::workspace::git::Hash;
-use crate::workspace::git::index::Index;
+use crate::workspace::git::read;
+use crate::git::index::Index;
 use crate::workspace::report::{Baseline, notable};
 
 struct Scan<'a> {
@@ -242,13 +242,13 @@ impl Scan<'_> {
         if !change.path.ends_with("index") {
             return !change.is_dir() && change.path.extension().is_some_and(|extension| extension == "lock");
         }
-        let hash = Hash::of_repository(&self.opener, git_dir);
-        let Some(theirs) = Index::read(&self.opener, &self.review.content(change.layer, &change.path), hash)
+        let hash = read::hash(&self.opener, git_dir);
+        let Some(theirs) = read::index(&self.opener, &self.review.content(change.layer, &change.path), hash)
         else {
             return false;
         };
         let at_start = self.index_at_start.as_ref().filter(|_| self.review.is_own_index(&change.path));
         at_start.is_some_and(|ours| ours.stages_same_as(&theirs))
-            || Index::read(&self.opener, &change.path, hash).is_some_and(|ours| ours.stages_same_as(&theirs))
+            || read::index(&self.opener, &change.path, hash).is_some_and(|ours| ours.stages_same_as(&theirs))
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::store::{PendingChange, Review, store};
 use crate::workspace::files::{FileKind, Opener};
-use crate::workspace::git::Hash;
-use crate::workspace::git::index::Index;
+use crate::workspace::git::read;
+use crate::git::index::Index;
 use crate::workspace::report::ChangeKind;
 
 /// A file, an empty directory, a directory's mode, or everything in one git directory.
@@ -157,8 +157,8 @@ impl Review {
     }
 
     pub(super) fn index_at_start(&self, opener: &Opener) -> Option<Index> {
-        let hash = Hash::of_repository(opener, &self.setting.start.repository()?.common_dir);
-        Index::read(opener, &store(&self.run_dir).join("index"), hash)
+        let hash = read::hash(opener, &self.setting.start.repository()?.common_dir);
+        read::index(opener, &store(&self.run_dir).join("index"), hash)
     }
 
     pub(super) fn is_own_index(&self, path: &Path) -> bool {

@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::quarantine::unguessable;
-use super::record::Present;
 use super::{Disposition, Sweep};
 use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::text::{printable, printable_path};
-use crate::workspace::files::read_at_most;
 use crate::workspace::show::list;
 
 /// What has to go from a file.
@@ -47,42 +44,21 @@ impl Sweep<'_> {
             copied = span.end;
         }
         cleaned.extend_from_slice(&text[copied..]);
-        if self.keep_then(path, &text, &why, |sweep| sweep.replace(path, &cleaned)).is_err() {
-            self.quarantine(path, &why);
-        }
+        self.rewrite(path, &text, &cleaned, &why);
     }
 
-    /// For a live box: it writes over the settings, since replacing the file would end its mount again.
-    /// What fails here is left to the sweep at exit.
-    pub fn blank_out_commands(&mut self, config: &Present) {
-        let Ok(file) = self.opener.place(&config.path).and_then(|place| place.open_to_edit()) else { return };
-        let text = read_at_most(&file, LARGEST_CONFIG).unwrap_or_default();
-        let Some(Unwanted { spans, why }) = Unwanted::find(&text, |entry| config.allows(entry)) else {
-            return;
+    /// Replaces a file, whose original goes to quarantine.
+    pub(super) fn rewrite(&mut self, path: &Path, original: &[u8], cleaned: &[u8], why: &str) {
+        let Ok(kept) = self.quarantine.keep(self.opener, &self.record.show(path), original) else {
+            return self.quarantine(path, why);
         };
-        let blank_out = |span: &Range<usize>| {
-            let mut blanks = vec![b' '; span.len() - 1];
-            blanks.push(b'\n');
-            file.write_all_at(&blanks, span.start as u64)
-        };
-        let _ = self.keep_then(&config.path, &text, &why, |_| spans.iter().try_for_each(blank_out));
-    }
-
-    fn keep_then(
-        &mut self,
-        path: &Path,
-        original: &[u8],
-        why: &str,
-        edit: impl FnOnce(&Self) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let kept = self.quarantine.keep(self.opener, &self.record.show(path), original)?;
-        let edited = edit(self);
+        let replaced = self.replace(path, cleaned);
         self.quarantine.note_origin(&kept, path, self.opener.status(path));
-        edited?;
-        let kept = printable_path(&kept);
-        let message = format!("{why}: removed them; the original is in quarantine at {kept}");
+        if replaced.is_err() {
+            return self.quarantine(path, why);
+        }
+        let message = format!("{why}: removed them; the original is in quarantine at {}", printable_path(&kept));
         self.report(path, Disposition::Quarantined, &message);
-        Ok(())
     }
 
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {

@@ -2,7 +2,6 @@
 
 mod config;
 mod dotenv;
-mod locks;
 pub mod pending;
 mod protected;
 mod quarantine;

@@ -57,9 +57,10 @@ impl PendingSweep {
     /// Takes over the sweeps whose owners have died, in the workspaces at these paths, renamed or not.
     pub fn abandoned(state: &Path, places: &[&Path]) -> Vec<Self> {
         let keys: Vec<_> = places.iter().map(|place| project_key(place)).collect();
+        let has_ended = |run_dir: &Path| run_dir.exists() && !crate::runs::is_live(run_dir);
         let is_here = |(path, project, run): &(PathBuf, String, String)| {
             keys.contains(project)
-                || (!crate::runs::is_live(&state.join("runs").join(run))
+                || (has_ended(&state.join("runs").join(run))
                     && stored::load::<StartRecord>(path).is_ok_and(|it| it.find_workspace(places).is_some()))
         };
         all_due(state).filter(is_here).filter_map(|(path, _, run_id)| Self::take_over(path, run_id)).collect()

@@ -50,9 +50,7 @@ impl Sweep<'_> {
             if !now.changed_since(self.record.since) || (present.is_intact(&now) && now.born.is_some()) {
                 continue;
             }
-            if present.commands.is_some() {
-                self.clean_config(&path, |entry| present.allows(entry));
-            } else if !present.status.is_same_file(&now) {
+            if !present.status.is_same_file(&now) {
                 self.settle_other_file(present, &path);
             } else if !present.is_intact(&now) {
                 let warning =

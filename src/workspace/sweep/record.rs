@@ -8,11 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::hash::sha256_hex;
 use crate::policy::plan::{Guard, GuardKind, Plan};
-use crate::policy::protect::git_config::Entry;
 use crate::policy::{Origin, Policy};
 use crate::stored::StoredPath;
 use crate::workspace::files::{Anchor, FileKind, FileStatus, Opener, Time};
-use crate::workspace::git::keys;
 use crate::workspace::report::notable;
 use crate::workspace::show::show;
 use crate::workspace::tracked::WorkTree;
@@ -77,8 +75,6 @@ pub struct KnownRepository {
 pub struct Present {
     pub path: StoredPath,
     pub status: FileStatus,
-    /// For a file of git's settings, a digest of each one that runs a command. They may hold tokens.
-    pub commands: Option<Vec<String>>,
     /// Whether the host deleted it for long enough that the box may have supplied what is there now.
     #[serde(skip)]
     pub was_deleted: bool,
@@ -90,18 +86,6 @@ impl Present {
         let has_one_name = now.is_dir() || self.status.links == 1;
         self.status.is_same_file(now) && (has_one_name || now.changed == self.status.changed)
     }
-
-    /// Whether a setting is harmless, or was in this file at the start.
-    pub fn allows(&self, entry: &Entry) -> bool {
-        !keys::runs_commands(entry)
-            || self.commands.as_ref().is_some_and(|known| known.contains(&digest(entry)))
-    }
-}
-
-fn digest(entry: &Entry) -> String {
-    let parts =
-        [entry.pattern().as_bytes(), entry.subsection.as_deref().unwrap_or_default(), &entry.value].join(&0);
-    sha256_hex(parts)
 }
 
 impl StartRecord {
@@ -168,7 +152,7 @@ impl StartRecord {
     }
 
     fn note_guards(&mut self, policy: &Policy, plan: &Plan, scope: &Path) {
-        let (record, rules, opener) = (self, &plan.workspace, Opener::default());
+        let (record, opener) = (self, Opener::default());
         let guards = || plan.guards.iter().filter(|guard| guard.path.starts_with(scope));
         let is_offered = |guard: &Guard| {
             guard.kind == GuardKind::Hold
@@ -189,12 +173,7 @@ impl StartRecord {
             }
             let path = StoredPath::from(&guard.path);
             match opener.status(&guard.path) {
-                Some(status) => {
-                    let entries = rules.git_configs.get(&guard.path).map(|config| config.entries.iter());
-                    let commands =
-                        entries.map(|it| it.filter(|it| keys::runs_commands(it)).map(digest).collect());
-                    record.present.push(Present { path, status, commands, was_deleted: false });
-                }
+                Some(status) => record.present.push(Present { path, status, was_deleted: false }),
                 None if is_plugin && !is_listed(policy, &path) => record.untrusted.push(path),
                 None => record.absent.push(path),
             }

@@ -5,11 +5,11 @@ use std::path::Path;
 use super::repositories;
 use super::state::{Disposition, Sweep};
 use crate::workspace::files::walk::{Walk, walk};
-use crate::workspace::git::index::HeldIndex;
+use crate::workspace::git::read::OpenIndex;
 
 impl Sweep<'_> {
     /// Sweeps, and returns what changed in the workspace. Nothing in the box may be alive.
-    pub fn run(&mut self, state: &Path, index_at_start: Option<&HeldIndex>) -> Walk {
+    pub fn run(&mut self, state: &Path, index_at_start: Option<&OpenIndex>) -> Walk {
         self.settle_absent(state);
         self.settle_replaced();
         let mut found = Walk::default();

@@ -21,7 +21,6 @@ pub struct SweepFinding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Disposition {
     Quarantined,
-    Removed,
     /// It is still there, and needs a look.
     Left,
     /// It is still there, and most likely the user's own.
@@ -89,8 +88,8 @@ pub fn describe(findings: &[SweepFinding], run_dir: &Path) -> Vec<String> {
     findings.sort_by_key(|finding| finding.disposition != Disposition::Left);
     let mut lines: Vec<_> = findings.iter().take(MAX_LINES).map(|finding| finding.message.clone()).collect();
     if findings.len() > MAX_LINES {
-        let quarantine = printable_path(Quarantine::of_run(run_dir).dir());
-        lines.push(format!("and {} more like these: see {quarantine}", findings.len() - MAX_LINES));
+        let (more, run) = (findings.len() - MAX_LINES, run_dir.file_name().unwrap_or_default().display());
+        lines.push(format!("and {more} more like these: see `agentbox diff --names {run}`"));
     }
     lines
 }

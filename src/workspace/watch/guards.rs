@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::events::Inotify;
 use super::held::{self, MountPoints};
-use super::redirections::Redirections;
+use super::redirection::Redirection;
 use crate::policy::Policy;
 use crate::policy::plan::{GuardKind, Plan};
 use crate::run::Run;
@@ -34,7 +34,7 @@ pub struct Guards {
     watched: Vec<GuardedPath>,
     /// The policy's own spelling of the paths that have links on the way.
     linked: Vec<(PathBuf, GuardKind)>,
-    redirections: Redirections,
+    redirection: Redirection,
     pub findings: Vec<SweepFinding>,
     pub mount_points: MountPoints,
 }
@@ -86,7 +86,7 @@ impl Guards {
         Self {
             run: run.clone(),
             anchor: anchor.clone(),
-            redirections: record.as_deref().map(Redirections::new).unwrap_or_default(),
+            redirection: record.as_deref().map(Redirection::new).unwrap_or_default(),
             record,
             watched,
             linked: named.collect(),
@@ -97,7 +97,7 @@ impl Guards {
 
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         let guarded = self.watched.iter().flat_map(|it| [&it.path].into_iter().chain(&it.in_upper));
-        guarded.chain(&self.redirections.paths)
+        guarded.chain(&self.redirection.path)
     }
 
     /// Watches each path's parent, its ancestors up to one that exists, and what is in held
@@ -119,7 +119,7 @@ impl Guards {
 
     /// Returns whether a change at this path calls for a check.
     pub fn note_change(&mut self, changed: &Path) -> bool {
-        let mut is_relevant = self.redirections.paths.iter().any(|path| path.starts_with(changed));
+        let mut is_relevant = self.redirection.path.iter().any(|path| path.starts_with(changed));
         for watched in &mut self.watched {
             if watched.path.starts_with(changed)
                 || watched.in_upper.as_ref().is_some_and(|path| path.starts_with(changed))
@@ -135,13 +135,17 @@ impl Guards {
     pub fn check(&mut self) -> bool {
         let opener = Opener::anchored(&self.anchor);
         if let Some(record) = &self.record {
-            self.redirections.remove(&self.run, record, &opener, &mut self.findings);
+            self.findings.extend(self.redirection.remove(&self.run, record, &opener));
         }
         let (mut is_settled, mut remounted) = (true, None::<PathBuf>);
-        for watched in self.watched.iter_mut().filter(|it| !self.redirections.paths.contains(&it.path)) {
+        for watched in self.watched.iter_mut().filter(|it| self.redirection.path.as_ref() != Some(&it.path)) {
             // A new overlay covers the guards that were below it.
             if remounted.as_ref().is_some_and(|dir| watched.path.starts_with(dir)) {
                 watched.applied_to = None;
+            }
+            // A harness reads its settings again when they change, and a tool may have written these.
+            if self.run.policy.harness.is_some() && watched.is_made_by_box(&opener) {
+                watched.kind = GuardKind::Hide;
             }
             let Some(now) = watched.look(&opener) else {
                 is_settled &= watched.appeared.is_none();
@@ -157,9 +161,6 @@ impl Guards {
             }
             let applied = apply(&self.run, &self.linked, &opener, watched, &now);
             is_settled &= watched.note_result(&self.run, now, applied);
-        }
-        if let Some(record) = &self.record {
-            self.redirections.disarm_configs(&self.run, record, &opener, &mut self.findings);
         }
         is_settled
     }
@@ -206,10 +207,19 @@ fn apply(
 }
 
 impl GuardedPath {
+    /// Whether the box has made a protected path in a held directory.
+    fn is_made_by_box(&self, opener: &Opener) -> bool {
+        self.kind == GuardKind::Protect && self.own_version(opener).is_some()
+    }
+
+    /// The box's own file at this path of a held directory. A deletion is a device there.
+    fn own_version(&self, opener: &Opener) -> Option<FileStatus> {
+        opener.status(self.in_upper.as_ref()?).filter(|status| status.kind != FileKind::Special)
+    }
+
     /// What is at the path, if the guard has to be applied to it now.
     fn look(&mut self, opener: &Opener) -> Option<FileStatus> {
-        let own = || opener.status(self.in_upper.as_ref()?).filter(|status| status.kind != FileKind::Special);
-        let Some(now) = own().or_else(|| opener.status(&self.path)) else {
+        let Some(now) = self.own_version(opener).or_else(|| opener.status(&self.path)) else {
             (self.applied_to, self.appeared) = (None, None);
             self.vanished.get_or_insert_with(Instant::now);
             return None;

@@ -3,7 +3,7 @@
 mod events;
 mod guards;
 mod held;
-mod redirections;
+mod redirection;
 mod watcher;
 
 pub use self::guards::Guards;

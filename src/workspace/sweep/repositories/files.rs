@@ -9,7 +9,9 @@ use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::workspace::files::walk::walk;
 use crate::workspace::files::{FileKind, Time};
-use crate::workspace::git::keys;
+use crate::git::index::is_valid_path;
+use crate::workspace::git::{keys, read};
+use crate::workspace::sweep::Disposition;
 
 /// Git never writes these, and users link them to files of their own.
 const READ_ONLY_FILES: [&str; 2] = ["info/exclude", "info/attributes"];
@@ -39,6 +41,25 @@ impl RepositoryCheck<'_, '_> {
         let tree = git_dir.join(entry.path());
         tidy(&tree).starts_with(&*self.sweep.record.workspace)
             && self.destination(&tree, &tree.join(".git"), b"gitdir: ").is_some_and(|back| back == git_dir)
+    }
+
+    /// Git checks a path as it enters the index, and `git restore` then writes wherever it leads.
+    pub(super) fn index(&mut self, git_dir: &Path, common_dir: &Path, suspect: Suspect) {
+        let (opener, path) = (self.sweep.opener, git_dir.join("index"));
+        let Some((FileKind::File, in_doubt)) = self.look(&path, suspect) else { return };
+        let is_shared = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"sharedindex.");
+        let shared_changed =
+            || opener.names(git_dir).iter().any(|name| is_shared(name) && self.changed(&git_dir.join(name)));
+        if !in_doubt && !self.changed(git_dir) && !shared_changed() {
+            return;
+        }
+        // A sparse index names a directory with a slash at its end.
+        let is_valid = |path: &[u8]| is_valid_path(path.strip_suffix(b"/").unwrap_or(path), false);
+        let index = read::index(opener, &path, read::hash(opener, common_dir));
+        if !index.is_some_and(|index| index.entries.iter().all(|entry| is_valid(&entry.path))) {
+            let why = "is damaged, or names a path that git must not write (`git reset` makes a new index)";
+            self.sweep.quarantine(&path, why);
+        }
     }
 
     pub(super) fn hooks(&mut self, git_dir: &Path, suspect: Suspect) {
@@ -94,7 +115,9 @@ impl RepositoryCheck<'_, '_> {
                     self.sweep.quarantine(&path, "is a link or special file in a git directory");
                 }
             } else if path.extension().is_some_and(|extension| extension == "lock") {
-                self.locks.extend(is_new.then_some((path, status)));
+                if is_new {
+                    self.sweep.report(&path, Disposition::Noted, "is a lock: remove it if no git is running there");
+                }
             } else {
                 self.unfinished_operation(&path);
             }

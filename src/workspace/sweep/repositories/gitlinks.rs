@@ -5,8 +5,7 @@ use std::path::{Component, Path};
 
 use super::state::{GitPlace, RepositoryCheck, Suspect};
 use crate::policy::protect::layout::declared_submodules;
-use crate::workspace::git::Hash;
-use crate::workspace::git::index::Index;
+use crate::workspace::git::read;
 
 impl RepositoryCheck<'_, '_> {
     pub(super) fn gitlinks(&mut self, git_dir: &Path, common_dir: &Path, work_tree: &Path, suspect: Suspect) {
@@ -21,16 +20,15 @@ impl RepositoryCheck<'_, '_> {
         if !is_new && nested.iter().all(|tree| self.is_known(tree) || !self.may_be_swapped(tree)) {
             return;
         }
-        let hash = Hash::of_repository(opener, common_dir);
-        let Some(index) = Index::read(opener, &path, hash) else {
+        let hash = read::hash(opener, common_dir);
+        let Some(index) = read::index(opener, &path, hash) else {
             return nested.into_iter().for_each(|tree| self.distrust(tree));
         };
-        let held = self.index_at_start.filter(|_| *work_tree == *record.workspace);
-        let before = LazyCell::new(|| held.and_then(|held| held.read(hash)).unwrap_or_default());
-        for link in index.iter().filter(|entry| entry.is_gitlink()).map(|entry| entry.relative_path()) {
+        let at_start = self.index_at_start.filter(|_| *work_tree == *record.workspace);
+        let before = LazyCell::new(|| at_start.and_then(|at_start| at_start.read(opener, hash)).unwrap_or_default());
+        for link in index.entries.iter().filter(|entry| entry.is_gitlink()).map(|entry| entry.relative_path()) {
             if !link.components().all(|part| matches!(part, Component::Normal(name) if name != ".git")) {
-                let why = "lists a repository outside its work tree (`git reset` makes a new index)";
-                return self.sweep.quarantine(&path, why);
+                continue;
             }
             let tree = work_tree.join(link);
             if self.may_be_swapped(&tree) || (is_new && !before.get(link).is_some_and(|it| it.is_gitlink())) {
@@ -42,7 +40,7 @@ impl RepositoryCheck<'_, '_> {
     }
 
     /// Whether the work tree's `.git` is still the one that was protected from the start.
-    fn is_known(&self, tree: &Path) -> bool {
+    pub(super) fn is_known(&self, tree: &Path) -> bool {
         let dot_git = tree.join(".git");
         let git_dir = self.destination(tree, &dot_git, b"gitdir: ").unwrap_or(dot_git);
         self.sweep.record.known(&git_dir).is_some_and(|known| known.work_tree.as_deref() == Some(tree))

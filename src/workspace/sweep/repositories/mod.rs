@@ -3,6 +3,7 @@
 //! A file is suspect if it changed during the run, or if something that changed now leads git to it:
 //! the box can prepare a file in one run, and link it up in the next.
 
+mod commands;
 mod files;
 mod gitlinks;
 mod state;
@@ -12,12 +13,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use self::state::{GitPlace, RepositoryCheck, Suspect};
-use super::{Disposition, Sweep, locks};
+use super::{Disposition, Sweep};
 use crate::workspace::files::FileKind;
 use crate::workspace::files::walk::{LONGEST_PATH, Walk};
-use crate::workspace::git::index::HeldIndex;
+use crate::workspace::git::read::OpenIndex;
 
-pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>) {
+pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&OpenIndex>) {
     let record = sweep.record;
     let mut audit = RepositoryCheck {
         sweep,
@@ -26,7 +27,6 @@ pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>
         pending: Vec::new(),
         seen: BTreeSet::new(),
         searched: BTreeSet::new(),
-        locks: Vec::new(),
         armed: BTreeSet::new(),
     };
     for known in record.repositories.iter().filter(|known| !record.is_overlaid(&known.git_dir)) {
@@ -47,7 +47,7 @@ pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>
             GitPlace::Holder(path) => audit.holder(&path, suspect),
         }
     }
-    let RepositoryCheck { sweep, locks, armed, .. } = audit;
+    let RepositoryCheck { sweep, armed, .. } = audit;
     for git_dir in armed {
         sweep.report(
             &git_dir,
@@ -55,7 +55,6 @@ pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&HeldIndex>
             "is a nested repository whose older config or hooks run commands",
         );
     }
-    locks::remove_stale(sweep, &locks);
 }
 
 impl RepositoryCheck<'_, '_> {
@@ -86,13 +85,13 @@ impl RepositoryCheck<'_, '_> {
     fn git_dir(&mut self, dir: &Path, work_tree: Option<&Path>, suspect: Suspect) {
         let record = self.sweep.record;
         if record.is_served(dir) {
-            // The box wrote nothing in it, but its index may list a repository that the box did write.
-            let common_dir =
-                crate::policy::protect::layout::Repository::at(self.sweep.opener.locate(dir), None)
-                    .common_dir;
-            return work_tree
-                .into_iter()
-                .for_each(|tree| self.gitlinks(dir, &common_dir, tree, Suspect::WhatChangedOrIsListed));
+            // The box wrote nothing in it, but may have written what it leads git to in a work tree.
+            let common_dir = self.destination(dir, &dir.join("commondir"), b"").unwrap_or_else(|| dir.to_owned());
+            if let Some(tree) = work_tree {
+                self.commands(dir, &common_dir, tree);
+                self.gitlinks(dir, &common_dir, tree, Suspect::WhatChangedOrIsListed);
+            }
+            return;
         }
         let served: Vec<_> = record.served.iter().map(|(dir, _)| dir.0.clone()).collect();
         if let Err(error) = crate::git::pending::dissociate(&self.sweep.opener.locate(dir), &served) {
@@ -106,10 +105,14 @@ impl RepositoryCheck<'_, '_> {
         self.config(&dir.join("config"), suspect);
         self.config(&dir.join("config.worktree"), suspect);
         self.hooks(dir, suspect);
+        self.index(dir, &common_dir, suspect);
         // Elsewhere, a project's own links would be taken for git's.
         let is_named_so = dir.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"));
         if work_tree.is_some() || is_named_so || self.sweep.record.known(dir).is_some() {
             self.contents(dir, suspect);
+        }
+        if let Some(work_tree) = work_tree {
+            self.commands(dir, &common_dir, work_tree);
         }
         if let Some(work_tree) = work_tree.filter(|_| suspect != Suspect::WhatChanged) {
             self.gitlinks(dir, &common_dir, work_tree, suspect);

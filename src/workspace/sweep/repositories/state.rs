@@ -7,7 +7,7 @@ use crate::paths::tidy;
 use crate::policy::protect::layout::named_path;
 use crate::workspace::files::walk::LONGEST_PATH;
 use crate::workspace::files::{FileKind, FileStatus};
-use crate::workspace::git::index::HeldIndex;
+use crate::workspace::git::read::OpenIndex;
 use crate::workspace::sweep::Sweep;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,12 +32,11 @@ pub(super) enum GitPlace {
 pub(super) struct RepositoryCheck<'s, 'a> {
     pub sweep: &'s mut Sweep<'a>,
     pub dot_gits: BTreeSet<&'s Path>,
-    pub index_at_start: Option<&'s HeldIndex>,
+    pub index_at_start: Option<&'s OpenIndex>,
     pub pending: Vec<(GitPlace, Suspect)>,
     pub seen: BTreeSet<(GitPlace, Suspect)>,
     /// Git directories whose contents were examined, and whether all of them were suspect.
     pub searched: BTreeSet<(PathBuf, bool)>,
-    pub locks: Vec<(PathBuf, FileStatus)>,
     /// Nested repositories that changed, and whose older settings or hooks run commands.
     pub armed: BTreeSet<PathBuf>,
 }

@@ -5,7 +5,6 @@ use std::path::Path;
 use super::state::RepositoryCheck;
 use crate::policy::protect::git_config;
 use crate::policy::protect::layout::LARGEST_CONFIG;
-use crate::workspace::sweep::Disposition;
 
 /// Any other name is part of a command, which a slash turns into a path in the work tree.
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
@@ -20,9 +19,8 @@ impl RepositoryCheck<'_, '_> {
         let opener = self.sweep.opener;
         let passes =
             |test: fn(&[u8]) -> bool| opener.read(path, LARGEST_CONFIG).is_ok_and(|text| test(&text));
-        // `git rebase --exec` is common, and the list is the user's only record of what is left to do.
-        if path.ends_with("git-rebase-todo") && !passes(has_no_exec_line) {
-            self.sweep.report(path, Disposition::Left, "has commands that `git rebase --continue` would run");
+        if path.ends_with("git-rebase-todo") {
+            return self.rebase_list(path);
         }
         let is_armed = (path.ends_with("rebase-merge/strategy") && !passes(is_own_strategy))
             || (path.ends_with("sequencer/opts") && !passes(sets_own_strategy))
@@ -32,11 +30,20 @@ impl RepositoryCheck<'_, '_> {
                 .quarantine(path, "has options by which git's `--continue` could run or overwrite a file");
         }
     }
-}
 
-fn has_no_exec_line(todo: &[u8]) -> bool {
-    let mut lines = todo.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start);
-    !lines.any(|line| line.starts_with(b"x") || line.starts_with(b"exec"))
+    /// The list is the only record of what is left to do, so its other lines stay.
+    fn rebase_list(&mut self, path: &Path) {
+        let why = "had commands that `git rebase --continue` would run";
+        let Ok(text) = self.sweep.opener.read(path, LARGEST_CONFIG) else {
+            return self.sweep.quarantine(path, "is too large to be checked");
+        };
+        let is_exec = |line: &[u8]| [&b"x"[..], b"exec"].iter().any(|word| line.trim_ascii_start().starts_with(word));
+        let kept: Vec<_> = text.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_exec(line)).collect();
+        let cleaned = kept.concat();
+        if cleaned != text {
+            self.sweep.rewrite(path, &text, &cleaned, why);
+        }
+    }
 }
 
 fn is_own_strategy(name: &[u8]) -> bool {
