@@ -4,6 +4,7 @@
 pub mod approvals;
 pub mod audit;
 mod box_paths;
+mod checkpoints;
 pub mod cli;
 pub mod control;
 mod cursor;

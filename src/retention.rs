@@ -72,6 +72,9 @@ pub fn clean(dirs: &Dirs, retention: Retention, dry_run: bool) -> Result<Cleaned
         stamp.lock()?;
         clean_runs(dirs, retention, dry_run, &mut cleaned)?;
         cleaned.pins = crate::git::pins::expire(&dirs.projects(), retention.home_age, dry_run);
+        if !dry_run {
+            crate::checkpoints::collect_garbage(dirs)?;
+        }
         clean_homes(dirs, retention, dry_run, &mut cleaned)
     };
     if dirs.state.exists() {

@@ -1,4 +1,4 @@
-//! StepCounts a run's steps, and holds each one until the checkpoint before it is taken.
+//! Counts a run's steps, and holds each one until the checkpoint before it is taken.
 
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -65,9 +65,11 @@ impl Steps {
 
     pub const FIRST: Ticket = Ticket(1);
 
-    pub fn wait(&self, ticket: Ticket, longest: Duration) {
+    /// Returns false if the time ran out.
+    pub fn wait(&self, ticket: Ticket, longest: Duration) -> bool {
         let waiting = |state: &mut State| state.holds(ticket);
-        drop(self.changed.wait_timeout_while(lock(&self.state), longest, waiting));
+        let waited = self.changed.wait_timeout_while(lock(&self.state), longest, waiting);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
     pub async fn reached(&self, ticket: Ticket) {

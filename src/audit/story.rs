@@ -144,6 +144,7 @@ impl Story {
                 }
             }
             Event::Exec(exec) => self.exec(exec, row),
+            Event::Promote(promote) if promote.tier == Tier::Harness => {}
             Event::Promote(promote) => self.push_command(&promote.path, row),
             Event::Net(net) => self.net(net, row),
             Event::File(file) => self.file(file, row),

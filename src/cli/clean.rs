@@ -8,7 +8,7 @@ use crate::retention::{self, Retention};
 use crate::state::Dirs;
 use crate::text::printable_path;
 
-/// Remove old logs and unused private homes
+/// Remove old logs, their checkpoints, and unused private homes
 ///
 /// By default logs go after 30 days, or beyond 1,000 runs or 1 GiB, and a project's private homes after
 /// 90 days without a run. Runs do the same by themselves once a day. Live runs, pending reviews,

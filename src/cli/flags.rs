@@ -46,6 +46,9 @@ pub struct PolicyFlags {
     /// Start with empty homes and keep nothing of them
     #[arg(long)]
     ephemeral: bool,
+    /// Keep what `agentbox undo` needs [default: for a harness]
+    #[arg(long, conflicts_with_all = ["plan", "review"])]
+    checkpoints: bool,
 }
 
 impl PolicyFlags {
@@ -62,6 +65,7 @@ impl PolicyFlags {
             host_ports: self.host_port,
             publish: self.publish,
             env: self.env,
+            checkpoints: self.checkpoints,
             mode: Mode { plan: self.plan, review: self.review, ephemeral: self.ephemeral },
         }
     }

@@ -3,6 +3,7 @@
 mod apply;
 mod approve;
 mod check;
+mod checkpointed;
 mod clean;
 mod completions;
 mod deny;
@@ -28,6 +29,7 @@ mod shim;
 mod start;
 mod stop;
 mod trust;
+mod undo;
 mod watch;
 mod why;
 
@@ -54,6 +56,7 @@ Examples:
   agentbox run -- claude                      Start an agent in a box
   agentbox run --allow docs.rs -- opencode    Let it reach one more host
   agentbox run --review -- codex              Hold its changes for `agentbox diff` and `apply`
+  agentbox undo                               Take back what the latest run did
   agentbox why read ~/.ssh                    Ask what the policy says, and where
   agentbox doctor                             See whether this machine can run a box
 
@@ -82,6 +85,7 @@ enum Cli {
     Enter(enter::Args),
     Stop(stop::Args),
     Diff(diff::Args),
+    Undo(undo::Args),
     Apply(apply::Args),
     Discard(discard::Args),
     Clean(clean::Args),
@@ -140,6 +144,7 @@ pub fn main() -> ExitCode {
         Cli::Enter(args) => enter::main(args),
         Cli::Stop(args) => stop::main(args),
         Cli::Diff(args) => diff::main(args),
+        Cli::Undo(args) => undo::main(args),
         Cli::Apply(args) => apply::main(args),
         Cli::Discard(args) => discard::main(args),
         Cli::Clean(args) => clean::main(args),

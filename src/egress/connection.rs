@@ -12,6 +12,7 @@ use super::refusal::Refusal;
 use super::stream::Stream;
 use super::{deliver, http, plain, relay};
 use crate::policy::network::{Endpoint, is_loopback_host};
+use crate::steps::Steps;
 
 /// How long a few bytes that might begin an HTTP request are kept from a server that needn't be HTTP.
 const GUESSING_TIME: Duration = Duration::from_millis(250);
@@ -25,6 +26,8 @@ pub async fn serve(link: Arc<TierState>, permit: ConnectionPermit, client: Strea
 
 impl Admitted {
     pub async fn carry(self, mut client: Stream) {
+        // A harness may edit files on an answer that we can't read.
+        self.link.gateway.run.steps.reached(Steps::FIRST).await;
         client.count_in(self.entry.meter());
         let forwarded = is_loopback_host(&self.endpoint.host);
         if self.treatment == Treatment::Pass && forwarded {

@@ -53,6 +53,7 @@ impl<'a> PartialPolicy<'a> {
             imported: Default::default(),
             host_commands: BTreeMap::new(),
             gate: Default::default(),
+            checkpoints: Default::default(),
             limits: Default::default(),
         };
         Self {
@@ -108,6 +109,7 @@ impl<'a> PartialPolicy<'a> {
             settings,
             host,
             gate,
+            checkpoints,
             limits,
         } = &layer.document;
         policy.filesystem.merge(filesystem, context)?;
@@ -132,6 +134,7 @@ impl<'a> PartialPolicy<'a> {
         policy.settings.merge(settings, context)?;
         HostCommands::merge("host", &mut policy.host_commands, host, context, tables::host::check)?;
         policy.gate.merge(gate, context)?;
+        policy.checkpoints.merge(checkpoints, context)?;
         policy.limits.merge(limits, context)
     }
 
@@ -190,6 +193,10 @@ impl<'a> PartialPolicy<'a> {
             }
             Ok(())
         }
+        if request.checkpoints {
+            self.policy.checkpoints.enabled =
+                Some(Sourced { value: true, origin: Origin::Flag("--checkpoints") });
+        }
         let Policy { filesystem, network, env, .. } = &mut self.policy;
         add("--read", &mut filesystem.read, &request.read, |path| anchors.path(path))?;
         add("--write", &mut filesystem.write, &request.write, |path| anchors.path(path))?;
@@ -234,6 +241,8 @@ impl<'a> PartialPolicy<'a> {
             harness.name = profile.map_or_else(|| harness_name(&policy), |profile| profile.name.to_owned());
             policy.harness = Some(harness);
         }
+        let shield = policy.mode.plan.then_some("--plan").or(policy.mode.review.then_some("--review"));
+        policy.checkpoints.settle(policy.harness.is_some(), shield);
         Ok(policy)
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::carried::CarriedSecret;
 use super::imported::model::Imported;
 use super::origin::Sourced;
+use super::tables::checkpoints::Checkpoints;
 use super::tables::env::Env;
 use super::tables::exec::Exec;
 use super::tables::filesystem::Filesystem;
@@ -65,6 +66,7 @@ pub struct Policy {
     pub imported: Imported,
     pub host_commands: BTreeMap<String, Sourced<HostCommand>>,
     pub gate: Gate,
+    pub checkpoints: Checkpoints,
     pub limits: Limits,
 }
 
@@ -82,16 +84,38 @@ impl Policy {
     /// The tables with fixed keys that every policy has.
     pub(super) fn tables(&self) -> Vec<&dyn Keys> {
         let Self {
-            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits, ..
+            filesystem,
+            toolchains,
+            exec,
+            env,
+            network,
+            promoted,
+            git,
+            settings,
+            gate,
+            checkpoints,
+            limits,
+            ..
         } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits]
+        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits]
     }
 
     pub(super) fn tables_mut(&mut self) -> Vec<&mut dyn Keys> {
         let Self {
-            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits, ..
+            filesystem,
+            toolchains,
+            exec,
+            env,
+            network,
+            promoted,
+            git,
+            settings,
+            gate,
+            checkpoints,
+            limits,
+            ..
         } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, limits]
+        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits]
     }
 
     /// Whether the harness and its tools are kept apart.
@@ -101,7 +125,7 @@ impl Policy {
 
     /// Whether the log divides the run into steps.
     pub fn has_steps(&self) -> bool {
-        self.harness.is_some()
+        self.harness.is_some() || self.checkpoints.are_taken()
     }
 
     /// The tier that CMD starts in.

@@ -29,6 +29,7 @@ pub struct Request {
     pub host_ports: Vec<u16>,
     pub publish: Vec<u16>,
     pub env: Vec<String>,
+    pub checkpoints: bool,
     pub mode: Mode,
 }
 

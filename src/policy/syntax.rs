@@ -5,8 +5,8 @@ use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::tables::{
-    env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets, settings,
-    toolchains,
+    checkpoints, env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets,
+    settings, toolchains,
 };
 use super::written::{At, Named, Table};
 
@@ -58,5 +58,6 @@ pub(super) struct Document {
     /// Commands that `agentbox host NAME` runs outside the box.
     pub host: Named<Table<host::WrittenCommand>>,
     pub gate: Table<gate::Written>,
+    pub checkpoints: Table<checkpoints::Written>,
     pub limits: Table<limits::Written>,
 }

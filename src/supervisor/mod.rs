@@ -32,6 +32,7 @@ use self::limits::Cgroup;
 use self::terminal::Terminal;
 use crate::approvals::Approvals;
 use crate::audit::{self, Event, Exit, Start};
+use crate::checkpoints;
 use crate::control;
 use crate::egress;
 use crate::exec::ExecState;
@@ -138,6 +139,7 @@ fn supervise(
     let _copying = crate::harness::open(run)?;
     let approvals = Arc::new(Approvals::new(run));
     let state = Arc::new(ExecState::new(run, &approvals)?);
+    let checkpoints = checkpoints::open(run)?;
     // The command confines itself while the services open.
     let command = prepare_command(&state)?;
     let (mut egress, opener) = egress::open(&approvals, setups.egress)?;
@@ -162,6 +164,7 @@ fn supervise(
     report.warnings.extend(in_git.warnings);
     report.summary.extend(in_git.summary);
     debug!("swept the workspace");
+    let undo_offer = checkpoints.finish();
     if let Some(cleaning) = cleaning {
         let _ = cleaning.join();
     }
@@ -171,7 +174,11 @@ fn supervise(
         None => (status?, None),
     };
     let warnings = reason.into_iter().chain(report.warnings).chain(in_granted_paths).collect();
-    Ok(Ending { status, warnings, summary: [denied_hosts, refused_code, report.summary].concat() })
+    Ok(Ending {
+        status,
+        warnings,
+        summary: [denied_hosts, refused_code, report.summary, undo_offer].concat(),
+    })
 }
 
 fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {

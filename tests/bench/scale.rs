@@ -30,6 +30,15 @@ pub const CHANGES: Work = Work {
     arguments: &["run", "--quiet", "--", "find", "src", "-type", "f", "-exec", "touch", "{}", "+"],
 };
 
+pub const STEPS: Work = Work {
+    usual: 2_000,
+    prepare: |sandbox, size| {
+        (0..size).for_each(|n| _ = sandbox.write(&format!("src/{}/{n}", n / 100), format!("{n}\n")));
+        crate::checkpoints::commit(sandbox);
+    },
+    arguments: &["run", "-q", "--checkpoints", "--", "sh", "-c", "for n in 1 2 3; do touch src/0/$n; done"],
+};
+
 #[derive(Clone, Copy)]
 pub struct Work {
     usual: usize,

@@ -1,5 +1,6 @@
 //! `cargo bench --bench speed [-- ROW…]` prints the table of docs/performance.md.
 
+mod checkpoints;
 mod network;
 mod scale;
 mod sides;
@@ -73,6 +74,22 @@ const ROWS: &[Row] = &[
         8.0,
         3.5,
     ),
+    Row::new(
+        "checkpoint-new",
+        "wait for a project's first checkpoint, on 20,000 files",
+        11,
+        checkpoints::first_ever,
+    )
+    .bar(Measure::Added, 200.0),
+    Row::new("checkpoint", "the same in a later run", 11, checkpoints::first).bar(Measure::Added, 200.0),
+    Row::new("step", "a step that changes one of them", 5, checkpoints::step).bar(Measure::Added, 100.0),
+    Row::new("stored", "what a run that changes none of them stores", 1, checkpoints::stored)
+        .bar(Measure::Memory, 5.0),
+    Row::new("checkpoints", "a run with three steps on 20,000 files, against 2,000", 5, || {
+        scale::STEPS.time()
+    })
+    .bar(Measure::Ratio, 10.0),
+    Row::new("checkpoints-memory", "its peak memory", 1, || scale::STEPS.memory()).bar(Measure::Growth, 10.0),
     Row::new("rules", "5,000 rules and 5,000 denied paths, against 500", 5, || scale::RULES.time())
         .bar(Measure::Ratio, 10.0),
     Row::new("rules-memory", "its peak memory", 1, || scale::RULES.memory()).bar(Measure::Growth, 10.0),

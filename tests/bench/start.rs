@@ -73,7 +73,7 @@ fn time_to_exit(mut command: Command) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
-fn time_to_first_output(mut command: Command) -> f64 {
+pub fn time_to_first_output(mut command: Command) -> f64 {
     let start = settled_now();
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();

@@ -5,6 +5,7 @@ mod support;
 #[path = "../support/tmux.rs"]
 mod tmux;
 
+mod accident;
 mod conversations;
 mod harnesses;
 mod lab;

@@ -12,6 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["supervisor"],
     &["doctor"],
     &["control", "egress", "exec", "harness", "retention", "settings"],
+    &["checkpoints"],
     &["approvals", "logins", "workspace"],
     &["run"],
     &["git", "jail", "host_program", "runs"],

@@ -4,5 +4,11 @@
 mod support;
 
 mod administrator;
+mod bounds;
+mod fixture;
+mod interrupted;
 mod readers;
 mod story;
+mod turns;
+mod undo;
+mod undo_property;

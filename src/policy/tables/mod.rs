@@ -1,5 +1,6 @@
 //! The policy's tables, one file each. A key is declared once, in its table's [`table!`](keys::table).
 
+pub mod checkpoints;
 mod context;
 pub mod env;
 pub mod exec;

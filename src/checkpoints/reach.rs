@@ -1,0 +1,38 @@
+//! The parts of the workspace that the box can change. A change anywhere else is the user's.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::node::RawPath;
+
+/// Its paths are from the workspace.
+#[derive(Serialize, Deserialize)]
+pub struct Reach {
+    /// Git's and agentbox's directories, and what is denied, protected or held.
+    pub closed: BTreeSet<RawPath>,
+    /// The data directories inside held ones. The box can change what they hold.
+    pub reopened: Vec<RawPath>,
+}
+
+impl Reach {
+    pub fn covers(&self, path: &Path) -> bool {
+        let mut inside = path.ancestors().take_while(|dir| *dir == path || !self.is_reopened(dir));
+        !inside.any(|dir| self.closed.contains(dir) || self.is_reopened(dir))
+    }
+
+    /// Whether it covers the path or anything below it.
+    pub fn enters(&self, path: &Path) -> bool {
+        self.covers(path) || self.reopened.iter().any(|dir| dir.starts_with(path))
+    }
+
+    /// The path from the data directory that it lies in, else all of it.
+    pub fn within_data<'p>(&self, path: &'p Path) -> &'p Path {
+        self.reopened.iter().find_map(|dir| path.strip_prefix(&dir.0).ok()).unwrap_or(path)
+    }
+
+    fn is_reopened(&self, dir: &Path) -> bool {
+        self.reopened.iter().any(|it| it.as_os_str() == dir.as_os_str())
+    }
+}
