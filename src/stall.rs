@@ -4,14 +4,16 @@
 
 use std::io::Write;
 use std::os::fd::AsFd;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::lock;
 
 /// What any reader gets, however late it is.
 const GRACE: Duration = Duration::from_secs(1);
@@ -27,7 +29,7 @@ pub fn note_blocked_signals() {
 
 /// No reader is waited for beyond this time from now. The earliest end counts.
 pub fn end_within(time: Duration) {
-    let mut deadline = DEADLINE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut deadline = lock(&DEADLINE);
     *deadline = deadline.iter().copied().chain(Instant::now().checked_add(time)).min();
 }
 
@@ -61,7 +63,7 @@ pub fn write_to_stderr(text: String) {
 
 fn wait(mut is_done_within: impl FnMut(Duration) -> bool) -> bool {
     while !is_done_within(GRACE) {
-        let deadline = *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner);
+        let deadline = *lock(&DEADLINE);
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) || is_ending_signal_pending() {
             return false;
         }

@@ -52,6 +52,7 @@ pub fn main(args: Args) -> Result<u8> {
             say(format_args!("toolchain profiles: {}", policy.detected.join(", ")));
         }
         plan.workspace.notices.iter().for_each(say);
+        supervisor::menu_hint(&policy).iter().for_each(say);
     }
     let outcome = supervisor::run(started, policy, compiled, |line| say(line))?;
     outcome.summary.iter().filter(|_| !args.quiet).chain(&outcome.warnings).for_each(say);

@@ -9,7 +9,7 @@ mod job;
 pub mod limits;
 mod spawn;
 mod standby;
-mod terminal;
+pub mod terminal;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -21,6 +21,7 @@ use rustix::process::{Resource, Rlimit};
 use tracing::debug;
 
 pub use self::compile::{Compiled, compile};
+pub use self::console::menu_hint;
 pub use self::enter::enter;
 
 use self::compile::Setups;

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::Value;
 
@@ -28,10 +30,22 @@ pub fn with_policy(toml: &str) -> Sandbox {
     sandbox
 }
 
-/// A policy that asks about `api.test`, and the URL of a server there that answers "served".
-pub fn asking_about_a_server() -> (String, String) {
+/// The policy and text of `../agent/agent`, a harness that evaluates its argument.
+pub const STAND_IN: (&str, &str) =
+    ("[harness]\nprograms = ['../agent']\n", "#!/usr/bin/env bash\neval \"$1\"");
+
+/// A port that is free on the host, below those that the kernel hands to other tests.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 500) as u16 * 20;
+    let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// The port of a server on the host's loopback that answers "served".
+pub fn server() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://api.test:{}/", listener.local_addr().unwrap().port());
+    let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
@@ -39,7 +53,71 @@ pub fn asking_about_a_server() -> (String, String) {
                 .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 7\r\nConnection: close\r\n\r\nserved\n");
         }
     });
+    port
+}
+
+/// A policy that asks about `api.test`, and the URL of a [`server`] there.
+pub fn asking_about_a_server() -> (String, String) {
+    let url = format!("http://api.test:{}/", server());
     ("[network]\nunlisted = 'ask'\nhosts = { 'api.test' = '127.0.0.1' }\n".into(), url)
+}
+
+/// One shell that lives in a box through several commands.
+pub struct LiveShell(Background);
+
+impl LiveShell {
+    pub const LOOP: &str =
+        r#"while read -r line; do eval "$line" 2>&1 </dev/null; printf '\nstatus %s\n' $?; done"#;
+
+    pub fn spawn(command: &mut Command) -> Background {
+        Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// `command` runs [`Self::LOOP`].
+    pub fn of(mut command: Command) -> Self {
+        let mut shell = Self(Self::spawn(&mut command));
+        shell.ok("true");
+        shell
+    }
+
+    pub fn start(sandbox: &Sandbox) -> Self {
+        Self::of(sandbox.boxed(&["bash", "-c", Self::LOOP]))
+    }
+
+    pub fn start_with_stderr(sandbox: &Sandbox, file: &str) -> Self {
+        let mut command = sandbox.boxed(&["bash", "-c", Self::LOOP]);
+        command.stderr(std::fs::File::create(sandbox.path(file)).unwrap());
+        Self::of(command)
+    }
+
+    #[track_caller]
+    fn run(&mut self, line: &str, succeeds: bool) -> String {
+        self.0.send(line);
+        let mut output = String::new();
+        loop {
+            let next = self.0.line();
+            if let Some(status) = next.strip_prefix("status ") {
+                assert_eq!(status == "0", succeeds, "{line}\n{output}");
+                return output.trim_end().to_owned();
+            }
+            assert!(self.0.0.try_wait().unwrap().is_none(), "the run ended at: {line}\n{output}");
+            output += &(next + "\n");
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(&mut self, line: &str) -> String {
+        self.run(line, true)
+    }
+
+    #[track_caller]
+    pub fn fails(&mut self, line: &str) -> String {
+        self.run(line, false)
+    }
+
+    pub fn end(&mut self) {
+        assert_eq!(self.0.wait(), 0);
+    }
 }
 
 pub trait Control {

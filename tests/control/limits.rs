@@ -3,7 +3,7 @@
 //! Each runaway has an outer cap of its own, well past the limit, and a time limit behind it.
 
 use crate::helpers::{Control, process_with_argument, text, unique_duration, with_policy};
-use crate::support::{Sandbox, eventually};
+use crate::support::{Background, Sandbox, eventually, send_signal};
 
 fn limited(limit: &str) -> Sandbox {
     with_policy(&format!("[limits]\ntime = '80s'\n{limit}"))
@@ -83,4 +83,34 @@ fn the_box_reads_its_cgroups_limits_and_no_cgroup_is_left_behind() {
         sandbox.run(&["true"]).ok();
         !cgroup.exists()
     });
+}
+
+/// Starts a script whose output, and agentbox's own, goes to a pipe that is full and isn't read.
+fn start_stalled(sandbox: &Sandbox, script: &str) -> (Background, std::io::PipeReader) {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let room = rustix::pipe::fcntl_getpipe_size(&writer).unwrap();
+    std::io::Write::write_all(&mut writer, &vec![b'\n'; room]).unwrap();
+    let mut command = sandbox.boxed(&["sh", "-c", script]);
+    (Background(command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap()), reader)
+}
+
+#[test]
+fn a_stalled_stderr_does_not_hold_a_run_past_its_time_limit() {
+    let sandbox = with_policy("[limits]\ntime = '300ms'");
+    let (mut run, _reader) = start_stalled(&sandbox, "yes");
+    assert_eq!(run.wait(), 124);
+}
+
+#[test]
+fn a_stalled_stderr_is_waited_for_until_sigterm() {
+    // The exit report has a line for the new file. The signal comes during the command, or after it.
+    for (script, status) in [("touch Makefile up; exec yes", 143), ("touch Makefile up", 0)] {
+        let sandbox = Sandbox::new();
+        let (mut run, _reader) = start_stalled(&sandbox, script);
+        eventually("the box is up", || sandbox.path("up").exists());
+        eventually("it has ended, if it will", || status != 0 || !sandbox.events("exit").is_empty());
+        assert!(run.0.try_wait().unwrap().is_none());
+        send_signal(run.0.id(), nix::sys::signal::SIGTERM);
+        assert_eq!(run.wait(), status);
+    }
 }

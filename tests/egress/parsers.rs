@@ -104,6 +104,14 @@ fn script_lines_and_control_messages_survive_mutation() {
 }
 
 #[test]
+fn what_passes_through_the_terminal_survives_mutation() {
+    mutate(
+        b"a\x1b]0;t\x07\x1b]52;c;aGk=\x1b\\\x1b[200~p\x1b[201~\x1b[92;5u\x1bP+q54\x1b\\",
+        properties::terminal,
+    );
+}
+
+#[test]
 fn a_models_answer_survives_mutation() {
     mutate(
         br#"{"type":"message","content":[{"type":"tool_use","name":"a","input":{"b":1}}]}"#,

@@ -140,6 +140,20 @@ pub fn settings(bytes: &[u8]) {
     }
 }
 
+/// No output reaches the terminal as a clipboard sequence, and no input is lost on its way to the box.
+pub fn terminal(bytes: &[u8]) {
+    use agentbox::supervisor::terminal::{input::Input, output::Filter};
+    let (mut filter, mut input, now) = (Filter::new(false), Input::default(), std::time::Instant::now());
+    let (mut shown, mut tokens) = (Vec::new(), Vec::new());
+    for piece in bytes.chunks(bytes.len() % 23 + 1) {
+        filter.pass(piece, &mut shown);
+        tokens.extend(input.split(piece, now));
+    }
+    tokens.extend(input.split(&[], input.deadline().unwrap_or(now)));
+    assert!(!shown.windows(5).any(|window| window == b"\x1b]52;"));
+    assert_eq!(tokens.into_iter().flat_map(|token| token.bytes).collect::<Vec<_>>(), bytes);
+}
+
 /// Any bytes are a request or an error, never a panic.
 pub fn control_message(bytes: &[u8]) {
     if let Err(error) = agentbox::control::messages::parse_box_request(bytes) {

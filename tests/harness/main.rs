@@ -6,6 +6,7 @@ mod support;
 mod tmux;
 
 mod accident;
+mod console;
 mod conversations;
 mod harnesses;
 mod lab;

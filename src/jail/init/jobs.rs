@@ -25,7 +25,8 @@ struct Child {
 #[derive(Default)]
 pub struct Jobs {
     jobs: Vec<Child>,
-    frozen: Vec<Pid>,
+    /// While the box is frozen, the processes that were stopped before, and stay so afterwards.
+    frozen: Option<HashSet<Pid>>,
 }
 
 impl Jobs {
@@ -62,7 +63,7 @@ impl Jobs {
         {
             let Some(index) = self.jobs.iter().position(|job| job.pid == pid) else { continue };
             if let Some(signal) = status.stopping_signal() {
-                if !self.frozen.contains(&pid) {
+                if self.frozen.as_ref().is_none_or(|stopped_before| stopped_before.contains(&pid)) {
                     let _ = channel::send(&self.jobs[index].socket, &ChildEvent::Stopped(signal), &[]);
                 }
                 continue;
@@ -101,12 +102,10 @@ impl Jobs {
         }
     }
 
-    /// Jobs that were stopped before stay so afterwards.
     fn freeze(&mut self) {
-        let stopped: HashSet<Pid> = processes().filter(|&pid| is_stopped(pid)).collect();
+        self.frozen.get_or_insert_with(|| processes().filter(|&pid| is_stopped(pid)).collect());
         stop_group_leaders();
         let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), nix::sys::signal::Signal::SIGSTOP);
-        self.frozen.extend(processes().filter(|pid| !stopped.contains(pid)));
     }
 }
 
@@ -121,9 +120,12 @@ fn stop_group_leaders() {
     }
 }
 
-/// Children first, so that a shell never finds its job stopped.
-fn thaw(frozen: &mut Vec<Pid>) {
-    for pid in frozen.drain(..).rev() {
+/// Children first, so that a shell never finds its job stopped. They are listed only now, because a
+/// fork that was under way at the freeze gave a child that was born stopped.
+fn thaw(frozen: &mut Option<HashSet<Pid>>) {
+    let Some(stopped_before) = frozen.take() else { return };
+    let paused: Vec<_> = processes().filter(|pid| !stopped_before.contains(pid)).collect();
+    for pid in paused.into_iter().rev() {
         let _ = rustix::process::kill_process(pid, Signal::CONT);
     }
 }

@@ -33,6 +33,12 @@ impl Plan {
     pub fn widened(&self, policy: &Policy, named: &Path, access: Access) -> Result<(Self, Addition)> {
         let fresh = Self::from_policy(policy)?;
         let trace::Trace { real: root, links, file_type } = trace::on_host(named);
+        // The box is running, so it may have planted a link since the policy was compiled.
+        ensure!(
+            self.is_writable_area(&root) || !links.iter().any(|(link, _)| self.is_writable_area(link)),
+            "it passes through a link that the box can change. If you mean {}, name that path",
+            printable_path(&root)
+        );
         let (action, key) = match access {
             Access::Write => (Action::Write, "filesystem.write"),
             _ => (Action::Read, "filesystem.read"),
@@ -63,7 +69,7 @@ impl Plan {
                 self.readable_parts(&root, &mut addition.notes)?
             };
             addition.mounts.extend(parts.into_iter().map(|(target, kind)| mount(target, kind)));
-            plan.guards.extend(fresh.guards.iter().filter(|guard| guard.path.starts_with(&root)).cloned());
+            plan.guards.extend(fresh.guards.iter().filter(|guard| guard.path.starts_with(&root)).map(late));
             let protected = fresh.workspace.protected.iter().filter(|path| path.value.starts_with(&root));
             plan.workspace.protected.extend(protected.cloned());
             if access == Access::Write {
@@ -193,6 +199,12 @@ impl Plan {
         };
         self.guards.extend(git_dirs.into_iter().map(guard));
     }
+}
+
+/// Only a box that is being built can get the overlay that holds a directory's writes.
+fn late(guard: &Guard) -> Guard {
+    let kind = if guard.kind == GuardKind::Hold { GuardKind::Protect } else { guard.kind };
+    Guard { kind, ..guard.clone() }
 }
 
 fn restart(reason: &str) -> String {

@@ -4,6 +4,7 @@ mod images;
 mod menu;
 mod view;
 
+use std::io::{IsTerminal, stdin, stdout};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
@@ -14,7 +15,15 @@ use super::terminal::Terminal;
 use super::terminal::input::{Kind, Token};
 use crate::jail::channel;
 use crate::jail::protocol::ChildCommand;
+use crate::policy::Policy;
 use crate::run::Run;
+
+/// A question only rings the bell, so the user of a harness must know the key beforehand.
+pub fn menu_hint(policy: &Policy) -> Option<String> {
+    let key = policy.gate.key.value.filter(|_| policy.harness.is_some())?;
+    let is_interactive = stdin().is_terminal() && stdout().is_terminal();
+    is_interactive.then(|| format!("{key} opens agentbox's menu, to allow a host, a port or a path"))
+}
 
 pub struct Console<'a> {
     run: &'a Run,
@@ -67,6 +76,10 @@ impl<'a> Console<'a> {
     pub fn leave_menu(&mut self, terminal: &mut Terminal, job: &UnixStream) {
         if self.menu.take().is_some() {
             terminal.uncover();
+            // A harness that is continued may draw a second copy of itself below the first.
+            if terminal.is_on_alternate_screen() || self.run.policy.harness.is_some() {
+                terminal.force_redraw();
+            }
             tell_init(job, &ChildCommand::Signal { number: libc::SIGWINCH, whole_group: true });
             tell_init(job, &ChildCommand::Thaw);
         }

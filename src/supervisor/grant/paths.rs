@@ -12,7 +12,7 @@ use crate::policy::{Policy, SecretSource};
 use crate::run::Run;
 use crate::status::OWN_FAILURE;
 use crate::text::printable_path;
-use crate::workspace::Watch;
+use crate::workspace::{self, Watch};
 
 /// No grant may give the box a say in what runs on the host.
 pub fn check_host_programs(policy: &Policy, old: &Plan, new: &Plan) -> Result<()> {
@@ -42,8 +42,8 @@ pub fn mount(run: &Arc<Run>, policy: &Policy, plan: &Plan, addition: &Addition) 
         grafts.push((graft(run.current().1, plan, mount), tree));
     }
     let is_guarded = grafts.iter().any(|(graft, _)| !graft.guards.is_empty());
-    ensure!(!is_guarded, "it holds guarded paths. Start a new run with this flag");
-    let watch = None;
+    let watch =
+        is_guarded.then(|| workspace::watch_granted(run, policy, plan, &addition.root)).transpose()?;
     let mut has_appeared = false;
     for (graft, tree) in grafts {
         if let Err(error) = run.jail.graft(&graft, tree.as_ref().map(AsFd::as_fd)) {

@@ -6,7 +6,7 @@
 
 pub mod input;
 mod modes;
-mod output;
+pub mod output;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -215,10 +215,15 @@ impl Terminal {
             return;
         }
         self.shown.extend(self.modes.uncover().bytes());
-        // A change of size is the one thing that makes every full-screen program draw everything.
-        if self.modes.is_on_alternate_screen()
-            && let Ok(size) = termios::tcgetwinsize(&self.master)
-        {
+    }
+
+    pub fn is_on_alternate_screen(&self) -> bool {
+        self.modes.is_on_alternate_screen()
+    }
+
+    /// A change of size is the one thing that makes every full-screen program draw everything.
+    pub fn force_redraw(&mut self) {
+        if let Ok(size) = termios::tcgetwinsize(&self.master) {
             let narrower = termios::Winsize { ws_col: size.ws_col.saturating_sub(1), ..size };
             let _ = termios::tcsetwinsize(&self.master, narrower);
             self.false_size_ends = Some(Instant::now() + NOTICE_TIME);
