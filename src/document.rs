@@ -75,13 +75,31 @@ impl Node {
         }
     }
 
-    /// Every text at or below this node, without the keys.
-    pub fn texts(&self) -> Vec<&str> {
+    /// Calls `visit` with every text at or below this node, and the keys that lead to it.
+    pub fn each_text(&self, place: &mut Vec<String>, visit: &mut impl FnMut(&[String], &str)) {
         match self {
-            Self::Text(text) => vec![text],
-            Self::List(items) => items.iter().flat_map(Self::texts).collect(),
-            Self::Table(table) => table.values().flat_map(Self::texts).collect(),
-            _ => Vec::new(),
+            Self::Text(text) => visit(place, text),
+            Self::List(items) => items.iter().for_each(|item| item.each_text(place, visit)),
+            Self::Table(table) => {
+                for (key, value) in table {
+                    place.push(key.clone());
+                    value.each_text(place, visit);
+                    place.pop();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Adds an item to the list that these keys lead to, making what is absent on the way.
+    pub fn add_item(&mut self, place: &[String], item: Self) {
+        match (self, place) {
+            (Self::List(items), []) if !items.contains(&item) => items.push(item),
+            (Self::Table(table), [key, rest @ ..]) => {
+                let empty = if rest.is_empty() { Self::List(Vec::new()) } else { Self::Table(Table::new()) };
+                table.entry(key.clone()).or_insert(empty).add_item(rest, item);
+            }
+            _ => {}
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::refusal::{Cause, Refusal};
 use crate::audit::{Decision, Event, Net};
 use crate::lock;
-use crate::policy::network::{Endpoint, is_telemetry};
+use crate::policy::network::{Endpoint, is_background, is_telemetry};
 use crate::run::Run;
 use crate::tier::Tier;
 
@@ -120,7 +120,7 @@ impl Ledger {
     }
 
     pub fn deny(&self, tier: Tier, endpoint: &Endpoint, request: Option<RequestLine>, refusal: &Refusal) {
-        let telemetry = is_telemetry(&self.run.policy, endpoint);
+        let telemetry = is_telemetry(&self.run.policy, endpoint) || is_background(&self.run.policy, tier, endpoint);
         let mut state = lock(&self.state);
         if state.closed {
             return;

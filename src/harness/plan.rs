@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 
 use super::losses;
 use crate::box_paths::{HARNESS_HOME, OWN_DIR};
+use crate::document::{Format, Node, Table};
 use crate::policy::carry::ORIGIN;
-use crate::policy::carry::found::{Content, NeedKind, Package};
-use crate::policy::plan::{Basis, Mount, MountKind, Plan, trace};
+use crate::policy::carry::found::{Content, Local, NeedKind, Package};
+use crate::policy::plan::{Basis, GuardKind, LocalFile, Mount, MountKind, Plan, trace};
 use crate::policy::{Harness, Policy};
 use crate::text::printable;
 
@@ -27,6 +28,9 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<()> {
         add_view(plan, &in_home(asset), source);
     }
     plan.shown_to_tools.extend(harness.assets.iter().map(|asset| in_home(&asset.value)));
+    for (index, local) in harness.carried.local.iter().enumerate() {
+        add_local_file(policy, plan, index, local);
+    }
     keep_absent_paths_empty(harness, plan);
     add_briefing(harness, plan);
     let lines = losses::lines(policy, harness, plan);
@@ -67,6 +71,23 @@ fn add_view(plan: &mut Plan, copy: &Path, source: &Path) {
             plan.add_mount(Mount { target, kind, basis: Basis::key("harness.assets"), origin: ORIGIN });
         }
     }
+}
+
+/// An absent file needs a place to be mounted on, which only a held directory can give.
+fn add_local_file(policy: &Policy, plan: &mut Plan, index: usize, local: &Local) {
+    let is_hidden = plan.guards.iter().any(|it| it.kind >= GuardKind::Hide && local.path.starts_with(&it.path));
+    let is_held = plan.held_directories(policy).any(|held| Some(held.as_path()) == local.path.parent());
+    if is_hidden || (local.content.is_none() && !is_held) {
+        return;
+    }
+    let for_harness = in_home(&local.target);
+    let for_tools = Path::new(OWN_DIR).join(format!("local-{index}"));
+    let empty = Format::of(&local.path).render(&Node::Table(Table::new())).unwrap_or_default();
+    plan.provide(&for_tools, local.content.clone().unwrap_or(empty.into_bytes()));
+    if local.content.is_none() {
+        plan.holds.mount_points.push(local.path.clone());
+    }
+    plan.local_files.push(LocalFile { path: local.path.clone(), for_harness, for_tools });
 }
 
 /// A tool could otherwise put its own code where the settings expect a plugin.

@@ -9,7 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -157,7 +157,7 @@ impl<'a> Home<'a> {
             }
         }
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let mut source =
+        let source =
             match rustix::fs::openat2(CWD, &file.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
                 Ok(source) => File::from(source),
                 // The host's own harness may be tidying up.
@@ -173,7 +173,6 @@ impl<'a> Home<'a> {
                 }
             };
         Ok(self.replace(target, |copy| {
-            io::Seek::rewind(&mut source)?;
             io::copy(&mut (&source).take(file.stamp.size), copy)?;
             copy.set_permissions(PermissionsExt::from_mode(if file.is_executable { 0o700 } else { 0o600 }))?;
             let time = Timespec { tv_sec: file.stamp.modified.0, tv_nsec: file.stamp.modified.1 };
@@ -236,22 +235,28 @@ impl<'a> Home<'a> {
         file.take(LARGEST_SETTINGS).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
-    /// In one step, unless the file is a mount of its own.
-    fn replace(&self, target: &Path, mut fill: impl FnMut(&mut File) -> io::Result<()>) -> io::Result<()> {
+    /// The kernel protects only the mounts of the caller's own namespace. From out here, a rename or a
+    /// removal would succeed, and take the box's mount away.
+    fn is_mounted(&self, target: &Path) -> bool {
+        let Ok(found) = open_exact(self.root, &in_home(target), OFlags::PATH) else { return false };
+        let status = rustix::fs::statx(found, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+        status.is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    }
+
+    /// In one step, unless this run or another has the file mounted.
+    fn replace(&self, target: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
         let path = in_home(target);
+        let is_local = self.harness.carried.local.iter().any(|local| local.target == target);
+        if is_local || self.is_mounted(target) || self.is_directory(target) {
+            return fill(&mut File::create(descriptor_path(&points::make(self.root, &path, Shape::File)?))?);
+        }
         let (parent, name) = points::make_parent(self.root, &path)?;
         let draft = format!(".agentbox-{}", self.run.id);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let filled = fill(&mut File::from(open_exact(&parent, Path::new(&draft), flags)?));
-        let renamed = filled.and_then(|()| Ok(rustix::fs::renameat(&parent, &draft, &parent, name)?));
-        let Err(error) = renamed else { return Ok(()) };
-        rustix::fs::unlinkat(&parent, &draft, AtFlags::empty())?;
-        match Errno::from_io_error(&error) {
-            Some(Errno::BUSY | Errno::ISDIR) => {
-                fill(&mut File::create(descriptor_path(&points::make(self.root, &path, Shape::File)?))?)
-            }
-            _ => Err(error),
-        }
+        filled.and_then(|()| Ok(rustix::fs::renameat(&parent, &draft, &parent, name)?)).inspect_err(|_| {
+            let _ = rustix::fs::unlinkat(&parent, &draft, AtFlags::empty());
+        })
     }
 
     /// Also removes the directories that this leaves empty, since one of those can pass for a plugin.
@@ -261,11 +266,12 @@ impl<'a> Home<'a> {
             let Some((parent, name)) = path.parent().zip(path.file_name()) else { break };
             let Ok(parent) = open_exact(self.root, &in_home(parent), OFlags::PATH) else { break };
             let is_file = path == target && !self.is_directory(path);
+            if self.is_mounted(path) {
+                return if is_file { self.replace(target, |_| Ok(())) } else { Ok(()) };
+            }
             let flags = if is_file { AtFlags::empty() } else { AtFlags::REMOVEDIR };
-            match rustix::fs::unlinkat(parent, name, flags) {
-                Ok(()) => {}
-                Err(Errno::BUSY) if is_file => return self.replace(target, |_| Ok(())),
-                Err(_) => break,
+            if rustix::fs::unlinkat(parent, name, flags).is_err() {
+                break;
             }
         }
         Ok(())

@@ -26,6 +26,8 @@ pub struct GuardMounts {
     /// The paths that were pinned with all their parents since [`Self::expect_changes`].
     settled: HashSet<PathBuf>,
     holds: HoldMounts,
+    /// The harness's own versions of protected files. Tools have a read-only cover over each.
+    pub local_files: Vec<FileId>,
 }
 
 fn blank_name(kind: GuardKind, shape: Shape) -> &'static str {
@@ -64,6 +66,7 @@ impl GuardMounts {
             own_device,
             settled: HashSet::new(),
             holds,
+            local_files: Vec::new(),
         };
         mounts::attach(guards.blank(GuardKind::Hide, Shape::Directory)?, &guards.staging, "")?;
         Ok(guards)
@@ -82,7 +85,7 @@ impl GuardMounts {
         let is_in_place = match kind {
             GuardKind::Pin => true,
             GuardKind::Hold => is_read_only(&target)? || self.holds.refresh(path, &target)?,
-            GuardKind::Protect => is_read_only(&target)?,
+            GuardKind::Protect => is_read_only(&target)? || self.local_files.contains(&identity(&stat)),
             GuardKind::Hide => stat.st_dev == self.own_device,
             GuardKind::Deny => stat.st_dev == self.own_device && stat.st_mode & 0o700 == 0,
         };

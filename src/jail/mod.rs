@@ -9,6 +9,7 @@ mod handle;
 mod holds;
 pub mod init;
 pub mod landlock;
+mod local_files;
 mod loopback;
 mod mounts;
 pub mod points;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::paths::as_bytes;
 use crate::policy::Policy;
-use crate::policy::plan::{Guard, HomeFile, Mount, Plan, mount_over};
+use crate::policy::plan::{Guard, HomeFile, LocalFile, Mount, Plan, mount_over};
 use crate::tier::Tier;
 
 /// The fields that a [`Plan`] has too mean the same there.
@@ -20,6 +20,7 @@ pub struct BoxSpec {
     #[serde(with = "as_bytes")]
     pub hold_except: Vec<PathBuf>,
     pub home_files: Vec<HomeFile>,
+    pub local_files: Vec<LocalFile>,
     #[serde(with = "as_bytes")]
     pub empty_paths: Vec<PathBuf>,
     #[serde(with = "as_bytes")]
@@ -50,6 +51,7 @@ impl BoxSpec {
             held: plan.held_directories(policy).cloned().collect(),
             hold_except: plan.holds.except.clone(),
             home_files: plan.home_files.clone(),
+            local_files: plan.local_files.clone(),
             empty_paths: plan.empty_paths.clone(),
             harness_only: plan.harness_only.clone(),
             shared: plan.shared.clone(),

@@ -170,6 +170,7 @@ pub fn reopen_for_promoted(path: &Path, promoted: BorrowedFd<'_>, own: BorrowedF
 
 fn hide_harness(spec: &BoxSpec) -> io::Result<()> {
     let root = open_mounted(Path::new("/"))?;
+    super::local_files::cover_for_tools(root.as_fd(), &spec.local_files)?;
     for private in &spec.harness_only {
         let target = match open_exact(&root, private, OFlags::PATH) {
             Err(Errno::NOENT | Errno::NOTDIR) => continue,

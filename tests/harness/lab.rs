@@ -145,6 +145,17 @@ impl Lab {
         self.requests().into_iter().map(results).max_by_key(Vec::len).unwrap_or_default()
     }
 
+    /// The text of all that the model was asked.
+    pub fn asked(&self) -> String {
+        self.requests().iter().map(|request| request["asked"].to_string()).collect()
+    }
+
+    /// Puts another of `tests/setup`'s directories first on `PATH`.
+    pub fn prefer(&mut self, programs: &str) {
+        let path = format!("{}:{}:{SYSTEM_PATH}", tool(programs).display(), tool("conda/bin").display());
+        self.sandbox.env("PATH", path);
+    }
+
     /// The credential headers of the last request that reported a call's result.
     pub fn credentials(&self) -> String {
         let reports = |request: &Value| request["results"].get(0).is_some();

@@ -19,11 +19,13 @@ impl<'a> Deref for Screen<'a> {
 
 impl<'a> Screen<'a> {
     pub fn open(lab: &'a Lab, command: &str) -> Self {
-        let tmux = Tmux::start(&lab.sandbox);
-        tmux.type_line(&format!(
-            "clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"
-        ));
-        Self(tmux)
+        let screen = Self(Tmux::start(&lab.sandbox));
+        screen.start(command);
+        screen
+    }
+
+    pub fn start(&self, command: &str) {
+        self.type_line(&format!("clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"));
     }
 
     /// Takes the selected choice of a dialog. A key that comes too early is ignored, so it repeats.
@@ -98,7 +100,7 @@ fn claude_code_streams_stops_on_esc_and_answers() {
 #[test]
 fn codex_takes_a_key_stops_a_command_and_answers() {
     let mut lab = lab_that_hangs(Lab::with_tls());
-    lab.sandbox.env("OPENAI_API_KEY", KEY);
+    lab.sandbox.env("OPENAI_API_KEY", KEY).env("EDITOR", "sh -c 'echo from-the-editor > $0'");
     let screen = Screen::open(&lab, "codex");
     screen.wait_for("Sign in another way");
     screen.press_until("3", |screen| screen.contains("Use an OpenAI API key"));
@@ -113,6 +115,13 @@ fn codex_takes_a_key_stops_a_command_and_answers() {
     screen.submit("/stop");
     answers_once_stopped(&lab, &screen);
     assert_has(&lab.credentials(), KEY);
+
+    screen.submit("/quit");
+    assert!(!screen.wait_for("status=0").contains("agentbox: denied"));
+    screen.start("codex");
+    // No dialog comes first.
+    screen.wait_for("shortcuts");
+    screen.press_until("C-g", |screen| screen.contains("from-the-editor"));
 }
 
 /// Only the full-screen interface needs the native library that opencode unpacks and loads.

@@ -113,6 +113,40 @@ fn a_guard_that_the_box_took_away_is_back_at_the_next_start() {
 }
 
 #[test]
+fn answers_saved_in_the_project_last_and_reach_neither_the_host_nor_tools() {
+    let sandbox = with_profile("claude");
+    let local = ".claude/settings.local.json";
+    let allowed = |rules: &[&str]| json!({"permissions": {"allow": rules}});
+    let seen = || serde_json::from_str::<Value>(&harness(&sandbox, &format!("echo $(< {local})")).ok()).unwrap();
+    sandbox.unboxed("git init -q").ok();
+    let saved = harness(&sandbox, &format!("echo '{}' > {local}", allowed(&["box"])));
+    assert_eq!(saved.exits(0).stderr, "");
+    assert!(!sandbox.path(".claude").exists());
+    assert_eq!(seen(), allowed(&["box"]));
+    assert_eq!(tool(&sandbox, &format!("git add -A && git status --short && cat {local}")).ok(), "{}");
+    for change in [format!("echo >> {local}"), format!("rm -f {local}"), "mv .claude moved".into()] {
+        assert_ne!(tool(&sandbox, &change).code, 0, "{change}");
+    }
+
+    let hosts = allowed(&["host"]).to_string();
+    sandbox.write(local, &hosts);
+    assert_eq!(seen(), allowed(&["host", "box"]));
+    let script = format!("sh -c 'cat {local}; ! echo > {local}' && echo '{}' > {local}", allowed(&["later"]));
+    assert_eq!(harness(&sandbox, &script).ok(), hosts);
+    assert_eq!((seen(), sandbox.read(local)), (allowed(&["later"]), hosts));
+}
+
+#[test]
+fn a_host_that_the_harness_tries_unasked_is_mentioned_only_for_tools() {
+    let mut sandbox = Sandbox::new();
+    sandbox.policy("[harness]\nbackground = ['tips.test']\n[network.hosts]\n'tips.test' = '127.0.0.1'");
+    let ask = "exec 3<> /dev/tcp/tips.test/80; printf 'GET / HTTP/1.1\\r\\n\\r\\n' >&3; read line <&3; echo $line";
+    let own = harness(&sandbox, ask);
+    assert!(own.ok().contains("403 Forbidden by agentbox") && own.stderr.is_empty(), "{own:#?}");
+    assert_says(&sandbox.run(&["bash", "-c", "bash -c \"$0\"; exit", ask]), &["denied tips.test:80"]);
+}
+
+#[test]
 fn a_file_that_the_host_removes_goes_and_one_that_the_box_made_stays() {
     let sandbox = with_profile("claude");
     sandbox.write("~/.claude/agents/old/a.md", "a");
@@ -124,6 +158,15 @@ fn a_file_that_the_host_removes_goes_and_one_that_the_box_made_stays() {
     );
     sandbox.unboxed("rm -r ~/.claude").ok();
     assert_eq!(harness(&sandbox, list).ok(), "agents/own.md");
+}
+
+#[test]
+fn a_removal_on_the_host_leaves_the_homes_parts_mounted() {
+    let sandbox = with_profile("codex");
+    sandbox.write("~/.codex/prompts/a.md", "a");
+    harness(&sandbox, "echo kept > ~/.codex/note").ok();
+    sandbox.unboxed("rm -r ~/.codex").ok();
+    assert_eq!(harness(&sandbox, "cd ~/.codex; echo $(< note) prompts*/*").ok(), "kept prompts*/*");
 }
 
 #[test]
@@ -167,7 +210,7 @@ fn scripts_come_with_their_code_and_without_the_data_beside_them() {
     let skill = ".claude/skills/s/go.sh";
     let run = tool(
         &sandbox,
-        &format!("~/.claude/scripts/guard.sh; python3 ~/server/main.py; ~/{skill}; {HARNESS}/{skill}"),
+        &format!("~/.claude/scripts/guard.sh; python3 -B ~/server/main.py; ~/{skill}; {HARNESS}/{skill}"),
     );
     assert_eq!(run.ok(), "guarded\nserved\nskilled\nskilled");
     assert_says(
@@ -311,6 +354,11 @@ fn a_rule_about_the_users_home_still_names_it() {
     sandbox.write("~/.claude/settings.json", r#"{"permissions": {"deny": ["Read(~/notes/**)"]}}"#);
     let twin = format!("Read(/{}/notes/**)", sandbox.home.display());
     assert_eq!(boxed_json(&sandbox, SETTINGS)["permissions"]["deny"], json!(["Read(~/notes/**)", twin]));
+
+    // The repository's file can't be changed, and only its restraints are taken over.
+    sandbox.write(SETTINGS, r#"{"permissions": {"deny": ["Read(~/notes/**)"], "allow": ["Read(~/**)"]}}"#);
+    let local = harness(&sandbox, "echo \"$(< .claude/settings.local.json)\"").ok();
+    assert_eq!(serde_json::from_str::<Value>(&local).unwrap(), json!({"permissions": {"deny": [twin]}}));
 }
 
 #[test]

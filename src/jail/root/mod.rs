@@ -77,6 +77,7 @@ pub fn enter(spec: &BoxSpec, supervisor: &UnixStream) -> Result<Root> {
     home_files::write(builder.root.as_fd(), &spec.home_files)?;
     let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
     apply_all(&mut guards, &spec.guards)?;
+    guards.local_files = super::local_files::mount_all(builder.root.as_fd(), &spec.local_files)?;
     let sysctls = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let sysctls = sysctls.context("cannot make /proc read-only")?;
     builder.fix_in_place(&mut guards)?;

@@ -16,6 +16,7 @@ pub struct Carried {
     pub files: BTreeMap<PathBuf, Content>,
     /// Each of `harness.assets` that the host has, and its path there.
     pub assets: Vec<(PathBuf, PathBuf)>,
+    pub local: Vec<Local>,
     /// They are listed later, since there can be thousands.
     pub conversations: Vec<ConversationStore>,
     /// What the settings count on. Only the plan can say whether the box has it.
@@ -39,6 +40,17 @@ pub struct Package {
     pub path: PathBuf,
     /// Files in it that may hold credentials, and so appear empty.
     pub blanked: Vec<PathBuf>,
+}
+
+/// An entry of `harness.local`.
+#[derive(Debug, Clone)]
+pub struct Local {
+    /// In the workspace, without links.
+    pub path: PathBuf,
+    /// The box's version, in the harness's home.
+    pub target: PathBuf,
+    /// The host's version.
+    pub content: Option<Vec<u8>>,
 }
 
 /// A directory of the host's with conversations in it.

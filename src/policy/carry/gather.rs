@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::found::Content;
 use super::host::{ORIGIN, Reader, expand};
-use super::{conversations, copies, instructions, settings};
+use super::{conversations, copies, instructions, local, settings};
 use crate::policy::model::Policy;
 use crate::policy::origin::{Origin, Sourced};
 
@@ -27,6 +27,9 @@ pub fn gather(policy: &mut Policy) {
     instructions::follow(&mut reader);
     for path in harness.checked.iter().flat_map(|entry| expand(&entry.value)) {
         settings::check_in_place(&mut reader, &path);
+    }
+    for path in &harness.local {
+        local::add(&mut reader, &path.value);
     }
     // A policy that resets `harness.copy` wants nothing of the host's home.
     let is_carried =

@@ -22,6 +22,8 @@ pub struct Reader<'a> {
     pub carried: Carried,
     /// Servers that the user's own settings name.
     pub servers: Vec<crate::policy::network::HostPattern>,
+    /// Rules for `harness.local`, each with the place of its list.
+    pub twins: Vec<(Vec<String>, crate::document::Node)>,
     writable: Vec<PathBuf>,
     denied: Vec<PathBuf>,
 }
@@ -38,7 +40,7 @@ impl<'a> Reader<'a> {
         let writable = policy.filesystem.write.iter().map(real).chain([policy.workspace.clone()]).collect();
         let own = [policy.dirs.state.clone(), policy.dirs.config.clone()];
         let denied = policy.filesystem.deny.iter().map(real).chain(own).collect();
-        Self { policy, harness, carried: Carried::default(), servers: Vec::new(), writable, denied }
+        Self { policy, harness, carried: Carried::default(), servers: Vec::new(), twins: Vec::new(), writable, denied }
     }
 
     /// Where the host has a path of the harness's home.

@@ -7,6 +7,7 @@ pub mod found;
 mod gather;
 mod host;
 mod instructions;
+mod local;
 mod programs;
 mod settings;
 

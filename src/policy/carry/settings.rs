@@ -37,6 +37,7 @@ pub fn carry_file(reader: &mut Reader<'_>, real: &Path, target: &Path) -> Option
     }
     let owner = if reader.is_writable(real) { Owner::Project } else { Owner::User };
     Walk::new(reader, &source, owner).root(&mut node);
+    add_rule_twins(reader, &mut node);
     Some(node)
 }
 
@@ -57,7 +58,34 @@ pub fn check_in_place(reader: &mut Reader<'_>, path: &Path) {
     else {
         return;
     };
+    if reader.harness.local.iter().all(|local| local.value != path) {
+        take_over_rules(reader, &node);
+    }
     Walk::new(reader, path, Owner::InPlace).root(&mut node);
+}
+
+/// To the harness `~/` is its own home, so each rule with it gets a twin that names the user's.
+pub fn add_rule_twins(reader: &Reader<'_>, node: &mut Node) {
+    let twins = rule_twins(reader, node, Meaning::Rules);
+    twins.into_iter().for_each(|(place, rule)| node.add_item(&place, rule));
+}
+
+/// A file that is read in place can't be given twins, so those of its guards go into `harness.local`.
+fn take_over_rules(reader: &mut Reader<'_>, node: &Node) {
+    let twins = rule_twins(reader, node, Meaning::Guards);
+    reader.twins.extend(twins);
+}
+
+/// The twins of the rules that also have this meaning, each with the place of its list.
+fn rule_twins(reader: &Reader<'_>, node: &Node, meaning: Meaning) -> Vec<(Vec<String>, Node)> {
+    let (meanings, home) = (Meanings(&reader.harness.keys), reader.policy.dirs.home.display());
+    let mut twins = Vec::new();
+    node.each_text(&mut Vec::new(), &mut |place, rule| {
+        if rule.contains("(~/") && meanings.covers(Meaning::Rules, place) && meanings.covers(meaning, place) {
+            twins.push((place.to_vec(), Node::Text(rule.replace("(~/", &format!("(/{home}/")))));
+        }
+    });
+    twins
 }
 
 fn parse(reader: &mut Reader<'_>, source: &Path, format: Format, bytes: Result<Vec<u8>>) -> Option<Node> {
@@ -169,12 +197,6 @@ impl<'a, 'r> Walk<'a, 'r> {
             }
         }
         items.retain_mut(|item| self.visit(item));
-        if self.is(Meaning::Rules) {
-            let home = format!("(/{}/", self.reader.policy.dirs.home.display());
-            let from_home = items.iter().filter_map(Node::text).filter(|rule| rule.contains("(~/"));
-            let twins: Vec<_> = from_home.map(|rule| Node::Text(rule.replace("(~/", &home))).collect();
-            items.extend(twins);
-        }
         true
     }
 

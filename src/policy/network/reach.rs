@@ -83,6 +83,12 @@ fn is_mirror(policy: &Policy, endpoint: &Endpoint) -> bool {
     policy.imported.mirrors.iter().any(|mirror| HostPattern::from(mirror.clone()).opens(endpoint))
 }
 
+/// Whether this is the harness itself, at a host that it tries unasked.
+pub fn is_background(policy: &Policy, tier: Tier, endpoint: &Endpoint) -> bool {
+    let mut entries = policy.harness.iter().flat_map(|harness| &harness.background);
+    tier == Tier::Harness && entries.any(|entry| entry.value.covers(endpoint))
+}
+
 pub fn is_telemetry(policy: &Policy, endpoint: &Endpoint) -> bool {
     policy.harness.iter().flat_map(|harness| &harness.telemetry).any(|entry| entry.value.covers(endpoint))
 }

@@ -122,6 +122,19 @@ pub struct HomeFile {
     pub text: String,
 }
 
+/// A file in the workspace of which the harness has a version of its own.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LocalFile {
+    #[serde(with = "as_bytes")]
+    pub path: PathBuf,
+    /// The file of the box that the harness sees there.
+    #[serde(with = "as_bytes")]
+    pub for_harness: PathBuf,
+    /// The one that tools see.
+    #[serde(with = "as_bytes")]
+    pub for_tools: PathBuf,
+}
+
 /// A restriction on a path that a mount shows. It is void while the path is absent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Guard {

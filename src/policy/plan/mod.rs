@@ -23,7 +23,7 @@ mod widen;
 
 pub use self::homes::stored_part_name;
 pub use self::layout::{
-    Access, Basis, GitMount, Guard, GuardKind, Holds, HomeFile, Mount, MountKind, mount_over, names_a_file,
+    Access, Basis, GitMount, Guard, GuardKind, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, names_a_file,
 };
 pub use self::model::{Action, DeniedProgram, Environment, Plan, Variables};
 pub use self::promotable::Promotable;

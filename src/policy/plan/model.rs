@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::promotable::Promotable;
-use super::{Access, Basis, Guard, Holds, HomeFile, Mount, MountKind, mount_over, trace};
+use super::{Access, Basis, Guard, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, trace};
 use crate::policy::protect::WorkspaceRules;
 use crate::policy::{List, Origin, Policy, Sourced};
 
@@ -28,6 +28,7 @@ pub struct Plan {
     pub guards: Vec<Guard>,
     pub holds: Holds,
     pub home_files: Vec<HomeFile>,
+    pub local_files: Vec<LocalFile>,
     /// Paths in the private home or /tmp that are kept empty.
     pub empty_paths: Vec<PathBuf>,
     /// What the tools' tier doesn't see.

@@ -53,6 +53,8 @@ table! {
         instructions: Many<String, String> = |_, text| values::plain_text(text),
         /// Settings that the harness reads where they are. What can't apply of them is named at start.
         checked: Many<String, PathBuf> = pattern,
+        /// Project files in which the harness saves your answers. It gets a version of its own, which tools don't see.
+        local: Many<String, PathBuf> = path,
         /// Where your conversations are. Those of this project are copied.
         conversations: Many<Table<Conversations>, Conversations> = conversations,
         /// Arguments with which the start waits until the conversations are copied.
@@ -77,6 +79,8 @@ table! {
         allow: Many<String, HostPattern> = host,
         /// Hosts that are refused without a question or a mention.
         telemetry: Many<String, HostPattern> = host,
+        /// Hosts that the harness tries unasked. Its own refusals there get no mention; those of tools do.
+        background: Many<String, HostPattern> = host,
         /// Ports of the harness, such as its login callback, reachable on the host's loopback.
         publish: Many<NonZeroU16, u16> = port,
         /// false: one tier, for machines without the seccomp listener.

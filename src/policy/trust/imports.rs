@@ -51,9 +51,12 @@ pub fn of(plugins: &[PathBuf], workspace: &Path, meanings: Meanings<'_>) -> Vec<
             WalkDir::new(&top).into_iter().filter_entry(|entry| entry.file_name() != "node_modules");
         for file in entries.flatten().take(MAX_FILES_IN_TREE).map(walkdir::DirEntry::into_path) {
             if Format::of(&file) == Format::Json {
-                let mut named = Vec::new();
-                read_json(&file).inspect(|node| loaded(node, meanings, &mut Vec::new(), &mut named));
-                named.iter().for_each(|name| search.add_path(&file, name));
+                let Some(node) = read_json(&file) else { continue };
+                node.each_text(&mut Vec::new(), &mut |place, name| {
+                    if meanings.covers(Meaning::Loads, place) {
+                        search.add_path(&file, name);
+                    }
+                });
             } else if file.extension().is_some_and(|extension| EXTENSIONS.iter().any(|it| extension == *it)) {
                 let bytes = read_regular(&file, LARGEST_FILE).unwrap_or_default();
                 for found in pattern.captures_iter(&String::from_utf8_lossy(&bytes)) {
@@ -67,23 +70,6 @@ pub fn of(plugins: &[PathBuf], workspace: &Path, meanings: Meanings<'_>) -> Vec<
 
 fn read_json(path: &Path) -> Option<Node> {
     Format::Json.parse(&read_regular(path, LARGEST_FILE).ok()?).ok()
-}
-
-/// Collects the texts under the keys that name something to load.
-fn loaded(node: &Node, meanings: Meanings<'_>, place: &mut Vec<String>, named: &mut Vec<String>) {
-    match node {
-        _ if meanings.names(Meaning::Loads, place) => {
-            named.extend(node.texts().into_iter().map(String::from))
-        }
-        Node::Table(table) => {
-            for (key, value) in table {
-                place.push(key.clone());
-                loaded(value, meanings, place, named);
-                place.pop();
-            }
-        }
-        _ => {}
-    }
 }
 
 impl Search<'_> {
