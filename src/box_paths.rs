@@ -5,6 +5,11 @@ pub const OWN_DIR: &str = "/run/agentbox";
 
 pub const BIN_DIR: &str = "/run/agentbox/bin";
 
+pub const BRIEFING: &str = "/run/agentbox/briefing.md";
+
+/// The images that the user has pasted.
+pub const PASTED_DIR: &str = "/run/agentbox/pasted";
+
 pub const HARNESS_HOME: &str = "/run/agentbox/harness";
 
 /// The part of the sealed store that has a path in the box.

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, Stat};
+use rustix::process::{Resource, Rlimit};
 
 /// Opens a path below `root` without following any link. With `O_PATH`, a final link is itself opened.
 pub fn open_exact(root: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
@@ -46,4 +47,10 @@ pub fn identity(stat: &Stat) -> FileId {
 pub fn write_file(directory: impl AsFd, path: &str, content: &str) -> io::Result<()> {
     let file = rustix::fs::openat(directory, path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
     std::fs::File::from(file).write_all(content.as_bytes())
+}
+
+/// For a process that holds many connections.
+pub fn raise_limit() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -16,6 +16,10 @@ use rustix::net::{
 
 const MAX_DESCRIPTORS: usize = 24;
 
+pub fn encode(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    Ok([&u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes(), bytes].concat())
+}
+
 /// One deadline covers all of its calls, so a peer can't hold a connection by trickling bytes.
 pub struct Transfer<'a> {
     socket: &'a UnixStream,
@@ -28,7 +32,7 @@ impl<'a> Transfer<'a> {
     }
 
     pub fn send(&self, bytes: &[u8], mut fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let frame = [&u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes(), bytes].concat();
+        let frame = encode(bytes)?;
         let mut sent = 0;
         while sent < frame.len() {
             sent += self.step(PollFlags::OUT, || {

@@ -13,6 +13,7 @@ use crate::jail::Jail;
 use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
+use crate::routes::Routes;
 use crate::runs::Registration;
 use crate::status::OWN_FAILURE;
 use crate::steps::Steps;
@@ -23,6 +24,13 @@ const MAX_HELD_NOTICES: usize = 100;
 /// Prints one of our own lines.
 pub type Say = fn(&str);
 
+/// Where a run's events go.
+pub enum Journal {
+    Log(Log),
+    /// For the part of a run that is in a guest.
+    Host(Box<dyn Fn(Event) -> io::Result<()> + Send + Sync>),
+}
+
 pub struct Run {
     pub id: String,
     /// This run's directory under the state directory.
@@ -32,8 +40,10 @@ pub struct Run {
     pub variables: Variables,
     pub jail: Jail,
     pub steps: Steps,
+    /// Kept only under `--vm`.
+    pub routes: Routes,
     widened: OnceLock<Box<Widened>>,
-    log: Log,
+    journal: Journal,
     stopped: OnceLock<(u8, String)>,
     bell: OwnedFd,
     say: Say,
@@ -49,25 +59,27 @@ struct Widened {
 }
 
 impl Run {
+    /// A guest has no registration.
     pub fn new(
-        registration: &Registration,
+        registration: Option<&Registration>,
         policy: Policy,
         plan: Plan,
         variables: Variables,
         jail: Jail,
-        log: Log,
+        journal: Journal,
         say: Say,
     ) -> io::Result<Self> {
         Ok(Self {
-            id: registration.id.clone(),
-            dir: registration.dir.clone(),
+            id: registration.map(|it| it.id.clone()).unwrap_or_default(),
+            dir: registration.map(|it| it.dir.clone()).unwrap_or_default(),
             policy,
             plan,
             variables,
             jail,
             steps: Steps::default(),
             widened: OnceLock::new(),
-            log,
+            routes: Routes::default(),
+            journal,
             stopped: OnceLock::new(),
             bell: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             say,
@@ -93,7 +105,20 @@ impl Run {
     /// Logs an event. On failure the run stops, and the caller must not carry out the action.
     #[must_use]
     pub fn record(&self, event: Event) -> bool {
-        let Err(error) = self.log.append(&event) else { return true };
+        self.stop_unless(match &self.journal {
+            Journal::Log(log) => log.append(&event),
+            Journal::Host(send) => send(event),
+        })
+    }
+
+    /// The same, and marks the event as a guest's word.
+    #[must_use]
+    pub fn record_for_guest(&self, event: &Event) -> bool {
+        matches!(&self.journal, Journal::Log(log) if self.stop_unless(log.append_for_guest(event)))
+    }
+
+    fn stop_unless(&self, logged: io::Result<()>) -> bool {
+        let Err(error) = logged else { return true };
         let dir = printable_path(&self.dir);
         self.stop(
             OWN_FAILURE,

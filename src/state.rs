@@ -11,7 +11,7 @@ use crate::hash::sha256;
 use crate::paths::resolve;
 
 /// The user's directories, as absolute paths without links.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Dirs {
     pub home: PathBuf,
     /// `$XDG_CONFIG_HOME/agentbox`
@@ -50,6 +50,11 @@ impl Dirs {
     /// What outlasts a run in this workspace: `home` and `harness/NAME` are its private homes.
     pub fn project(&self, workspace: &Path) -> PathBuf {
         self.projects().join(project_key(workspace))
+    }
+
+    /// The hashes of what was linked in a project's boxes.
+    pub fn built_record(&self, workspace: &Path) -> PathBuf {
+        self.project(workspace).join("built")
     }
 
     /// The parts of a harness's home that all projects share.

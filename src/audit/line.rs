@@ -25,6 +25,9 @@ pub struct Record {
     pub time: String,
     #[serde(flatten)]
     pub event: Event,
+    /// `guest` for what a VM reported, which its kernel could have made up.
+    #[serde(default)]
+    pub source: Option<String>,
     /// Whether strings or lists were cut to fit the line.
     #[serde(default)]
     pub clipped: bool,

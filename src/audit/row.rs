@@ -64,6 +64,9 @@ impl Formatter {
         if let Some(reason) = reason {
             let _ = write!(text, " ({reason})");
         }
+        if record.source.is_some() {
+            text.push_str(" (the VM says)");
+        }
         if record.clipped {
             text.push_str(" (clipped)");
         }

@@ -42,11 +42,19 @@ impl Log {
 
     /// After `exit`, or after one failure, every call fails: the log never has a gap.
     pub fn append(&self, event: &Event) -> io::Result<()> {
+        self.append_marked(event, b"")
+    }
+
+    pub fn append_for_guest(&self, event: &Event) -> io::Result<()> {
+        self.append_marked(event, br#","source":"guest""#)
+    }
+
+    fn append_marked(&self, event: &Event, mark: &[u8]) -> io::Result<()> {
         let mut chain = self.0.lock().map_err(|_| io::Error::other("a writer of the log failed"))?;
         if let Some(reason) = &chain.closed {
             return Err(io::Error::other(reason.clone()));
         }
-        let result = chain.append(event);
+        let result = chain.append(event, mark);
         chain.closed = match (&result, event) {
             (Err(error), _) => Some(error.to_string()),
             (Ok(()), Event::Exit(_)) => Some("the run has ended".into()),
@@ -57,13 +65,13 @@ impl Log {
 }
 
 impl Chain {
-    fn append(&mut self, event: &Event) -> io::Result<()> {
-        self.compose(event, false)?;
+    fn append(&mut self, event: &Event, mark: &[u8]) -> io::Result<()> {
+        self.compose(event, mark, false)?;
         let mut limit = MAX_LINE / 2;
         while self.line.len() > MAX_LINE {
             let mut shorter = serde_json::to_value(event)?;
             clip(&mut shorter, limit);
-            self.compose(&shorter, true)?;
+            self.compose(&shorter, mark, true)?;
             limit /= 2;
         }
         self.head.advance(&self.line);
@@ -73,7 +81,7 @@ impl Chain {
     }
 
     /// Spells a [`super::Record`]. Every exec waits for this, so only the event goes through serde.
-    fn compose(&mut self, event: &impl Serialize, clipped: bool) -> io::Result<()> {
+    fn compose(&mut self, event: &impl Serialize, mark: &[u8], clipped: bool) -> io::Result<()> {
         let Self { line, head, .. } = self;
         let time = humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH));
         line.clear();
@@ -86,6 +94,7 @@ impl Chain {
         if !is_plain(&line[event_start..]) {
             *line = inert_json(&String::from_utf8_lossy(line)).as_bytes().into();
         }
+        line.extend_from_slice(mark);
         line.extend_from_slice(if clipped { br#","clipped":true,"prev":""# } else { br#","prev":""# });
         line.extend_from_slice(&head.sha256);
         line.extend_from_slice(br#""}"#);
@@ -95,7 +104,7 @@ impl Chain {
 
 /// Cuts strings to `limit` bytes and lists to a sixteenth as many items. Every item keeps its start,
 /// so that one long argument can't push the others out of the log.
-fn clip(value: &mut Value, limit: usize) {
+pub fn clip(value: &mut Value, limit: usize) {
     match value {
         Value::String(text) if text.len() > limit => {
             text.truncate(text.floor_char_boundary(limit));

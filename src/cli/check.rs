@@ -71,7 +71,7 @@ fn examine(request: &Request) -> Result<Report> {
     let standing = TrustStatus::of(&policy.dirs, &policy.workspace, &files)?;
     let compiled = supervisor::compile(&policy)?;
     let mut report = Report::new(&policy, compiled.plan(), standing == TrustStatus::Trusted);
-    report.limits = limits::describe(&policy.limits);
+    (report.limits, report.vm) = (limits::describe(&policy), compiled.vm());
     report.warnings.extend(crate::workspace::denied_but_committed(&policy, compiled.plan()));
 
     if client::in_box() {

@@ -26,6 +26,9 @@ pub struct Args {
     /// Print an AppArmor profile that lets this binary create user namespaces
     #[arg(long, conflicts_with = "json")]
     apparmor_profile: bool,
+    /// Also boot a guest, as `run --vm` would
+    #[arg(long, conflicts_with = "apparmor_profile")]
+    vm: bool,
     // The rest are how the self-checks call their own child processes.
     #[arg(long, hide = true)]
     trial: Option<Trial>,
@@ -46,7 +49,9 @@ pub fn main(args: Args) -> Result<u8> {
         print(apparmor_profile()?)?;
     } else {
         super::recover::finish_killed_runs();
-        return report(&doctor::examine(), args.json);
+        let mut findings = doctor::examine();
+        findings.extend(args.vm.then(doctor::try_guest).into_iter().flatten());
+        return report(&findings, args.json);
     }
     Ok(0)
 }

@@ -49,6 +49,9 @@ pub struct PolicyFlags {
     /// Keep what `agentbox undo` needs [default: for a harness]
     #[arg(long, conflicts_with_all = ["plan", "review"])]
     checkpoints: bool,
+    /// Put the box behind a second kernel, in a VM (experimental)
+    #[arg(long)]
+    vm: bool,
 }
 
 impl PolicyFlags {
@@ -66,7 +69,7 @@ impl PolicyFlags {
             publish: self.publish,
             env: self.env,
             checkpoints: self.checkpoints,
-            mode: Mode { plan: self.plan, review: self.review, ephemeral: self.ephemeral },
+            mode: Mode { plan: self.plan, review: self.review, ephemeral: self.ephemeral, vm: self.vm },
         }
     }
 }

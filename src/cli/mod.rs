@@ -106,9 +106,21 @@ impl Cli {
     }
 }
 
+/// This binary is also the parts of a box and of a VM, which are told apart by `argv[0]`.
+fn own_part() -> Option<fn() -> u8> {
+    use crate::vm::{monitor, places, stand_in};
+    match std::env::args_os().next()?.to_str()? {
+        _ if crate::jail::init::is_this_process() => Some(crate::jail::init::main),
+        places::GUEST_INIT if rustix::process::getpid().is_init() => Some(crate::guest::main),
+        monitor::TITLE => Some(monitor::main),
+        stand_in::TITLE => Some(stand_in::main),
+        _ => None,
+    }
+}
+
 pub fn main() -> ExitCode {
-    if crate::jail::init::is_this_process() {
-        return crate::jail::init::main().into();
+    if let Some(part) = own_part() {
+        return part().into();
     }
     if let Some(address) = crate::control::browser::requested_address() {
         return crate::control::client::open(address)

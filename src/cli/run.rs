@@ -44,6 +44,7 @@ pub fn main(args: Args) -> Result<u8> {
     let Some(started) = started else {
         plan.warnings.iter().for_each(say);
         print(plan.describe())?;
+        compiled.vm().iter().try_for_each(|line| print(format!("{line}\n")))?;
         return Ok(0);
     };
     crate::doctor::workspace_warning(&policy.workspace).iter().for_each(say);

@@ -1,8 +1,10 @@
 //! Answers the box's requests.
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
@@ -15,14 +17,27 @@ use crate::policy::why;
 use crate::run::Run;
 use crate::tier::Tier;
 
+pub type Received = Result<(Tier, BoxRequest, Option<OwnedFd>)>;
+
 pub fn serve(approvals: &Approvals, handlers: &dyn Handlers, socket: &UnixStream) {
+    answer(approvals, handlers, socket, receive(&approvals.run, socket));
+}
+
+/// The tier is the guest's word, and it can send no file.
+pub fn serve_for_guest(approvals: &Approvals, handlers: &dyn Handlers, tier: Tier, socket: &UnixStream) {
+    let request = messages::receive_request(socket).and_then(|(json, _)| messages::parse_box_request(&json));
+    answer(approvals, handlers, socket, request.map(|request| (tier, request, None)));
+}
+
+pub fn promote(socket: &UnixStream, file: Option<OwnedFd>, seal: impl FnOnce(File) -> Result<PathBuf>) {
+    let copy = file.context("the request came without a file").and_then(|file| seal(file.into()));
+    reply(socket, copy.map(|path| path.into_os_string().into_vec()));
+}
+
+fn answer(approvals: &Approvals, handlers: &dyn Handlers, socket: &UnixStream, received: Received) {
     let run = &*approvals.run;
-    match receive(run, socket) {
-        Ok((tier, BoxRequest::Promote, file)) => {
-            let file = file.context("the request came without a file");
-            let copy = file.and_then(|file| handlers.promote(tier, file.into()));
-            reply(socket, copy.map(|path| path.into_os_string().into_vec()));
-        }
+    match received {
+        Ok((tier, BoxRequest::Promote, file)) => promote(socket, file, |file| handlers.promote(tier, file)),
         Ok((tier, BoxRequest::Why(query), _)) => {
             let (policy, plan) = run.current();
             reply(socket, why::answer(policy, plan, tier, &query, |tier| Some(run.jail.root(tier))));
@@ -35,7 +50,7 @@ pub fn serve(approvals: &Approvals, handlers: &dyn Handlers, socket: &UnixStream
     }
 }
 
-fn receive(run: &Run, socket: &UnixStream) -> Result<(Tier, BoxRequest, Option<OwnedFd>)> {
+pub fn receive(run: &Run, socket: &UnixStream) -> Received {
     // Before reading, so that the caller can't wait for its pid to pass to another process.
     let tier = run.jail.tier_of(peer(socket)?.pid);
     let (json, file) = messages::receive_request(socket)?;

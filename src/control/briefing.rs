@@ -24,6 +24,10 @@ pub fn provide(policy: &Policy, plan: &mut Plan) {
 /// Brings the text up to date after a grant. A reader sees the old one or the new one, whole.
 pub fn rewrite(run: &Run) -> std::io::Result<()> {
     let own_dir = descriptor_path(run.jail.standard(Handle::OwnDir));
+    if run.policy.mode.vm {
+        // A guest has this very file mounted.
+        return std::fs::write(own_dir.join(FILE), text(run.current().0));
+    }
     let draft = own_dir.join(format!(".{FILE}"));
     std::fs::write(&draft, text(run.current().0))?;
     std::fs::rename(draft, own_dir.join(FILE))

@@ -1,6 +1,6 @@
 //! The control sockets: the box's requests, and the user's.
 
-mod box_socket;
+pub mod box_socket;
 pub mod briefing;
 pub mod browser;
 pub mod client;
@@ -12,6 +12,7 @@ mod server;
 pub mod user_socket;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -58,6 +59,14 @@ pub fn open(approvals: &Arc<Approvals>, handlers: Arc<dyn Handlers>) -> Result<C
         })?,
     ];
     Ok(Control { approvals: Arc::clone(approvals), acceptors })
+}
+
+impl Control {
+    /// Adds a socket in the box. Call it before the service starts.
+    pub fn serve_also(&mut self, name: &str, serve: impl Fn(UnixStream) + Send + Sync + 'static) -> Result<()> {
+        self.acceptors.push(Acceptor::new(self.approvals.run.jail.listen_unix(name)?, serve)?);
+        Ok(())
+    }
 }
 
 impl Drop for Control {

@@ -6,12 +6,14 @@ mod machine;
 mod probe;
 mod scratch;
 mod trial;
+mod vm;
 
 use std::path::Path;
 
 pub use self::finding::{Finding, Status};
 pub use self::probe::{perform_input, probe, start_as_tool};
 pub use self::trial::Trial;
+pub use self::vm::try_guest;
 
 /// Everything that `agentbox doctor` reports.
 pub fn examine() -> Vec<Finding> {

@@ -193,7 +193,7 @@ pub fn published_among(listeners: &[Listener]) -> impl Iterator<Item = (u16, u16
     })
 }
 
-fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
+pub fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
     run.jail.socket(tier, if address.is_ipv4() { SocketKind::Tcp4 } else { SocketKind::Tcp6 })
 }
 
@@ -204,6 +204,9 @@ pub fn listen_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<O
     let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
     rustix::net::bind(&socket, &address)?;
     rustix::net::listen(&socket, BACKLOG)?;
+    if run.policy.mode.vm {
+        run.routes.add((tier, address));
+    }
     Ok(socket)
 }
 
@@ -247,12 +250,17 @@ async fn connect_in_box(link: &TierState, port: u16) -> Option<(Tier, TcpStream)
     tiers.dedup();
     for tier in tiers {
         for address in LOOPBACKS.map(|address| SocketAddr::new(address, port)) {
-            if let Ok(socket) = socket_in_box(&link.gateway.run, tier, address)
-                && let Ok(stream) = TcpSocket::from_std_stream(socket.into()).connect(address).await
-            {
+            if let Ok(stream) = connect(&link.gateway.run, tier, address).await {
                 return Some((tier, stream));
             }
         }
     }
     None
+}
+
+async fn connect(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<TcpStream> {
+    if run.policy.mode.vm {
+        return super::door::connect(run, tier, address).await;
+    }
+    TcpSocket::from_std_stream(socket_in_box(run, tier, address)?.into()).connect(address).await
 }

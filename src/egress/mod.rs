@@ -9,6 +9,7 @@ mod connection;
 mod deliver;
 mod dial;
 mod dns;
+pub mod door;
 mod gateway;
 mod http;
 mod ledger;
@@ -20,7 +21,7 @@ pub mod parse;
 mod plain;
 mod proxy;
 mod refusal;
-mod refused;
+pub mod refused;
 mod relay;
 pub mod secrets;
 mod servers;
@@ -36,7 +37,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use self::listeners::moved_port;
+pub use self::listeners::{listen_in_box, moved_port, socket_in_box};
+pub use self::servers::in_box as servers_in_box;
+pub use self::ssh::SOCKET_NAME as SSH_SOCKET;
 pub use self::opener::{Bound, Opener};
 pub use self::setup::{Setup, plan};
 pub use self::tls::system_bundle;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::EventfdFlags;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use super::door::{self, ToGuest};
 use super::listeners::{self, Listener, Published, RESOLVER_PORT, Role};
 use super::{refused, servers};
 use crate::lock;
@@ -84,6 +85,10 @@ impl Opener {
         // Both fail only once the box is gone.
         let _ = self.arrivals.send(listeners);
         let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+        if self.run.policy.mode.vm {
+            // A guest that is still booting asks for them by itself.
+            let _ = door::ask::<()>(&self.run, &ToGuest::NewRoutes);
+        }
     }
 
     /// The host's port for each published one of the box.

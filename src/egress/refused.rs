@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,7 +29,18 @@ const FRESH: Duration = Duration::from_millis(500);
 /// The kernel's own packets have no IP options.
 const TCP: usize = 20;
 
-pub fn open(run: &Run, tier: Tier, published: &Published) -> io::Result<Listener> {
+/// As much of a refusal as tells who was asked.
+pub type Packet = [u8; TCP + 2];
+
+pub fn address([.., a, b, c, d, _, _, _, _, high, low]: Packet) -> SocketAddrV4 {
+    SocketAddrV4::new(Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low]))
+}
+
+pub(super) fn open(run: &Run, tier: Tier, published: &Published) -> io::Result<Listener> {
+    Ok(Listener { socket: socket(run, tier)?, tier, role: Role::Refusals(published.clone()) })
+}
+
+pub fn socket(run: &Run, tier: Tier) -> io::Result<OwnedFd> {
     const RESET_AND_ACK: u32 = 0x14;
     let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let load = |size, offset: usize| step(libc::BPF_LD | size | libc::BPF_ABS, (TCP + offset) as u32, 0);
@@ -45,17 +56,17 @@ pub fn open(run: &Run, tier: Tier, published: &Published) -> io::Result<Listener
     ];
     let socket = run.jail.socket(tier, SocketKind::RawTcp4)?;
     crate::sys::socket_filter::attach(socket.as_fd(), &program)?;
-    Ok(Listener { socket, tier, role: Role::Refusals(published.clone()) })
+    Ok(socket)
 }
 
-pub fn serve(link: Arc<TierState>, socket: OwnedFd, published: Published) -> io::Result<()> {
+pub(super) fn serve(link: Arc<TierState>, socket: OwnedFd, published: Published) -> io::Result<()> {
     let socket = UdpSocket::from_std(socket.into())?;
     let mut watch = Watch { link, published, logged: HashSet::new(), on_host_alone: None };
     tokio::spawn(async move {
-        let mut packet = [0; TCP + 2];
+        let mut packet = Packet::default();
         while watch.logged.len() < MAX_ENDPOINTS && socket.recv(&mut packet).await.is_ok() {
-            let [.., a, b, c, d, _, _, _, _, high, low] = packet;
-            watch.note(Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low]));
+            let refused = address(packet);
+            watch.note(*refused.ip(), refused.port());
         }
     });
     Ok(())

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::door::{self, ToGuest};
 use crate::jail::protocol::TCP_TABLES;
 use crate::run::Run;
 use crate::tier::Tier;
@@ -17,6 +18,9 @@ pub fn on_host() -> BTreeSet<u16> {
 
 /// The ports that agentbox forwards to the host are among them.
 pub fn in_box(run: &Run, tier: Tier) -> BTreeSet<u16> {
+    if run.policy.mode.vm {
+        return door::ask(run, &ToGuest::Servers(tier)).unwrap_or_default();
+    }
     (0..TCP_TABLES.len()).filter_map(|index| run.jail.tcp_table(tier, index).ok()).flat_map(ports).collect()
 }
 

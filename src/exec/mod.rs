@@ -32,4 +32,4 @@ mod trampoline;
 
 pub use self::dispatch::serve;
 pub use self::seal::promote_on_request;
-pub use self::state::ExecState;
+pub use self::state::{Asker, ExecState};

@@ -13,15 +13,31 @@ use super::denied::DeniedContent;
 use super::refusals::Refusals;
 use super::store::Store;
 use super::tickets::Tickets;
-use crate::approvals::Approvals;
+use crate::approvals::{Approvals, Question};
 use crate::fd::{FileId, identity};
 use crate::jail::protocol::Handle;
 use crate::lock;
 use crate::run::Run;
 
+/// Has the listener's questions answered.
+pub trait Asker: Send + Sync {
+    fn ask(&self, question: Question) -> bool;
+    fn ask_for_process(&self, pid: u32, question: Question) -> bool;
+}
+
+impl Asker for Approvals {
+    fn ask(&self, question: Question) -> bool {
+        self.ask(question)
+    }
+
+    fn ask_for_process(&self, pid: u32, question: Question) -> bool {
+        self.ask_for_process(pid, question)
+    }
+}
+
 pub struct ExecState {
     pub run: Arc<Run>,
-    pub(super) approvals: Arc<Approvals>,
+    pub(super) approvals: Arc<dyn Asker>,
     pub(super) store: Store,
     pub(super) tickets: Tickets,
     pub(super) denied: DeniedContent,
@@ -37,10 +53,10 @@ pub struct ExecState {
 }
 
 impl ExecState {
-    pub fn new(run: &Arc<Run>, approvals: &Arc<Approvals>) -> io::Result<Self> {
+    pub fn new(run: &Arc<Run>, approvals: Arc<dyn Asker>) -> io::Result<Self> {
         Ok(Self {
             run: Arc::clone(run),
-            approvals: Arc::clone(approvals),
+            approvals,
             store: Store::new(run.jail.standard(Handle::Store), run.jail.standard(Handle::Mirror))?,
             tickets: Tickets::default(),
             denied: DeniedContent::default(),

@@ -13,19 +13,21 @@ use super::root::Root;
 use super::spec::BoxSpec;
 use crate::sys::seccomp;
 
-/// Returns the seccomp listener, unless another program holds this process tree's only one.
+/// Returns the seccomp listener, unless a guest has its own, or another program holds this process
+/// tree's only one.
 pub fn confine(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<Option<OwnedFd>> {
     rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
     super::landlock::restrict(abi, spec, root).context("cannot apply the Landlock rules")?;
     drop_capabilities().context("cannot drop capabilities")?;
     // Last, so that the filter need not allow any step above.
-    match seccomp::install_with_listener(&filter::program(true, spec.promotes_read_only_libraries)?) {
-        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-            seccomp::install(&filter::program(false, false)?).map(|()| None)
+    const FAILED: &str = "cannot install the seccomp filter";
+    if spec.guest_memory.is_none() {
+        match seccomp::install_with_listener(&filter::program(true, spec.promotes_read_only_libraries)?) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
+            listener => return listener.map(Some).context(FAILED),
         }
-        listener => listener.map(Some),
     }
-    .context("cannot install the seccomp filter")
+    seccomp::install(&filter::program(false, false)?).map(|()| None).context(FAILED)
 }
 
 /// How many capabilities this kernel has.

@@ -12,7 +12,7 @@ use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::channel;
-use super::protocol::{Command, Graft, Handle, Ready, Request, Response, SocketKind, Spawn};
+use super::protocol::{ChildEvent, Command, Graft, Handle, Ready, Request, Response, SocketKind, Spawn};
 use super::root::SOCKETS;
 use super::spec::BoxSpec;
 use crate::fd::{FileId, descriptor_path, identity};
@@ -45,6 +45,16 @@ impl Child {
     pub fn release(self, command: &Command) -> UnixStream {
         let _ = channel::send(&self.hold, command, &[]);
         self.socket
+    }
+
+    /// For the box around a guest, which has no listener.
+    pub fn release_without_listener(self, command: &Command) -> Result<UnixStream> {
+        let socket = self.release(command);
+        match channel::receive(&socket).context("the box's init is gone")?.0 {
+            ChildEvent::Confined => Ok(socket),
+            ChildEvent::Failed(cause) => Err(anyhow!(cause)),
+            event => Err(anyhow!("the process ended before it was confined: {event:?}")),
+        }
     }
 }
 

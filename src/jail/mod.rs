@@ -2,6 +2,7 @@
 
 pub mod channel;
 pub mod confine;
+pub mod file_server;
 mod filter;
 mod graft;
 pub mod guard_mounts;

@@ -68,6 +68,8 @@ pub type Response = Result<(), i32>;
 pub struct Spawn {
     /// Whether it is CMD itself, and not a command that `enter` runs as a tool.
     pub is_cmd: bool,
+    /// See [`super::file_server`].
+    pub serves_files: bool,
     pub terminal: Option<Attachment>,
 }
 

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::paths::as_bytes;
-use crate::policy::Policy;
-use crate::policy::plan::{Guard, HomeFile, LocalFile, Mount, Plan, mount_over};
+use crate::box_paths::{BRIEFING, PASTED_DIR};
+use crate::policy::{Origin, Policy};
+use crate::policy::plan::{Access, Basis, Guard, GuardKind, HomeFile, LocalFile, Mount, MountKind, Plan, mount_over};
 use crate::tier::Tier;
 
 /// The fields that a [`Plan`] has too mean the same there.
@@ -41,6 +42,8 @@ pub struct BoxSpec {
     pub has_promoted_tier: bool,
     pub promoted_has_network: bool,
     pub promotes_read_only_libraries: bool,
+    /// In bytes, for the box around a guest.
+    pub guest_memory: Option<u64>,
 }
 
 impl BoxSpec {
@@ -63,7 +66,29 @@ impl BoxSpec {
             has_promoted_tier: policy.has_promoted_tier(),
             promoted_has_network: policy.promoted.network.value,
             promotes_read_only_libraries: plan.promotes_read_only_libraries(policy),
+            guest_memory: None,
         }
+    }
+
+    /// The same box in a guest, whose share has each of the host's mounts at its path in the box.
+    pub fn for_guest(mut self) -> Self {
+        for mount in &mut self.mounts {
+            use MountKind::*;
+            mount.kind = match &mount.kind {
+                // It follows the grants.
+                File(_) if mount.target == Path::new(BRIEFING) => Host(Access::Read),
+                Scratch | File(_) | Symlink(_) | Sealed | Proc | Sys | Device | Terminals => continue,
+                shared => Host(shared.access()),
+            };
+        }
+        let (kind, basis) = (MountKind::Host(Access::Read), Basis::role("the pasted images"));
+        self.mounts.push(Mount { target: PASTED_DIR.into(), kind, basis, origin: Origin::default() });
+        self.mounts.sort_by(|one, other| one.target.cmp(&other.target));
+        // The box around the guest holds their writes.
+        for guard in self.guards.iter_mut().filter(|guard| guard.kind == GuardKind::Hold) {
+            guard.kind = GuardKind::Pin;
+        }
+        Self { home_files: Vec::new(), held: Vec::new(), run_dir: PathBuf::new(), ..self }
     }
 
     pub fn has_harness_tier(&self) -> bool {

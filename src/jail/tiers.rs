@@ -36,7 +36,12 @@ impl Ids {
 
     /// Maps them in the user namespace that this process has just entered.
     pub fn map(self) -> io::Result<()> {
-        write_file(CWD, "/proc/self/uid_map", &format!("{0} {0} 1", self.uid))?;
+        self.map_with_root_as(0)
+    }
+
+    pub fn map_with_root_as(self, alias: u32) -> io::Result<()> {
+        let inside = if self.uid == 0 { alias } else { self.uid };
+        write_file(CWD, "/proc/self/uid_map", &format!("{inside} {} 1", self.uid))?;
         write_file(CWD, "/proc/self/setgroups", "deny")?;
         write_file(CWD, "/proc/self/gid_map", &format!("{0} {0} 1", self.gid))
     }
@@ -47,7 +52,7 @@ pub type Handles = Vec<(Handle, OwnedFd)>;
 /// Makes the tiers below the top one, and then forbids any more.
 pub fn create(spec: &BoxSpec, ids: Ids, sysctls: BorrowedFd<'_>) -> Result<Handles> {
     let has_lower_tiers = spec.has_harness_tier() || spec.has_promoted_tier;
-    if has_lower_tiers {
+    if has_lower_tiers || spec.guest_memory.is_some() {
         // So that guards applied later reach their copies of the mounts.
         rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
     }

@@ -1,6 +1,6 @@
 //! Merges layers: lists add up and scalars override.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail};
@@ -35,26 +35,7 @@ impl<'a> PartialPolicy<'a> {
             command: request.command.clone(),
             host_env: host.env.clone(),
             mode: request.mode,
-            profiles: Vec::new(),
-            detected: Vec::new(),
-            sources: Vec::new(),
-            filesystem: Default::default(),
-            toolchains: Default::default(),
-            exec: Default::default(),
-            env: Default::default(),
-            network: Default::default(),
-            secrets: BTreeMap::new(),
-            carried_secrets: Vec::new(),
-            logins: BTreeMap::new(),
-            harness: None,
-            promoted: Default::default(),
-            git: Default::default(),
-            settings: Default::default(),
-            imported: Default::default(),
-            host_commands: BTreeMap::new(),
-            gate: Default::default(),
-            checkpoints: Default::default(),
-            limits: Default::default(),
+            ..Policy::default()
         };
         Self {
             policy,
@@ -111,6 +92,7 @@ impl<'a> PartialPolicy<'a> {
             gate,
             checkpoints,
             limits,
+            vm,
         } = &layer.document;
         policy.filesystem.merge(filesystem, context)?;
         policy.toolchains.merge(toolchains, context)?;
@@ -135,6 +117,7 @@ impl<'a> PartialPolicy<'a> {
         HostCommands::merge("host", &mut policy.host_commands, host, context, tables::host::check)?;
         policy.gate.merge(gate, context)?;
         policy.checkpoints.merge(checkpoints, context)?;
+        policy.vm.merge(vm, context)?;
         policy.limits.merge(limits, context)
     }
 

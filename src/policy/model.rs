@@ -28,10 +28,11 @@ use super::tables::promoted::Promoted;
 use super::tables::secrets::Secret;
 use super::tables::settings::UserSettings;
 use super::tables::toolchains::Toolchains;
+use super::tables::vm::Vm;
 use crate::state::Dirs;
 use crate::tier::Tier;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Policy {
     pub dirs: Dirs,
     /// The real path, without links.
@@ -68,6 +69,7 @@ pub struct Policy {
     pub gate: Gate,
     pub checkpoints: Checkpoints,
     pub limits: Limits,
+    pub vm: Vm,
 }
 
 impl Policy {
@@ -84,38 +86,16 @@ impl Policy {
     /// The tables with fixed keys that every policy has.
     pub(super) fn tables(&self) -> Vec<&dyn Keys> {
         let Self {
-            filesystem,
-            toolchains,
-            exec,
-            env,
-            network,
-            promoted,
-            git,
-            settings,
-            gate,
-            checkpoints,
-            limits,
-            ..
+            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm, ..
         } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits]
+        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm]
     }
 
     pub(super) fn tables_mut(&mut self) -> Vec<&mut dyn Keys> {
         let Self {
-            filesystem,
-            toolchains,
-            exec,
-            env,
-            network,
-            promoted,
-            git,
-            settings,
-            gate,
-            checkpoints,
-            limits,
-            ..
+            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm, ..
         } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits]
+        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm]
     }
 
     /// Whether the harness and its tools are kept apart.
@@ -153,4 +133,5 @@ pub struct Mode {
     pub plan: bool,
     pub review: bool,
     pub ephemeral: bool,
+    pub vm: bool,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Where a setting was written.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +45,21 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// To another process, which needs it only for messages, an origin goes as its text.
+impl Serialize for Origin {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.is_users(), self.to_string()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Origin {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (is_users, text) = <(bool, String)>::deserialize(deserializer)?;
+        Ok(if is_users { Self::Flag(text.leak()) } else { Self::BuiltIn(text.leak()) })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sourced<T> {
     pub value: T,
     pub origin: Origin,

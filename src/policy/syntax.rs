@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::tables::{
     checkpoints, env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets,
-    settings, toolchains,
+    settings, toolchains, vm,
 };
 use super::written::{At, Named, Table};
 
@@ -60,4 +60,5 @@ pub(super) struct Document {
     pub gate: Table<gate::Written>,
     pub checkpoints: Table<checkpoints::Written>,
     pub limits: Table<limits::Written>,
+    pub vm: Table<vm::Written>,
 }

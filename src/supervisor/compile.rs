@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
-use crate::{control, egress, harness, settings, workspace};
+use crate::{control, egress, harness, settings, vm, workspace};
 
 pub struct Compiled {
     pub(super) plan: Plan,
@@ -16,6 +16,7 @@ pub(super) struct Setups {
     pub workspace: workspace::Setup,
     pub settings: settings::Setup,
     pub egress: egress::Setup,
+    pub vm: Option<vm::Setup>,
 }
 
 /// Fails wherever `run` would refuse the policy. It writes, binds and runs nothing, so it is safe for
@@ -26,6 +27,7 @@ pub fn compile(policy: &Policy) -> Result<Compiled> {
         workspace: workspace::plan(policy, &mut plan)?,
         settings: settings::plan(policy, &mut plan),
         egress: egress::plan(policy, &mut plan)?,
+        vm: policy.mode.vm.then(|| vm::plan(policy, &mut plan)).transpose()?,
     };
     control::plan(policy, &mut plan)?;
     harness::plan(policy, &mut plan)?;
@@ -35,5 +37,10 @@ pub fn compile(policy: &Policy) -> Result<Compiled> {
 impl Compiled {
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// The machine of `--vm`, in lines.
+    pub fn vm(&self) -> Vec<String> {
+        self.setups.vm.iter().flat_map(vm::Setup::describe).collect()
     }
 }

@@ -7,7 +7,7 @@ mod grant;
 mod handlers;
 mod job;
 pub mod limits;
-mod spawn;
+pub mod spawn;
 mod standby;
 pub mod terminal;
 
@@ -17,12 +17,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signalfd::SignalFd;
 use rustix::fs::SeekFrom;
-use rustix::process::{Resource, Rlimit};
 use tracing::debug;
 
 pub use self::compile::{Compiled, compile};
 pub use self::console::menu_hint;
 pub use self::enter::enter;
+pub use self::terminal::open_in_box as open_terminal_in_box;
 
 use self::compile::Setups;
 use self::console::Console;
@@ -44,10 +44,10 @@ use crate::jail::{Child, Jail, WaitingInit};
 use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
 use crate::retention;
-use crate::run::{Run, Say, Service};
+use crate::run::{Journal, Run, Say, Service};
 use crate::runs::{self, Registration};
 use crate::status::OWN_FAILURE;
-use crate::workspace;
+use crate::{vm, workspace};
 
 /// How a run ended.
 pub struct Ending {
@@ -75,7 +75,7 @@ pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Re
     let Built { git, variables, signals, jail, cgroup } = built.inspect_err(|error| {
         let _ = log.append(&failure_event(error));
     })?;
-    let run = Arc::new(Run::new(&registration, policy, plan, variables, jail, log, say)?);
+    let run = Arc::new(Run::new(Some(&registration), policy, plan, variables, jail, Journal::Log(log), say)?);
 
     let outcome = supervise(&run, setups, git, signals, cgroup);
     run.jail.end();
@@ -115,16 +115,17 @@ fn build(
     let (mut variables, mut warnings) = (Variables::of(plan), plan.warnings.clone());
     setups.egress.prepare(policy, &mut variables, &mut warnings)?;
     let init = init.map_err(|error| with_advice(&error))?;
-    let cgroup = limits::make_cgroup(&policy.limits, registration, init.pid(), &mut warnings);
+    let cgroup = limits::make_cgroup(policy, registration, init.pid(), &mut warnings);
     warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
-    let jail = init
-        .build(&BoxSpec::new(policy, plan, run_dir), |device| git.serve(device))
-        .map_err(|error| with_advice(&error))?;
+    let mut spec = BoxSpec::new(policy, plan, run_dir);
+    setups.vm.iter().for_each(|vm| vm.surround(&mut spec));
+    let jail = init.build(&spec, |device| git.serve(device)).map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
-    raise_descriptor_limit();
+    // Init was started before this, so the box keeps the user's limit.
+    crate::fd::raise_limit();
     Ok(Built { git, variables, signals, jail, cgroup })
 }
 
@@ -139,13 +140,15 @@ fn supervise(
     crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
     let _copying = crate::harness::open(run)?;
     let approvals = Arc::new(Approvals::new(run));
-    let state = Arc::new(ExecState::new(run, &approvals)?);
+    let state = Arc::new(ExecState::new(run, approvals.clone())?);
     let checkpoints = checkpoints::open(run)?;
     // The command confines itself while the services open.
     let command = prepare_command(&state)?;
     let (mut egress, opener) = egress::open(&approvals, setups.egress)?;
     let grants = Arc::new(Grants::new(&approvals, opener));
-    let mut control = control::open(&approvals, Handlers::new(&state, &grants))?;
+    let handlers = Handlers::new(&state, &grants);
+    let mut control = control::open(&approvals, handlers.clone())?;
+    let _vm = setups.vm.map(|setup| vm::start(&approvals, handlers, &mut control, setup)).transpose()?;
     runs::tidy_after_killed(&run.policy.dirs);
     let cleaning = retention::start_if_due(&run.policy.dirs);
     // Last, since from here on a sweep is due.
@@ -192,7 +195,7 @@ fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
     let mut streams = terminal::standard_streams();
     streams[0] = run.jail.handle(Handle::Stdin).unwrap_or(streams[0]);
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
-    let spawn = Spawn { is_cmd: true, terminal: terminal.as_ref().map(Terminal::attachment) };
+    let spawn = Spawn { is_cmd: true, serves_files: false, terminal: terminal.as_ref().map(Terminal::attachment) };
     Ok((spawn::spawn(state, spawn, streams)?, terminal))
 }
 
@@ -239,10 +242,4 @@ fn failure_event(error: &anyhow::Error) -> Event {
 fn with_advice(error: &anyhow::Error) -> anyhow::Error {
     let lines: Vec<String> = [format!("{error:#}")].into_iter().chain(crate::doctor::advice()).collect();
     anyhow!(lines.join("\nagentbox: "))
-}
-
-/// For the supervisor's connections. Init is started before this, so the box keeps the user's limit.
-fn raise_descriptor_limit() {
-    let limit = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -36,6 +36,9 @@ pub fn spawn(state: &ExecState, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> R
 /// Serves a child's listener, and lets it start its command. Returns the socket on which init
 /// reports on it.
 pub fn release(state: &Arc<ExecState>, child: Child, command: &Command) -> Result<UnixStream> {
+    if state.run.policy.mode.vm {
+        return child.release_without_listener(command);
+    }
     // The thread starts while the child is still confining itself.
     let server = exec::serve(state).context("cannot start a thread")?;
     // The child's exec waits for the listener, and fails if that is closed.
@@ -61,12 +64,16 @@ pub fn cmd(run: &Run) -> Command {
     }
     let own = run.policy.harness.iter().flat_map(|harness| &harness.args);
     command.args.splice(..0, own.map(|argument| argument.value.clone().into()));
-    command
+    wherever_it_runs(run, command, true)
 }
 
 /// What `enter` runs: the shell, if `argv` is empty.
 pub fn entered(run: &Run, argv: &[OsString]) -> Command {
-    command(&run.variables, argv, !run.policy.has_harness_tier())
+    wherever_it_runs(run, command(&run.variables, argv, !run.policy.has_harness_tier()), false)
+}
+
+fn wherever_it_runs(run: &Run, command: Command, is_cmd: bool) -> Command {
+    if run.policy.mode.vm { crate::vm::stand_in::wrap(command, is_cmd) } else { command }
 }
 
 fn command(variables: &Variables, argv: &[OsString], is_top_tier: bool) -> Command {

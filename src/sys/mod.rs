@@ -4,6 +4,7 @@ pub mod alias;
 pub mod arch;
 pub mod detach;
 pub mod features;
+pub mod libraries;
 pub mod mount;
 pub mod pidfd;
 pub mod process;

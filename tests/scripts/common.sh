@@ -9,7 +9,7 @@ SYSTEM_PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin
 # These need only a shell, git, curl, make, a C compiler, Perl and Python, but for tests marked `ignore`.
 BASIC_SUITES=(control git jail policy promotion ship steps tiers workspace)
 # These need what tests/setup installs.
-FURTHER_SUITES=(egress harness logins settings toolchains)
+FURTHER_SUITES=(egress harness logins settings toolchains vm)
 
 say() { printf '== %s\n' "$*" >&2; }
 

@@ -9,8 +9,9 @@ use crate::manual::{files, source};
 /// A module imports only from later rows. docs/architecture.md has the same table.
 const LAYERS: &[&[&str]] = &[
     &["cli"],
+    &["guest"],
     &["supervisor"],
-    &["doctor"],
+    &["doctor", "vm"],
     &["control", "egress", "exec", "harness", "retention", "settings"],
     &["checkpoints"],
     &["approvals", "logins", "workspace"],
@@ -18,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["git", "jail", "host_program", "runs"],
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
-    &["frames", "fuse", "key", "placeholder", "sys", "tap"],
+    &["frames", "fuse", "key", "placeholder", "routes", "sys", "tap"],
     &["box_paths", "cursor", "document", "fd", "hash", "paths", "shebang", "stall", "status", "text", "tier"],
 ];
 

@@ -247,8 +247,13 @@ fn status_code(status: std::process::ExitStatus) -> i32 {
 
 /// Polls until the condition holds. The deadline only keeps a broken test from hanging.
 #[track_caller]
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(90);
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    eventually_within(90, what, condition);
+}
+
+#[track_caller]
+pub fn eventually_within(seconds: u64, what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));

@@ -75,7 +75,7 @@ fn flags(request: &Request, policy: &Policy) -> Vec<OsString> {
     // The probe takes the command's place, so the command's profile must be named.
     let harness = policy.harness.iter().map(|harness| &harness.name);
     let harness = harness.filter(|name| policy.profiles.contains(&name.as_str()));
-    let modes = [("--plan", request.mode.plan), ("--review", request.mode.review)];
+    let modes = [("--plan", request.mode.plan), ("--review", request.mode.review), ("--vm", request.mode.vm)];
     [
         each("workspace", [&policy.workspace]),
         each("profile", harness.chain(&request.profiles)),

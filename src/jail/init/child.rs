@@ -12,7 +12,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::state::Init;
 use crate::jail::protocol::{ChildEvent, Command, Handle, Spawn};
-use crate::jail::{channel, confine};
+use crate::jail::{channel, confine, file_server};
 use crate::status::OWN_FAILURE;
 use crate::text::{printable, printable_path};
 use crate::tier::Tier;
@@ -51,7 +51,11 @@ fn prepare(init: &Init, spawn: &Spawn, socket: &UnixStream, streams: &[OwnedFd; 
     take_terminal(spawn, streams).context("cannot take the box's terminal")?;
 
     let tier = if spawn.is_cmd { init.spec.top_tier } else { Tier::Tools };
-    init.join_network(tier)?;
+    if spawn.serves_files {
+        file_server::enter(init.ids).context("cannot give the file server its view")?;
+    } else {
+        init.join_network(tier)?;
+    }
     if tier != init.spec.top_tier {
         let namespaces = [
             (Handle::UserNamespace(tier), LinkNameSpaceType::User),
@@ -65,7 +69,7 @@ fn prepare(init: &Init, spawn: &Spawn, socket: &UnixStream, streams: &[OwnedFd; 
         }
     }
     let listener = confine::confine(init.abi, &init.spec, &init.root)?;
-    if listener.is_none() {
+    if listener.is_none() && init.spec.guest_memory.is_none() {
         check_listener_is_optional(init)?;
     }
     // The listener must read our exec's arguments. Landlock keeps the box's other processes out.

@@ -10,7 +10,7 @@ use nix::sched::CloneFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::state::Init;
-use crate::jail::channel;
+use crate::jail::{channel, file_server};
 use crate::jail::protocol::{ChildCommand, ChildEvent, Spawn};
 use crate::status::OWN_FAILURE;
 use crate::sys::process::SingleThreaded;
@@ -44,6 +44,9 @@ impl Jobs {
             let terminal = attachment.map(|attachment| streams[attachment.stream].try_clone()).transpose()?;
             terminal.as_ref().map(rustix::process::ioctl_tiocsctty).transpose()?;
             let child = || super::child::main(init, spawn, &socket, &streams, &held);
+            if spawn.serves_files {
+                return Ok((file_server::fork(init.root.sysctls.as_fd(), child)?, terminal));
+            }
             Ok((SingleThreaded::check()?.fork(CloneFlags::empty(), child)?, terminal))
         };
         match start() {

@@ -75,5 +75,5 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
-    Ok(Init { spec, abi, root, handles })
+    Ok(Init { spec, abi, ids: Ids::current(), root, handles })
 }

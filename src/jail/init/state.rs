@@ -9,12 +9,13 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use crate::jail::protocol::Handle;
 use crate::jail::root::Root;
 use crate::jail::spec::BoxSpec;
-use crate::jail::tiers::Handles;
+use crate::jail::tiers::{Handles, Ids};
 use crate::tier::Tier;
 
 pub struct Init {
     pub spec: BoxSpec,
     pub abi: ABI,
+    pub ids: Ids,
     pub root: Root,
     pub handles: Handles,
 }

@@ -133,7 +133,7 @@ impl<'a> Builder<'a> {
         let flags = flags_for(mount.kind.access());
         let tree = match &mount.kind {
             MountKind::Host(_) => mounts::copy(self.on_host(target)?, "", flags)?,
-            MountKind::OwnBinary(path) | MountKind::Beside(path) | MountKind::Moved(path) => {
+            MountKind::HostFile(path) | MountKind::Beside(path) | MountKind::Moved(path) => {
                 mounts::copy(self.on_host(path)?, "", flags)?
             }
             MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
@@ -157,6 +157,10 @@ impl<'a> Builder<'a> {
                 mounts::copy(File::open(self.spec.run_dir.join(path))?, "", flags)?
             }
             MountKind::Git(GitMount::HostView(path)) => mounts::copy(self.on_host(path)?, "", flags)?,
+            MountKind::Scratch if let (true, Some(memory)) = (target == Path::new("/dev/shm"), self.spec.guest_memory) => {
+                // It holds the guest's memory, and its initramfs.
+                mounts::new("tmpfs", &[("size", &memory.saturating_add(1 << 30).to_string())], flags)?
+            }
             MountKind::Scratch => mounts::tmpfs(if target.ends_with("tmp") || target.ends_with("shm") {
                 "1777"
             } else {

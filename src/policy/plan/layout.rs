@@ -66,8 +66,8 @@ pub enum MountKind {
     Moved(#[serde(with = "as_bytes")] PathBuf),
     /// A read-only view of this directory of the box.
     View(#[serde(with = "as_bytes")] PathBuf),
-    /// The agentbox binary, from this path.
-    OwnBinary(#[serde(with = "as_bytes")] PathBuf),
+    /// The host's file at this other path, read-only and executable.
+    HostFile(#[serde(with = "as_bytes")] PathBuf),
     /// The host's directory of this path, next to it. In the box, that path holds links to its entries.
     Beside(#[serde(with = "as_bytes")] PathBuf),
     Sealed,
@@ -97,7 +97,7 @@ impl MountKind {
             Self::Git(_) => Access::Write,
             Self::Overlay { .. } | Self::State { .. } | Self::Cache { .. } | Self::Scratch => Access::Write,
             Self::Device | Self::Terminals => Access::Write,
-            Self::OwnBinary(_) | Self::Beside(_) | Self::Sealed => Access::Execute,
+            Self::HostFile(_) | Self::Beside(_) | Self::Sealed => Access::Execute,
             Self::File(_) | Self::Symlink(_) | Self::Proc | Self::Sys => Access::Read,
             Self::Moved(_) | Self::View(_) => Access::Read,
         }
@@ -143,7 +143,6 @@ pub struct Guard {
     pub path: PathBuf,
     pub kind: GuardKind,
     pub basis: Basis,
-    #[serde(skip)]
     pub origin: Origin,
 }
 

@@ -10,6 +10,7 @@ mod git;
 mod grants;
 mod guards;
 mod holds;
+mod guest;
 mod homes;
 mod installs;
 mod layout;
@@ -22,6 +23,7 @@ mod verdict;
 mod widen;
 
 pub use self::homes::stored_part_name;
+pub use self::guest::GuestRules;
 pub use self::layout::{
     Access, Basis, GitMount, Guard, GuardKind, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, names_a_file,
 };

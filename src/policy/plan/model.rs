@@ -148,9 +148,10 @@ impl Plan {
 }
 
 /// A denied program's file, kept so that its content can be recognised elsewhere.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DeniedProgram {
     /// The real path on the host.
+    #[serde(with = "crate::paths::as_bytes")]
     pub path: PathBuf,
     pub size: u64,
     /// The entry of `exec.deny`.
@@ -158,7 +159,7 @@ pub struct DeniedProgram {
 }
 
 /// The plan's variables, once those of secrets that come from a command have their values.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Variables {
     pub env: Environment,
     pub harness_env: Environment,

@@ -55,7 +55,7 @@ impl Promotable {
             }
         }
         let record =
-            || BuiltRecord::new(policy.dirs.project(&policy.workspace).join("built"), !policy.mode.ephemeral);
+            || BuiltRecord::new(policy.dirs.built_record(&policy.workspace), !policy.mode.ephemeral);
         Self { rules, built: policy.exec.built.value.then(|| Arc::new(record())) }
     }
 

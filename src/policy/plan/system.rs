@@ -39,7 +39,7 @@ pub fn add_mounts(plan: &mut Plan) -> Result<()> {
         plan.add_own(path, MountKind::Scratch, "a private temporary directory");
     }
     let binary = std::env::current_exe().context("cannot find the agentbox binary: /proc must be mounted")?;
-    plan.add_own(Path::new(BIN_DIR).join("agentbox"), MountKind::OwnBinary(binary), "agentbox itself");
+    plan.add_own(Path::new(BIN_DIR).join("agentbox"), MountKind::HostFile(binary), "agentbox itself");
     plan.add_own(SEALED_DIR, MountKind::Sealed, "the sealed store");
     let (descriptor, role) = (DEBUGGED_DESCRIPTOR.to_string(), "a way for debuggers to start sealed copies");
     plan.add_own(DEBUGGED_PROGRAM, MountKind::Symlink(Path::new("/proc/self/fd").join(&descriptor)), role);

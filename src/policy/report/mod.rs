@@ -41,6 +41,9 @@ pub struct Report {
     tiers: Vec<TierReport>,
     /// How the limits would be enforced on this machine.
     pub limits: Vec<String>,
+    /// The machine of `--vm`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vm: Vec<String>,
     risks: Risks,
     pub warnings: Vec<String>,
 }
@@ -72,6 +75,7 @@ impl Report {
             imported: policy.imported.notes.clone(),
             tiers: policy.tiers().into_iter().map(|tier| TierReport::new(policy, tier)).collect(),
             limits: Vec::new(),
+            vm: Vec::new(),
             risks: Risks::of(policy),
             warnings: [warnings(policy), plan.warnings.clone()].concat(),
         }
@@ -114,6 +118,9 @@ impl fmt::Display for Report {
         row(f, "Files:    ", &self.sources)?;
         writeln!(f)?;
         self.settings.write(f, &self.workspace, &self.home)?;
+        if !self.vm.is_empty() {
+            writeln!(f, "\nVM\n  {}", self.vm.join("\n  "))?;
+        }
         if !self.imported.is_empty() {
             writeln!(f, "\nYour settings")?;
         }

@@ -19,3 +19,4 @@ pub mod settings;
 pub mod shapes;
 pub mod shown;
 pub mod toolchains;
+pub mod vm;

@@ -62,7 +62,7 @@ impl Toolchains {
 }
 
 /// Such as `*-ld.bfd`, `pkg/tool/*/link` or `zig cc`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, Deserialize)]
 pub struct ProgramPattern {
     path: String,
     first_argument: Option<String>,

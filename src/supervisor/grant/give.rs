@@ -160,6 +160,7 @@ impl<'a> Step<'a> {
             Grant::Write(path) => (path, Access::Write),
             _ => return Ok(Self { grant, policy, plan: old_plan.clone(), addition: None }),
         };
+        ensure!(!policy.mode.vm, "under --vm a path can't be added to a live run: start again with it");
         let (plan, addition) = old_plan.widened(&policy, path, access)?;
         paths::check_host_programs(&policy, old_plan, &plan)?;
         Ok(Self { grant, policy, plan, addition: Some(addition) })

@@ -16,7 +16,7 @@ pub use self::cgroup::Cgroup;
 
 use self::breach::Breach;
 use self::polling::Poller;
-use crate::policy::Limits;
+use crate::policy::{Limits, Policy};
 use crate::run::Run;
 use crate::runs::Registration;
 use crate::status::{KILLED, OWN_FAILURE, TIMED_OUT};
@@ -32,14 +32,20 @@ enum Method {
 /// at a limit before we heard of it.
 pub struct Enforcer(Option<(PipeWriter, JoinHandle<()>)>);
 
+/// A guest counts its own memory and processes, and the host bounds both by the size of the machine.
+fn own_limits(policy: &Policy) -> Limits {
+    if policy.mode.vm { Limits { time: policy.limits.time, ..Limits::default() } } else { policy.limits.clone() }
+}
+
 /// Called before init makes the box's cgroup namespace, so that runtimes in the box can read their
 /// limits. `None` where they will be polled.
 pub fn make_cgroup(
-    limits: &Limits,
+    policy: &Policy,
     registration: &Registration,
     init: u32,
     warnings: &mut Vec<String>,
 ) -> Option<Cgroup> {
+    let limits = own_limits(policy);
     limits.memory.or(limits.processes)?;
     // Where there is no parent, `check` has said that the limits are approximate.
     match Cgroup::create(cgroup::find_parent().ok()?, registration, init) {
@@ -55,14 +61,14 @@ pub fn make_cgroup(
 
 /// Called when the box is built and CMD hasn't started.
 pub fn enforce(run: &Arc<Run>, cgroup: Option<Cgroup>) -> Result<Enforcer> {
-    let limits = &run.policy.limits;
+    let limits = own_limits(&run.policy);
     limits.time.into_iter().for_each(crate::stall::end_within);
     let method = match (limits.memory.or(limits.processes), limits.time) {
         (None, None) => return Ok(Enforcer(None)),
         (None, Some(_)) => Method::TimeOnly,
         (Some(_), _) => match cgroup {
             Some(cgroup) => {
-                cgroup.limit(limits).context("cannot enforce [limits]")?;
+                cgroup.limit(&limits).context("cannot enforce [limits]")?;
                 Method::Cgroup(cgroup)
             }
             None => Method::Polling(Poller::new(run).context("cannot enforce [limits]")?),
@@ -71,7 +77,7 @@ pub fn enforce(run: &Arc<Run>, cgroup: Option<Cgroup>) -> Result<Enforcer> {
     let (finished, unfinished) = std::io::pipe()?;
     let run = Arc::clone(run);
     let thread = std::thread::Builder::new().name("limits".into()).stack_size(256 << 10);
-    let thread = thread.spawn(move || match watch(&run.policy.limits, &method, &finished) {
+    let thread = thread.spawn(move || match watch(&limits, &method, &finished) {
         Ok(None) => {}
         Ok(Some(breach)) => {
             stop(&run, breach);
@@ -141,8 +147,9 @@ fn stop(run: &Run, breach: Breach) {
 }
 
 /// For `check`: how these limits would be enforced on this machine.
-pub fn describe(limits: &Limits) -> Vec<String> {
+pub fn describe(Policy { limits, mode, .. }: &Policy) -> Vec<String> {
     let how = || match cgroup::find_parent() {
+        _ if mode.vm => "approximate, enforced by polling in the guest".to_owned(),
         Ok(_) => "enforced exactly, by cgroup v2".to_owned(),
         Err(error) => format!("approximate, enforced by polling, because {error:#}"),
     };

@@ -1,0 +1,48 @@
+//! Joins a stream of the link to a socket.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::net::{Shutdown, shutdown};
+
+use super::frame::MAX_PAYLOAD;
+use super::link::Stream;
+
+/// Returns when both directions are done. A stream that is cut short resets the socket, and the reverse.
+pub fn both_ways(stream: &Stream, socket: impl Into<OwnedFd>) {
+    let socket = File::from(socket.into());
+    let inward = || {
+        if copy(stream, &socket).is_ok() {
+            let _ = shutdown(&socket, Shutdown::Write);
+            stream.wait_until_sent();
+        } else {
+            let _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+            stream.abort();
+        }
+        // This ends the other direction's read.
+        let _ = shutdown(&socket, Shutdown::Read);
+    };
+    std::thread::scope(|scope| {
+        if thread().spawn_scoped(scope, inward).is_ok() {
+            match copy(&socket, stream) {
+                Ok(_) => stream.end(),
+                Err(_) => stream.abort(),
+            }
+        }
+    });
+}
+
+pub fn copy(from: impl Read, mut to: impl Write) -> io::Result<u64> {
+    io::copy(&mut BufReader::with_capacity(MAX_PAYLOAD, from), &mut to)
+}
+
+/// If no thread can start, the work is dropped, which closes whatever it held.
+pub fn in_background(work: impl FnOnce() + Send + 'static) {
+    let _ = thread().spawn(work);
+}
+
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(256 << 10)
+}
