@@ -63,7 +63,11 @@ pub fn open(approvals: &Arc<Approvals>, handlers: Arc<dyn Handlers>) -> Result<C
 
 impl Control {
     /// Adds a socket in the box. Call it before the service starts.
-    pub fn serve_also(&mut self, name: &str, serve: impl Fn(UnixStream) + Send + Sync + 'static) -> Result<()> {
+    pub fn serve_also(
+        &mut self,
+        name: &str,
+        serve: impl Fn(UnixStream) + Send + Sync + 'static,
+    ) -> Result<()> {
         self.acceptors.push(Acceptor::new(self.approvals.run.jail.listen_unix(name)?, serve)?);
         Ok(())
     }

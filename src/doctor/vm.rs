@@ -12,10 +12,14 @@ const ENOUGH_DESCRIPTORS: u64 = 100_000;
 
 /// Under the user's own configuration, and no project's.
 pub fn try_guest() -> Vec<Finding> {
-    let mut findings = boot().unwrap_or_else(|error| vec![Finding::new(Status::Fail, "VM", format!("{error:#}"))]);
+    let mut findings =
+        boot().unwrap_or_else(|error| vec![Finding::new(Status::Fail, "VM", format!("{error:#}"))]);
     if let Some(limit) = getrlimit(Resource::Nofile).maximum.filter(|limit| *limit < ENOUGH_DESCRIPTORS) {
         let detail = format!("only {limit} may be open, so a guest that walks a larger tree gets errors");
-        findings.push(Finding::new(Status::Warn, "VM's files", detail).fix("raise the hard limit: `ulimit -Hn 524288`, as root"));
+        findings.push(
+            Finding::new(Status::Warn, "VM's files", detail)
+                .fix("raise the hard limit: `ulimit -Hn 524288`, as root"),
+        );
     }
     findings
 }
@@ -28,7 +32,9 @@ fn boot() -> Result<Vec<Finding>> {
     let said = String::from_utf8_lossy(&output.stderr);
     let lines = said.lines().map(|line| printable(line.trim_start_matches("agentbox: ")));
     if !output.status.success() {
-        return Ok(vec![Finding::new(Status::Fail, "VM", "no guest runs").fix(lines.collect::<Vec<_>>().join("\n"))]);
+        return Ok(vec![
+            Finding::new(Status::Fail, "VM", "no guest runs").fix(lines.collect::<Vec<_>>().join("\n")),
+        ]);
     }
     let release = printable(output.stdout.trim_ascii());
     let booted = Finding::new(Status::Ok, "VM", format!("booted Linux {release:.64}, and ran a box in it"));

@@ -120,7 +120,8 @@ impl Ledger {
     }
 
     pub fn deny(&self, tier: Tier, endpoint: &Endpoint, request: Option<RequestLine>, refusal: &Refusal) {
-        let telemetry = is_telemetry(&self.run.policy, endpoint) || is_background(&self.run.policy, tier, endpoint);
+        let telemetry =
+            is_telemetry(&self.run.policy, endpoint) || is_background(&self.run.policy, tier, endpoint);
         let mut state = lock(&self.state);
         if state.closed {
             return;

@@ -38,10 +38,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use self::listeners::{listen_in_box, moved_port, socket_in_box};
-pub use self::servers::in_box as servers_in_box;
-pub use self::ssh::SOCKET_NAME as SSH_SOCKET;
 pub use self::opener::{Bound, Opener};
+pub use self::servers::in_box as servers_in_box;
 pub use self::setup::{Setup, plan};
+pub use self::ssh::SOCKET_NAME as SSH_SOCKET;
 pub use self::tls::system_bundle;
 
 use crate::approvals::Approvals;

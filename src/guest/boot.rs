@@ -22,7 +22,8 @@ const MAX_DESCRIPTORS: u64 = 1 << 20;
 /// Returns the port to the host.
 pub fn boot() -> Result<(GuestPlan, File)> {
     load_modules()?;
-    move_into_share().context("cannot mount the box's files: vm.modules may be wrong, or the kernel lacks virtiofs")?;
+    move_into_share()
+        .context("cannot mount the box's files: vm.modules may be wrong, or the kernel lacks virtiofs")?;
     let plan: GuestPlan = postcard::from_bytes(&fs::read(PLAN)?)?;
     find_mounts(&plan.spec);
     let port = open_port()?;
@@ -31,10 +32,12 @@ pub fn boot() -> Result<(GuestPlan, File)> {
 }
 
 fn load_modules() -> Result<()> {
-    let mut modules: Vec<PathBuf> = fs::read_dir(GUEST_MODULES).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut modules: Vec<PathBuf> =
+        fs::read_dir(GUEST_MODULES).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     modules.sort();
     modules.iter().try_for_each(|module| {
-        let flags = if module.extension().is_some_and(|extension| extension == "ko") { 0 } else { COMPRESSED };
+        let flags =
+            if module.extension().is_some_and(|extension| extension == "ko") { 0 } else { COMPRESSED };
         rustix::system::finit_module(File::open(module)?, c"", flags)
             .with_context(|| format!("cannot load {}: is vm.modules that of vm.kernel?", module.display()))
     })

@@ -45,7 +45,11 @@ impl Host {
             clip(&mut shorter, limit);
             encoded = messages::encode(&shorter)?;
         }
-        if self.call_encoded(&encoded)? { Ok(()) } else { Err(io::Error::other("the host refused the event")) }
+        if self.call_encoded(&encoded)? {
+            Ok(())
+        } else {
+            Err(io::Error::other("the host refused the event"))
+        }
     }
 
     pub fn notice(&self, line: &str) {

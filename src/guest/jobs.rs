@@ -61,14 +61,18 @@ impl Jobs {
         let (control, init) = (Arc::new(control), reports.try_clone()?);
         let commands = Arc::clone(&control);
         in_background(move || {
-            while messages::receive(&*commands, MAX_MESSAGE).is_ok_and(|command| obey(command, &init, master.as_ref()).is_ok()) {}
+            while messages::receive(&*commands, MAX_MESSAGE)
+                .is_ok_and(|command| obey(command, &init, master.as_ref()).is_ok())
+            {}
             // Init takes this for a hang-up.
             let _ = init.shutdown(Shutdown::Write);
         });
         let status = loop {
             match channel::receive(&reports) {
                 Ok((ChildEvent::Exited(status), _)) => break status,
-                Ok((ChildEvent::Stopped(signal), _)) => messages::send(&*control, &JobEvent::Stopped(signal))?,
+                Ok((ChildEvent::Stopped(signal), _)) => {
+                    messages::send(&*control, &JobEvent::Stopped(signal))?
+                }
                 Ok(_) => {}
                 Err(_) => break KILLED,
             }
@@ -99,7 +103,8 @@ impl Jobs {
         let stream = job.indices.iter().position(|index| *index == TERMINAL);
         let terminal = stream.map(|stream| Attachment { stream, foreground: job.foreground });
         let streams = job.indices.map(|index| theirs[&index].as_fd());
-        let child = spawn::spawn(&self.state, Spawn { is_cmd: job.is_cmd, serves_files: false, terminal }, streams)?;
+        let child =
+            spawn::spawn(&self.state, Spawn { is_cmd: job.is_cmd, serves_files: false, terminal }, streams)?;
         let reports = spawn::release(&self.state, child, &job.command)?;
         lock(&self.waiting).extend(ours);
         Ok((reports, master))
@@ -109,7 +114,10 @@ impl Jobs {
         let master = open_terminal_in_box(self.state.run.jail.root(Tier::Tools))?;
         rustix::io::ioctl_fionbio(&master, false)?;
         rustix::pty::unlockpt(&master)?;
-        let slave = rustix::pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        let slave = rustix::pty::ioctl_tiocgptpeer(
+            &master,
+            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+        )?;
         job.terminal.iter().try_for_each(|settings| settings.apply(&slave))?;
         Ok((master, slave))
     }
@@ -135,7 +143,8 @@ impl End {
     fn send_output(&self, mut stream: &Stream) -> io::Result<()> {
         let (mut chunk, mut left) = (vec![0; MAX_PAYLOAD], LAST_CHUNKS);
         while left > 0 {
-            let mut polled = [PollFd::new(&self.ended, PollFlags::IN), PollFd::new(&self.file, PollFlags::IN)];
+            let mut polled =
+                [PollFd::new(&self.ended, PollFlags::IN), PollFd::new(&self.file, PollFlags::IN)];
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
             left -= usize::from(!polled[0].revents().is_empty());
             match if polled[1].revents().is_empty() { 0 } else { (&self.file).read(&mut chunk)? } {
@@ -149,8 +158,12 @@ impl End {
 
 fn obey(command: JobCommand, init: &UnixStream, master: Option<&OwnedFd>) -> io::Result<()> {
     match command {
-        JobCommand::Signal { number, whole_group } => channel::send(init, &ChildCommand::Signal { number, whole_group }, &[]),
-        JobCommand::Resize { rows, columns } => master.map_or(Ok(()), |master| tty::resize(master, rows, columns)),
+        JobCommand::Signal { number, whole_group } => {
+            channel::send(init, &ChildCommand::Signal { number, whole_group }, &[])
+        }
+        JobCommand::Resize { rows, columns } => {
+            master.map_or(Ok(()), |master| tty::resize(master, rows, columns))
+        }
         JobCommand::Continue { foreground, terminal } => {
             terminal.zip(master).map(|(settings, master)| settings.apply(master)).transpose()?;
             channel::send(init, &ChildCommand::Continue { foreground }, &[])

@@ -59,7 +59,8 @@ impl Network {
             let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             tiers.insert(tier, Acceptor { epoll, workers: Workers::new(CONNECTIONS) });
         }
-        let network = Arc::new(Self { run: Arc::clone(run), host: host.clone(), tiers, listening: Mutex::default() });
+        let network =
+            Arc::new(Self { run: Arc::clone(run), host: host.clone(), tiers, listening: Mutex::default() });
         for &tier in network.tiers.keys() {
             let resolver = run.jail.socket(tier, SocketKind::Udp4)?;
             rustix::io::ioctl_fionbio(&resolver, false)?;
@@ -130,14 +131,17 @@ impl Network {
         loop {
             let _ = epoll::wait(epoll, rustix::buffer::spare_capacity(&mut events), None);
             for event in events.drain(..) {
-                let accepted = lock(&self.listening).listeners.get(&event.data.u64()).and_then(|(listener, address)| {
-                    Some((rustix::net::accept_with(listener, SocketFlags::CLOEXEC).ok()?, *address))
-                });
+                let accepted =
+                    lock(&self.listening).listeners.get(&event.data.u64()).and_then(|(listener, address)| {
+                        Some((rustix::net::accept_with(listener, SocketFlags::CLOEXEC).ok()?, *address))
+                    });
                 let Some((client, address)) = accepted else { continue };
                 let host = self.host.clone();
                 workers.start(move || {
                     let _ = rustix::net::sockopt::set_tcp_nodelay(&client, true);
-                    let _ = host.open(&ToHost::Tcp(tier, address)).map(|stream| splice::both_ways(&stream, client));
+                    let _ = host
+                        .open(&ToHost::Tcp(tier, address))
+                        .map(|stream| splice::both_ways(&stream, client));
                 });
             }
         }
@@ -150,7 +154,9 @@ impl Network {
             let Ok((length, client)) = resolver.recv_from(&mut query) else { continue };
             let (network, resolver) = (Arc::clone(&self), Arc::clone(&resolver));
             workers.start(move || {
-                let _ = network.answer(tier, &query[..length]).and_then(|answer| resolver.send_to(&answer, client));
+                let _ = network
+                    .answer(tier, &query[..length])
+                    .and_then(|answer| resolver.send_to(&answer, client));
             });
         }
     }
@@ -169,7 +175,8 @@ impl Network {
 /// The supervisor sees refusals in the box around the guest, so each connection is tried there too.
 fn repeat_refusals(host: &Host, tier: Tier, socket: OwnedFd) -> io::Result<()> {
     rustix::io::ioctl_fionbio(&socket, false)?;
-    let (socket, mut packet, mut seen) = (UdpSocket::from(socket), refused::Packet::default(), BTreeSet::new());
+    let (socket, mut packet, mut seen) =
+        (UdpSocket::from(socket), refused::Packet::default(), BTreeSet::new());
     while seen.len() < MAX_REFUSALS {
         socket.recv(&mut packet)?;
         let address = refused::address(packet);

@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::host::Host;
 use super::workers::Workers;
-use crate::control::messages::{BOX_SOCKET, BoxRequest, encode, reply};
 use crate::control::box_socket;
+use crate::control::messages::{BOX_SOCKET, BoxRequest, encode, reply};
 use crate::egress::SSH_SOCKET;
 use crate::exec::{self, ExecState};
 use crate::tier::Tier;
@@ -22,7 +22,9 @@ const CONNECTIONS: usize = 16;
 
 pub fn open(state: &Arc<ExecState>, host: &Host) -> Result<()> {
     let (jail, for_control, for_ssh) = (&state.run.jail, (Arc::clone(state), host.clone()), host.clone());
-    accept(jail.listen_unix(BOX_SOCKET)?, move |client| serve_control(&for_control.0, &for_control.1, client));
+    accept(jail.listen_unix(BOX_SOCKET)?, move |client| {
+        serve_control(&for_control.0, &for_control.1, client)
+    });
     if places::socket(SSH_SOCKET).exists() {
         accept(jail.listen_unix(SSH_SOCKET)?, move |client| {
             let _ = for_ssh.open(&ToHost::SshAgent).map(|stream| splice::both_ways(&stream, client));

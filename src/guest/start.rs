@@ -36,7 +36,8 @@ struct Guest {
 }
 
 pub fn main() -> u8 {
-    let (plan, port, writer) = match boot::boot().and_then(|(plan, port)| Ok((plan, port.try_clone()?, port))) {
+    let (plan, port, writer) = match boot::boot().and_then(|(plan, port)| Ok((plan, port.try_clone()?, port)))
+    {
         Ok(booted) => booted,
         Err(error) => {
             // The monitor shows the console's end. If init exited, that would be the kernel's panic.
@@ -51,7 +52,9 @@ pub fn main() -> u8 {
     let host = HOST.get_or_init(|| Host(Link::new(writer, Side::Guest)));
     // A write waits until the host has its end of the port, and a read would fail before that.
     let _ = host.0.beat();
-    in_background(move || drop(host.0.serve(port, |stream| in_background(move || GUEST.wait().serve(stream)))));
+    in_background(move || {
+        drop(host.0.serve(port, |stream| in_background(move || GUEST.wait().serve(stream))))
+    });
     in_background(move || match init.and_then(|init| Guest::build(init, plan, host)) {
         Ok(guest) => drop(GUEST.set(guest)),
         Err(error) => host.stop(false, format!("{error:#}")),
@@ -63,11 +66,17 @@ pub fn main() -> u8 {
 }
 
 impl Guest {
-    fn build(init: WaitingInit, GuestPlan { spec, rules, variables, .. }: GuestPlan, host: &Host) -> Result<Self> {
+    fn build(
+        init: WaitingInit,
+        GuestPlan { spec, rules, variables, .. }: GuestPlan,
+        host: &Host,
+    ) -> Result<Self> {
         let ((policy, plan), recorder) = (rules.into_parts(Path::new(STATE)), host.clone());
         let journal = Journal::Host(Box::new(move |event| recorder.record(event)));
         let say = |line: &str| HOST.wait().notice(line);
-        let run = Arc::new(Run::new(None, policy, plan, variables, init.build(&spec)?, journal, say)?);
+        // The host serves git's directories, which come with the other files.
+        let jail = init.build(&spec, |_| Err(std::io::ErrorKind::Unsupported.into()))?;
+        let run = Arc::new(Run::new(None, policy, plan, variables, jail, journal, say)?);
         let state = Arc::new(ExecState::new(&run, Arc::new(host.clone()))?);
         sockets::open(&state, host)?;
         let limits = Mutex::new(Some(limits::enforce(&run, None)?));
@@ -79,7 +88,9 @@ impl Guest {
             ToGuest::Job => self.jobs.run(stream, || self.finish()),
             ToGuest::Stdio { job, index } => self.jobs.carry(job, index, stream),
             ToGuest::Server(tier, address) => self.network.reach_server(tier, address, &stream),
-            ToGuest::Servers(tier) => messages::send(&stream, &crate::egress::servers_in_box(&self.state.run, tier)),
+            ToGuest::Servers(tier) => {
+                messages::send(&stream, &crate::egress::servers_in_box(&self.state.run, tier))
+            }
             ToGuest::NewRoutes => messages::send(&stream, &self.network.follow_routes()?),
         });
     }

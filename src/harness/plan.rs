@@ -75,7 +75,8 @@ fn add_view(plan: &mut Plan, copy: &Path, source: &Path) {
 
 /// An absent file needs a place to be mounted on, which only a held directory can give.
 fn add_local_file(policy: &Policy, plan: &mut Plan, index: usize, local: &Local) {
-    let is_hidden = plan.guards.iter().any(|it| it.kind >= GuardKind::Hide && local.path.starts_with(&it.path));
+    let is_hidden =
+        plan.guards.iter().any(|it| it.kind >= GuardKind::Hide && local.path.starts_with(&it.path));
     let is_held = plan.held_directories(policy).any(|held| Some(held.as_path()) == local.path.parent());
     if is_hidden || (local.content.is_none() && !is_held) {
         return;

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::paths::as_bytes;
 use crate::box_paths::{BRIEFING, PASTED_DIR};
+use crate::paths::as_bytes;
+use crate::policy::plan::{
+    Access, Basis, Guard, GuardKind, HomeFile, LocalFile, Mount, MountKind, Plan, mount_over,
+};
 use crate::policy::{Origin, Policy};
-use crate::policy::plan::{Access, Basis, Guard, GuardKind, HomeFile, LocalFile, Mount, MountKind, Plan, mount_over};
 use crate::tier::Tier;
 
 /// The fields that a [`Plan`] has too mean the same there.

@@ -280,7 +280,7 @@ mod tests {
     #[test]
     fn every_table_of_the_schema_is_reset_and_reported() {
         let dirs = Dirs { home: "/home".into(), config: "/config".into(), state: "/state".into() };
-        let host = Host { dirs, cwd: "/project".into(), env: BTreeMap::new() };
+        let host = Host { dirs, cwd: "/project".into(), env: std::collections::BTreeMap::new() };
         let mut policy = PartialPolicy::new(&host, &Request::default(), &host.cwd).policy;
         let schema = crate::policy::syntax::schema();
         let mut in_schema = BTreeSet::new();

@@ -86,16 +86,66 @@ impl Policy {
     /// The tables with fixed keys that every policy has.
     pub(super) fn tables(&self) -> Vec<&dyn Keys> {
         let Self {
-            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm, ..
+            filesystem,
+            toolchains,
+            exec,
+            env,
+            network,
+            promoted,
+            git,
+            settings,
+            gate,
+            checkpoints,
+            limits,
+            vm,
+            ..
         } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm]
+        vec![
+            filesystem,
+            toolchains,
+            exec,
+            env,
+            network,
+            promoted,
+            git,
+            settings,
+            gate,
+            checkpoints,
+            limits,
+            vm,
+        ]
     }
 
     pub(super) fn tables_mut(&mut self) -> Vec<&mut dyn Keys> {
         let Self {
-            filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm, ..
+            filesystem,
+            toolchains,
+            exec,
+            env,
+            network,
+            promoted,
+            git,
+            settings,
+            gate,
+            checkpoints,
+            limits,
+            vm,
+            ..
         } = self;
-        vec![filesystem, toolchains, exec, env, network, promoted, git, settings, gate, checkpoints, limits, vm]
+        vec![
+            filesystem,
+            toolchains,
+            exec,
+            env,
+            network,
+            promoted,
+            git,
+            settings,
+            gate,
+            checkpoints,
+            limits,
+            vm,
+        ]
     }
 
     /// Whether the harness and its tools are kept apart.

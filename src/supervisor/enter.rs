@@ -26,7 +26,11 @@ pub fn serve_enter(state: &Arc<ExecState>, connection: UnixStream) -> Result<()>
     channel::send(&connection, &state.run.policy.gate.clipboard.value, &[master.as_fd()])?;
     let ((command, terminal), streams) = channel::receive::<Command>(&connection)?;
     let streams = <[OwnedFd; 3]>::try_from(streams).map_err(|_| anyhow!("three streams were expected"))?;
-    let spawn = Spawn { is_cmd: false, serves_files: false, terminal: terminal.filter(|terminal| terminal.stream < 3) };
+    let spawn = Spawn {
+        is_cmd: false,
+        serves_files: false,
+        terminal: terminal.filter(|terminal| terminal.stream < 3),
+    };
     match spawn::spawn(state, spawn, streams.each_ref().map(AsFd::as_fd))
         .and_then(|child| spawn::release(state, child, &spawn::entered(&state.run, &command)))
     {

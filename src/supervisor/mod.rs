@@ -195,7 +195,8 @@ fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
     let mut streams = terminal::standard_streams();
     streams[0] = run.jail.handle(Handle::Stdin).unwrap_or(streams[0]);
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));
-    let spawn = Spawn { is_cmd: true, serves_files: false, terminal: terminal.as_ref().map(Terminal::attachment) };
+    let spawn =
+        Spawn { is_cmd: true, serves_files: false, terminal: terminal.as_ref().map(Terminal::attachment) };
     Ok((spawn::spawn(state, spawn, streams)?, terminal))
 }
 

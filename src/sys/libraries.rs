@@ -8,7 +8,8 @@ use std::path::PathBuf;
 pub fn loaded() -> Vec<PathBuf> {
     unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, whose name is a C string, and the list below.
-        let (name, paths) = unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *paths.cast::<Vec<PathBuf>>()) };
+        let (name, paths) =
+            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *paths.cast::<Vec<PathBuf>>()) };
         paths.push(OsStr::from_bytes(name.to_bytes()).into());
         0
     }

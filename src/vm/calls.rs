@@ -33,7 +33,11 @@ pub struct Calls {
 
 impl Calls {
     pub fn new(approvals: &Arc<Approvals>, handlers: &Arc<dyn Handlers>) -> Self {
-        Self { approvals: Arc::clone(approvals), handlers: Arc::clone(handlers), notices: AtomicUsize::new(0) }
+        Self {
+            approvals: Arc::clone(approvals),
+            handlers: Arc::clone(handlers),
+            notices: AtomicUsize::new(0),
+        }
     }
 
     /// A call that is refused gets no reply, which the guest takes for a no.
@@ -86,6 +90,7 @@ fn reply(socket: &UnixStream, reply: &impl Serialize) -> Result<()> {
 /// Every line is marked, so that none can pass for the supervisor's.
 fn quoted(text: &str) -> String {
     let lines = text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES);
-    let marked: Vec<String> = lines.map(|line| format!("the VM says: {:.MAX_WIDTH$}", printable(line.trim_end()))).collect();
+    let marked: Vec<String> =
+        lines.map(|line| format!("the VM says: {:.MAX_WIDTH$}", printable(line.trim_end()))).collect();
     if marked.is_empty() { "the VM says nothing more".into() } else { marked.join("\nagentbox: ") }
 }

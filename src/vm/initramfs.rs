@@ -35,7 +35,8 @@ pub fn write(archive: File) -> Result<()> {
     }
     for (target, source) in &files {
         let mut file = File::open(source).with_context(|| format!("cannot read {}", source.display()))?;
-        let mut content = entry(target, libc::S_IFREG).write(&mut archive, file.metadata()?.len().try_into()?);
+        let mut content =
+            entry(target, libc::S_IFREG).write(&mut archive, file.metadata()?.len().try_into()?);
         io::copy(&mut file, &mut content)?;
         content.finish()?;
     }

@@ -24,7 +24,8 @@ pub struct Kernel {
 pub fn find(vm: &Vm) -> Result<Kernel> {
     let image = match &vm.kernel {
         Some(named) => {
-            let describe = || format!("{}: cannot read vm.kernel {}", named.origin, printable_path(&named.value));
+            let describe =
+                || format!("{}: cannot read vm.kernel {}", named.origin, printable_path(&named.value));
             File::open(&named.value).and_then(|_| named.value.canonicalize()).with_context(describe)?
         }
         None => hosts_own().with_context(|| format!("the host's kernel can't be read. {HOW_TO_GET_ONE}"))?,
@@ -37,21 +38,29 @@ pub fn find(vm: &Vm) -> Result<Kernel> {
 fn hosts_own() -> Option<PathBuf> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let places = [format!("/boot/vmlinuz-{release}"), format!("/usr/lib/modules/{release}/vmlinuz")];
-    places.iter().find(|place| File::open(place).is_ok()).and_then(|place| Path::new(place).canonicalize().ok())
+    places
+        .iter()
+        .find(|place| File::open(place).is_ok())
+        .and_then(|place| Path::new(place).canonicalize().ok())
 }
 
 /// For `ROOT/boot/vmlinuz-RELEASE`, or an image that lies among its modules.
 fn modules_beside(image: &Path) -> Option<PathBuf> {
     let (directory, name) = (image.parent()?, image.file_name()?.to_string_lossy());
     let (root, release) = (directory.parent().unwrap_or(directory), name.trim_start_matches("vmlinuz-"));
-    let places = [root.join("usr/lib/modules").join(release), root.join("lib/modules").join(release), directory.into()];
+    let places = [
+        root.join("usr/lib/modules").join(release),
+        root.join("lib/modules").join(release),
+        directory.into(),
+    ];
     places.into_iter().find(|place| place.join("modules.builtin").exists())
 }
 
 fn load_order(directory: &Path) -> Result<Vec<PathBuf>> {
     let shown = printable_path(directory);
-    let built_in = std::fs::read_to_string(directory.join("modules.builtin"))
-        .with_context(|| format!("{shown} has no modules.builtin: set vm.modules to the kernel's lib/modules/RELEASE"))?;
+    let built_in = std::fs::read_to_string(directory.join("modules.builtin")).with_context(|| {
+        format!("{shown} has no modules.builtin: set vm.modules to the kernel's lib/modules/RELEASE")
+    })?;
     let is_file_of = |path: &str, module: &str| path.replace('-', "_").contains(&format!("/{module}.ko"));
     let mut order = Vec::new();
     for module in MODULES.iter().filter(|module| !built_in.lines().any(|line| is_file_of(line, module))) {
@@ -62,7 +71,8 @@ fn load_order(directory: &Path) -> Result<Vec<PathBuf>> {
             bail!("the kernel of {shown} has no {module}. {HOW_TO_GET_ONE}");
         };
         for file in needed.split_whitespace().rev().chain([file]) {
-            let path = directory.join(file).canonicalize().with_context(|| format!("{shown} lacks {file}"))?;
+            let path =
+                directory.join(file).canonicalize().with_context(|| format!("{shown} lacks {file}"))?;
             if !order.contains(&path) {
                 order.push(path);
             }

@@ -46,9 +46,14 @@ pub enum Call {
     Ask(Question, Option<u32>),
     Notice(String),
     /// Ends the run. `at_limit` sets its status.
-    Stop { at_limit: bool, reason: String },
+    Stop {
+        at_limit: bool,
+        reason: String,
+    },
     /// The reply is how many routes there have ever been, and those after the first `known`.
-    Routes { known: u64 },
+    Routes {
+        known: u64,
+    },
     /// The rest of the connection is a request of the box's control socket.
     Control(Tier),
     /// For the monitor: the reply comes with a socket in this tier's network.
@@ -67,10 +72,19 @@ pub struct Job {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobCommand {
-    Signal { number: i32, whole_group: bool },
-    Resize { rows: u16, columns: u16 },
+    Signal {
+        number: i32,
+        whole_group: bool,
+    },
+    Resize {
+        rows: u16,
+        columns: u16,
+    },
     /// With the terminal's settings, when it first has the keyboard.
-    Continue { foreground: bool, terminal: Option<TerminalSettings> },
+    Continue {
+        foreground: bool,
+        terminal: Option<TerminalSettings>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

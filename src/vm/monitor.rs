@@ -16,12 +16,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::net::SocketFlags;
 
+use super::initramfs;
 use super::link::{Link, Side, Stream};
 use super::messages::{self, Call, MAX_MESSAGE, ToHost};
 use super::places::{self, MACHINE, SUPERVISOR_SOCKET};
 use super::qemu::{INITRAMFS, Machine};
 use super::splice::{self, in_background};
-use super::initramfs;
 use crate::egress::door::DOOR;
 use crate::frames::Transfer;
 use crate::jail::protocol::SocketKind;
@@ -70,11 +70,16 @@ fn run(console: &Arc<Mutex<VecDeque<u8>>>) -> Result<Infallible> {
     let mut silence = Duration::ZERO;
     loop {
         match ended.recv_timeout(TICK) {
-            Ok(error) if error.kind() == io::ErrorKind::InvalidData => bail!("the guest broke the protocol: {error}"),
+            Ok(error) if error.kind() == io::ErrorKind::InvalidData => {
+                bail!("the guest broke the protocol: {error}")
+            }
             Err(RecvTimeoutError::Timeout) => silence += TICK,
             _ => {
                 std::thread::sleep(TICK);
-                bail!("QEMU has ended{}", qemu.try_wait()?.map(|status| format!(" ({status})")).unwrap_or_default())
+                bail!(
+                    "QEMU has ended{}",
+                    qemu.try_wait()?.map(|status| format!(" ({status})")).unwrap_or_default()
+                )
             }
         }
         if link.was_heard() {
@@ -91,7 +96,10 @@ fn run(console: &Arc<Mutex<VecDeque<u8>>>) -> Result<Infallible> {
             bail!("KVM can't run the guest's kernel on this machine");
         }
         if silence >= machine.timeout {
-            let (time, what) = (humantime::format_duration(machine.timeout), if doors.is_empty() { "answer" } else { "boot" });
+            let (time, what) = (
+                humantime::format_duration(machine.timeout),
+                if doors.is_empty() { "answer" } else { "boot" },
+            );
             bail!("the guest didn't {what} within {time}. If it is only slow, raise vm.timeout");
         }
     }
@@ -128,7 +136,8 @@ fn carry(mut stream: &Stream) -> io::Result<()> {
         ToHost::Supervisor => UnixStream::connect(places::socket(SUPERVISOR_SOCKET))?.into(),
         ToHost::SshAgent => UnixStream::connect(places::socket(crate::egress::SSH_SOCKET))?.into(),
         ToHost::Tcp(tier, address) => {
-            let socket = socket_in(tier, if address.is_ipv4() { SocketKind::Tcp4 } else { SocketKind::Tcp6 })?;
+            let socket =
+                socket_in(tier, if address.is_ipv4() { SocketKind::Tcp4 } else { SocketKind::Tcp6 })?;
             rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
             rustix::net::connect(&socket, &address)?;
             socket

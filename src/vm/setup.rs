@@ -34,11 +34,15 @@ pub struct Setup {
 pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
     ensure!(cfg!(target_arch = "x86_64"), "--vm works only on x86-64: run without it");
     if let Some(device) = policy.filesystem.devices.first() {
-        anyhow::bail!("{}: a guest can't have filesystem.devices: remove the entry, or run without --vm", device.origin);
+        anyhow::bail!(
+            "{}: a guest can't have filesystem.devices: remove the entry, or run without --vm",
+            device.origin
+        );
     }
     let emulate = policy.vm.emulate.as_ref().is_some_and(|emulate| emulate.value);
-    let qemu = find_program(policy, "qemu-system-x86_64", &[])
-        .context("--vm needs QEMU: `sudo apt install qemu-system-x86`, or `sudo dnf install qemu-system-x86-core`");
+    let qemu = find_program(policy, "qemu-system-x86_64", &[]).context(
+        "--vm needs QEMU: `sudo apt install qemu-system-x86`, or `sudo dnf install qemu-system-x86-core`",
+    );
     let file_server = find_program(policy, "virtiofsd", &["/usr/libexec", "/usr/lib"]).context(
         "--vm needs the virtiofsd that is written in Rust: `sudo apt install virtiofsd`, `sudo dnf install virtiofsd`, \
          or on Debian 12 `sudo apt install libcap-ng-dev libseccomp-dev && cargo install virtiofsd`",
@@ -54,7 +58,10 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
     };
     for part in [&qemu, &file_server, &kernel.image].into_iter().chain(&kernel.modules) {
         let shown = printable_path(part);
-        ensure!(!plan.box_can_alter(part), "the box could change {shown}, which runs its guest: move it elsewhere");
+        ensure!(
+            !plan.box_can_alter(part),
+            "the box could change {shown}, which runs its guest: move it elsewhere"
+        );
     }
 
     let mut mounts = vec![mount(KERNEL, MountKind::HostFile(kernel.image), "the guest's kernel")];
@@ -81,23 +88,39 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
         false => mounts.push(mount(KVM, MountKind::Device, "for QEMU")),
     }
 
-    let cpus = policy.vm.cpus.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |count| count.get() as u64));
+    let cpus = policy
+        .vm
+        .cpus
+        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |count| count.get() as u64));
     let timeout = policy.vm.timeout.unwrap_or(Duration::from_secs(if emulate { 180 } else { 30 }));
-    Ok(Setup { machine: Machine { qemu, memory: memory(policy), cpus, emulate, timeout }, file_server, user: User::current(), mounts })
+    Ok(Setup {
+        machine: Machine { qemu, memory: memory(policy), cpus, emulate, timeout },
+        file_server,
+        user: User::current(),
+        mounts,
+    })
 }
 
 fn find_program(policy: &Policy, name: &str, elsewhere: &[&str]) -> Option<PathBuf> {
     let elsewhere = elsewhere.iter().map(|directory| Path::new(directory).join(name));
-    on_path(policy.search_path(), name.as_ref()).chain(elsewhere).find(|path| is_program(path))?.canonicalize().ok()
+    on_path(policy.search_path(), name.as_ref())
+        .chain(elsewhere)
+        .find(|path| is_program(path))?
+        .canonicalize()
+        .ok()
 }
 
 fn check_kvm() -> Result<()> {
     File::options().read(true).write(true).open(KVM).map(drop).map_err(|error| {
         let remedy = match error.kind() {
-            std::io::ErrorKind::PermissionDenied => "Join its group with `sudo usermod -aG kvm $USER`, and log in again",
+            std::io::ErrorKind::PermissionDenied => {
+                "Join its group with `sudo usermod -aG kvm $USER`, and log in again"
+            }
             _ => "Turn on virtualisation in the firmware, or nested virtualisation in a VM",
         };
-        anyhow!("--vm needs KVM, but {KVM} doesn't open: {error}. {remedy}. For tests only, there is vm.emulate")
+        anyhow!(
+            "--vm needs KVM, but {KVM} doesn't open: {error}. {remedy}. For tests only, there is vm.emulate"
+        )
     })
 }
 
@@ -133,6 +156,9 @@ impl Setup {
             };
             format!("around the guest: {} ({})", printable_path(source), mount.basis)
         });
-        [format!("guest: {} and {cpus} processors, {how}, by {programs}", size(*memory))].into_iter().chain(parts).collect()
+        [format!("guest: {} and {cpus} processors, {how}, by {programs}", size(*memory))]
+            .into_iter()
+            .chain(parts)
+            .collect()
     }
 }

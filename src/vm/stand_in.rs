@@ -50,7 +50,15 @@ fn unwrap() -> Option<(Command, bool)> {
     let renamed = |(name, value): (OsString, _)| {
         Some((OsStr::from_bytes(name.as_bytes().strip_prefix(PREFIX.as_bytes())?).into(), value))
     };
-    Some((Command { program, name, args: args.collect(), env: std::env::vars_os().filter_map(renamed).collect() }, is_cmd))
+    Some((
+        Command {
+            program,
+            name,
+            args: args.collect(),
+            env: std::env::vars_os().filter_map(renamed).collect(),
+        },
+        is_cmd,
+    ))
 }
 
 pub fn main() -> u8 {

@@ -14,8 +14,8 @@ use super::guest_plan::GuestPlan;
 use super::monitor;
 use super::places::{FILE_SERVER_SOCKET, MACHINE, MONITOR_SOCKET, PLAN, SUPERVISOR_SOCKET};
 use super::setup::Setup;
-use crate::box_paths::{BIN_DIR, OWN_DIR, PASTED_DIR};
 use crate::approvals::Approvals;
+use crate::box_paths::{BIN_DIR, OWN_DIR, PASTED_DIR};
 use crate::control::{Control, Handlers};
 use crate::fd::descriptor_path;
 use crate::jail::file_server::ROOTS_ALIAS;
@@ -37,9 +37,16 @@ pub fn start(
     let (run, calls) = (&*approvals.run, Calls::new(approvals, &handlers));
     control.serve_also(SUPERVISOR_SOCKET, move |socket| calls.serve(&socket))?;
 
-    let mut args = ["--fd=0", "--shared-dir=/", "--sandbox=none", "--cache=auto", "--announce-submounts", "--log-level=error"]
-        .map(OsString::from)
-        .to_vec();
+    let mut args = [
+        "--fd=0",
+        "--shared-dir=/",
+        "--sandbox=none",
+        "--cache=auto",
+        "--announce-submounts",
+        "--log-level=error",
+    ]
+    .map(OsString::from)
+    .to_vec();
     if user.uid == 0 {
         args.push(format!("--translate-uid=map:0:{ROOTS_ALIAS}:1").into());
     }
@@ -47,7 +54,10 @@ pub fn start(
     let writable = |path: &str| own_dir.join(Path::new(path).strip_prefix(OWN_DIR).unwrap_or(Path::new("")));
     std::fs::create_dir(writable(PASTED_DIR))?;
     std::fs::write(writable(MACHINE), postcard::to_stdvec(&machine)?)?;
-    std::fs::write(writable(PLAN), postcard::to_stdvec(&GuestPlan::new(run, user)).context("cannot describe the box to its guest")?)?;
+    std::fs::write(
+        writable(PLAN),
+        postcard::to_stdvec(&GuestPlan::new(run, user)).context("cannot describe the box to its guest")?,
+    )?;
 
     let (null, (console, errors)) = (File::open("/dev/null")?, std::io::pipe()?);
     let program = file_server.into_os_string();
@@ -62,7 +72,12 @@ pub fn start(
     Ok(Programs { _reports: [file_server, monitor] })
 }
 
-fn launch(run: &Run, command: &Command, serves_files: bool, streams: [BorrowedFd<'_>; 3]) -> Result<UnixStream> {
+fn launch(
+    run: &Run,
+    command: &Command,
+    serves_files: bool,
+    streams: [BorrowedFd<'_>; 3],
+) -> Result<UnixStream> {
     let spawn = Spawn { is_cmd: true, serves_files, terminal: None };
     run.jail.spawn(spawn, streams).context("the box's init is gone")?.release_without_listener(command)
 }

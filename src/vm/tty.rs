@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::AsFd;
 
 use rustix::termios::{
-    self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code, Winsize,
+    self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code,
+    Winsize,
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,12 @@ impl TerminalSettings {
     pub fn of(terminal: impl AsFd) -> io::Result<Self> {
         let (now, size) = (termios::tcgetattr(&terminal)?, termios::tcgetwinsize(&terminal)?);
         Ok(Self {
-            modes: [now.input_modes.bits(), now.output_modes.bits(), now.control_modes.bits(), now.local_modes.bits()],
+            modes: [
+                now.input_modes.bits(),
+                now.output_modes.bits(),
+                now.control_modes.bits(),
+                now.local_modes.bits(),
+            ],
             codes: CODES.map(|code| now.special_codes[code]),
             rows: size.ws_row,
             columns: size.ws_col,
@@ -47,5 +53,8 @@ impl TerminalSettings {
 }
 
 pub fn resize(terminal: impl AsFd, rows: u16, columns: u16) -> io::Result<()> {
-    Ok(termios::tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?)
+    Ok(termios::tcsetwinsize(
+        terminal,
+        Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
+    )?)
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::files::{FileKind, Opener};
 use super::git::read;
+use super::show::show;
 use crate::git::id::Hash;
 use crate::git::index::Index;
-use super::show::show;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 

@@ -67,14 +67,19 @@ fn claude_code_has_its_set_up_its_guards_and_its_conversations() {
     let at_start = json!({"hooks": {"SessionStart": hooks("${CLAUDE_PLUGIN_ROOT}/start.sh")}});
     home.write("~/market/tools/hooks/hooks.json", at_start.to_string());
     home.write_executable("~/market/tools/start.sh", "#!/bin/sh\necho HOOK-MARKER");
-    let settings = json!({"hooks": {"PreToolUse": hooks("~/.claude/scripts/guard.sh")}, "skipWebFetchPreflight": true});
+    let settings =
+        json!({"hooks": {"PreToolUse": hooks("~/.claude/scripts/guard.sh")}, "skipWebFetchPreflight": true});
     home.write("~/.claude/settings.json", settings.to_string());
     let servers = json!({
         "mine": {"command": "python3", "args": [server]},
         "local": {"type": "http", "url": "http://127.0.0.1:8002/mcp"},
     });
     home.write("~/.claude.json", json!({"mcpServers": servers}).to_string());
-    unboxed(&lab, &["sh", "-c", "claude plugin marketplace add ~/market && claude plugin install tools@market"]).ok();
+    unboxed(
+        &lab,
+        &["sh", "-c", "claude plugin marketplace add ~/market && claude plugin install tools@market"],
+    )
+    .ok();
     lab.add_policy("[network.hosts]\n'docs.test' = '127.0.0.1'\n");
 
     lab.script(&[]);
@@ -86,12 +91,17 @@ fn claude_code_has_its_set_up_its_guards_and_its_conversations() {
     let run = lab.run(CLAUDE.headless);
     assert_has(&run.ok(), "MOCK_DONE");
     assert_eq!(markers(&lab), expected);
-    for (result, part) in lab.results().iter().zip(["skill-ran", "my-guard-says-no", "blocked by the network"]) {
+    for (result, part) in
+        lab.results().iter().zip(["skill-ran", "my-guard-says-no", "blocked by the network"])
+    {
         assert_has(result, part);
     }
     assert_has(&lab.asked(), BRIEFING);
     let lines = own_lines(&run);
-    assert_eq!(lines[0], "agentbox: left out: mcpServers.local.url in ~/.claude.json (pass --host-port 8002)");
+    assert_eq!(
+        lines[0],
+        "agentbox: left out: mcpServers.local.url in ~/.claude.json (pass --host-port 8002)"
+    );
     assert!(lines.len() == 2 && lines[1].contains("docs.test"), "{lines:#?}");
 
     let conversation = lab.sandbox.unboxed("basename ~/.claude/projects/*/*.jsonl .jsonl").ok();
@@ -104,7 +114,8 @@ fn claude_code_has_its_set_up_its_guards_and_its_conversations() {
 #[test]
 fn a_deny_rule_in_claude_config_dir_holds_until_the_host_removes_it() {
     let mut lab = claude_lab();
-    let settings = lab.sandbox.write("~/moved/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"]}}"#);
+    let settings =
+        lab.sandbox.write("~/moved/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"]}}"#);
     lab.sandbox.env("CLAUDE_CONFIG_DIR", settings.parent().unwrap());
     lab.script(&[shell("touch made")]);
     let denied = lab.run(CLAUDE.headless);
@@ -120,7 +131,8 @@ fn claude_codes_second_start_shows_no_dialog_and_keeps_the_answers() {
     let mut lab = claude_lab();
     let accepted = json!({"approved": [&KEY[KEY.len() - 20..]]});
     let projects = json!({lab.sandbox.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}});
-    let state = json!({"hasCompletedOnboarding": true, "customApiKeyResponses": accepted, "projects": projects});
+    let state =
+        json!({"hasCompletedOnboarding": true, "customApiKeyResponses": accepted, "projects": projects});
     lab.sandbox.write("~/.claude.json", state.to_string());
     lab.sandbox.write_executable("~/.claude/line.sh", "#!/bin/sh\necho my-status-line");
     let line = json!({"type": "command", "command": "~/.claude/line.sh"});
@@ -236,7 +248,8 @@ fn opencode_has_its_set_up_and_its_guards_and_a_trusted_plugins_imports_stay() {
 fn gemini_has_its_set_up_and_its_guards_and_fetches_an_allowed_page() {
     let mut lab = GEMINI.lab();
     let server = mcp_server(&lab);
-    let hook = json!({"type": "command", "command": lab.sandbox.write_executable("~/guards/guard.sh", GUARD)});
+    let hook =
+        json!({"type": "command", "command": lab.sandbox.write_executable("~/guards/guard.sh", GUARD)});
     let settings = json!({
         "security": {"auth": {"selectedType": "gemini-api-key"}},
         "experimental": {"directWebFetch": true},

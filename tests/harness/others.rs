@@ -63,7 +63,10 @@ fn copilot_works_above_its_tools() {
     lab.sandbox.env("COPILOT_OFFLINE", "true").env("COPILOT_PROVIDER_TYPE", "anthropic");
     lab.sandbox.write("~/.copilot/copilot-instructions.md", "RULES-MARKER");
     lab.sandbox.write("~/.copilot/skills/own/SKILL.md", skill("own"));
-    assert_works_above_its_tools(&lab, &["copilot", "--model", "claude-sonnet-4.5", "--allow-all", "-p", "go"]);
+    assert_works_above_its_tools(
+        &lab,
+        &["copilot", "--model", "claude-sonnet-4.5", "--allow-all", "-p", "go"],
+    );
 }
 
 #[test]

@@ -25,7 +25,9 @@ impl<'a> Screen<'a> {
     }
 
     pub fn start(&self, command: &str) {
-        self.type_line(&format!("clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"));
+        self.type_line(&format!(
+            "clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"
+        ));
     }
 
     /// Takes the selected choice of a dialog. A key that comes too early is ignored, so it repeats.

@@ -117,7 +117,8 @@ fn answers_saved_in_the_project_last_and_reach_neither_the_host_nor_tools() {
     let sandbox = with_profile("claude");
     let local = ".claude/settings.local.json";
     let allowed = |rules: &[&str]| json!({"permissions": {"allow": rules}});
-    let seen = || serde_json::from_str::<Value>(&harness(&sandbox, &format!("echo $(< {local})")).ok()).unwrap();
+    let seen =
+        || serde_json::from_str::<Value>(&harness(&sandbox, &format!("echo $(< {local})")).ok()).unwrap();
     sandbox.unboxed("git init -q").ok();
     let saved = harness(&sandbox, &format!("echo '{}' > {local}", allowed(&["box"])));
     assert_eq!(saved.exits(0).stderr, "");
@@ -140,7 +141,8 @@ fn answers_saved_in_the_project_last_and_reach_neither_the_host_nor_tools() {
 fn a_host_that_the_harness_tries_unasked_is_mentioned_only_for_tools() {
     let mut sandbox = Sandbox::new();
     sandbox.policy("[harness]\nbackground = ['tips.test']\n[network.hosts]\n'tips.test' = '127.0.0.1'");
-    let ask = "exec 3<> /dev/tcp/tips.test/80; printf 'GET / HTTP/1.1\\r\\n\\r\\n' >&3; read line <&3; echo $line";
+    let ask =
+        "exec 3<> /dev/tcp/tips.test/80; printf 'GET / HTTP/1.1\\r\\n\\r\\n' >&3; read line <&3; echo $line";
     let own = harness(&sandbox, ask);
     assert!(own.ok().contains("403 Forbidden by agentbox") && own.stderr.is_empty(), "{own:#?}");
     assert_says(&sandbox.run(&["bash", "-c", "bash -c \"$0\"; exit", ask]), &["denied tips.test:80"]);

@@ -7,7 +7,8 @@ use crate::support::{Outcome, SYSTEM_PATH, Sandbox, binary, outcome, tool};
 
 /// 6.12 has virtiofs built in, and 6.1 has it as a module.
 pub fn kernel(version: &str) -> PathBuf {
-    let files = tool(&format!("linux-{version}-amd64/boot")).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files =
+        tool(&format!("linux-{version}-amd64/boot")).read_dir().unwrap().map(|entry| entry.unwrap().path());
     files.into_iter().find(|path| path.to_string_lossy().contains("vmlinuz")).unwrap()
 }
 
@@ -39,9 +40,13 @@ pub fn enter(sandbox: &Sandbox, script: &str) -> Outcome {
 /// Every process below this one, with its command line.
 pub fn descendants(pid: u32) -> Vec<(u32, String)> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: Vec<String> = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
-    let children = lists.iter().flat_map(|list| list.split_whitespace()).map(|child| child.parse::<u32>().unwrap());
-    let line = |child| String::from_utf8_lossy(&std::fs::read(format!("/proc/{child}/cmdline")).unwrap_or_default()).into();
+    let lists: Vec<String> =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let children =
+        lists.iter().flat_map(|list| list.split_whitespace()).map(|child| child.parse::<u32>().unwrap());
+    let line = |child| {
+        String::from_utf8_lossy(&std::fs::read(format!("/proc/{child}/cmdline")).unwrap_or_default()).into()
+    };
     children.flat_map(|child| [(child, line(child))].into_iter().chain(descendants(child))).collect()
 }
 

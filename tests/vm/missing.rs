@@ -17,15 +17,24 @@ fn on_a_bare_machine(sandbox: &Sandbox, args: &[&str]) -> crate::support::Outcom
         for place in /usr/libexec /usr/lib; do [ ! -e $place/virtiofsd ] || mount --bind /dev/null $place/virtiofsd; done
         PATH=/nonexistent exec \"$@\"";
     let mut command = sandbox.command("unshare");
-    outcome(command.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script, "sh"]).arg(binary()).args(args))
+    outcome(
+        command
+            .args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script, "sh"])
+            .arg(binary())
+            .args(args),
+    )
 }
 
 #[test]
 fn all_that_is_missing_is_named_with_its_remedy_and_only_for_vm() {
     let sandbox = Sandbox::new();
-    for (args, status) in [(&["run", "--vm", "--", "/bin/true"][..], 125), (&["check", "--vm"], 1), (&["doctor", "--vm"], 1)] {
+    for (args, status) in
+        [(&["run", "--vm", "--", "/bin/true"][..], 125), (&["check", "--vm"], 1), (&["doctor", "--vm"], 1)]
+    {
         let outcome = on_a_bare_machine(&sandbox, args);
-        for remedy in ["apt install qemu-system-x86", "apt install virtiofsd", "apt-get download", "--vm needs KVM"] {
+        for remedy in
+            ["apt install qemu-system-x86", "apt install virtiofsd", "apt-get download", "--vm needs KVM"]
+        {
             outcome.exits(status).fails_with(remedy);
         }
     }
@@ -35,7 +44,8 @@ fn all_that_is_missing_is_named_with_its_remedy_and_only_for_vm() {
 #[test]
 fn what_a_guest_cannot_have_is_refused_by_name() {
     let vm = table("6.12");
-    let refuses = |policy: String, cause: &str| _ = with_policy(&policy).sh("true").exits(125).fails_with(cause);
+    let refuses =
+        |policy: String, cause: &str| _ = with_policy(&policy).sh("true").exits(125).fails_with(cause);
     refuses(format!("{vm}[filesystem]\ndevices = ['/dev/null']"), "a guest can't have filesystem.devices");
     refuses(format!("{vm}modules = '/usr'"), "has no modules.builtin");
     refuses(vm.replace("'1G'", "'1M'"), "less than 256M");

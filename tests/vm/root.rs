@@ -38,10 +38,19 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
 
     // The resolver's first two addresses.
     for (index, (name, last)) in [("api", 2), ("other", 3)].into_iter().enumerate() {
-        let query = [b"\0\x01\x01\0\0\x01\0\0\0\0\0\0", &[name.len() as u8][..], name.as_bytes(), b"\x04test\0\0\x01\0\x01"];
+        let query = [
+            b"\0\x01\x01\0\0\x01\0\0\0\0\0\0",
+            &[name.len() as u8][..],
+            name.as_bytes(),
+            b"\x04test\0\0\x01\0\x01",
+        ];
         let request = format!("GET /{name} HTTP/1.0\r\nHost: {name}.test:{}\r\n\r\n", server.port);
-        let (number, to) = (4 * index as u32 + 1, ToHost::Tcp(Tier::Tools, ([198, 18, 0, last], server.port).into()));
-        sandbox.write(&format!("../initramfs/{name}.query"), stream(number, &ToHost::Dns(Tier::Tools), &query.concat()));
+        let (number, to) =
+            (4 * index as u32 + 1, ToHost::Tcp(Tier::Tools, ([198, 18, 0, last], server.port).into()));
+        sandbox.write(
+            &format!("../initramfs/{name}.query"),
+            stream(number, &ToHost::Dns(Tier::Tools), &query.concat()),
+        );
         sandbox.write(&format!("../initramfs/{name}.request"), stream(number + 2, &to, request.as_bytes()));
     }
     let script = format!(
@@ -69,17 +78,29 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
         sandbox.workspace.display()
     );
     sandbox.write_executable("../bin/qemu-system-x86_64", qemu);
-    sandbox.unboxed("cd ../initramfs && cp /bin/busybox . && find . | cpio --quiet -o -H newc >../bin/initramfs").ok();
+    sandbox
+        .unboxed("cd ../initramfs && cp /bin/busybox . && find . | cpio --quiet -o -H newc >../bin/initramfs")
+        .ok();
 
     let mut run = sandbox.start("true");
     eventually_within(300, "the guest has tried all", || sandbox.path("results").exists());
     let results = sandbox.read("results");
     let allowed = [
-        "read the workspace", "read a granted file", "write the workspace", "see /etc", "find a variable",
-        "reach a listed host", "hear a refusal",
+        "read the workspace",
+        "read a granted file",
+        "write the workspace",
+        "see /etc",
+        "find a variable",
+        "reach a listed host",
+        "hear a refusal",
     ];
     let refused = [
-        "read a denied file", "read an ungranted file", "write the system", "see processes", "see /sys", "see /dev",
+        "read a denied file",
+        "read an ungranted file",
+        "write the system",
+        "see processes",
+        "see /sys",
+        "see /dev",
         "find the secret",
     ];
     allowed.iter().for_each(|attempt| assert_has(&results, &format!("{attempt}: yes\n")));
@@ -90,7 +111,9 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
     assert!(!sandbox.path(".git/hooks/pre-commit").exists() && sandbox.path(".git/HEAD").exists());
 
     // A guest's kernel can ask for `..` too, so the server's own root must lack what QEMU's has.
-    let sees = |name: &str, path: &str| Path::new(&format!("/proc/{}/root{path}", process_named(run.0.id(), name))).exists();
+    let sees = |name: &str, path: &str| {
+        Path::new(&format!("/proc/{}/root{path}", process_named(run.0.id(), name))).exists()
+    };
     for path in ["/proc/1", "/sys/kernel", "/dev/null"] {
         assert!(sees("qemu-system", path) && !sees("virtiofsd", path), "{path}");
     }

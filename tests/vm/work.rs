@@ -30,7 +30,8 @@ fn a_guest_builds_runs_and_connects_as_a_box_does() {
     sandbox.write("hello.c", "int puts(const char *); int main() { puts(\"hello\"); }");
     sandbox.unboxed("git init -q && ssh-keygen -q -t ed25519 -N '' -f ../key").ok();
 
-    let mut run = sandbox.start("trap 'echo told; exit 7' TERM; uname -r; read line; echo $line; sleep 900 & wait");
+    let mut run =
+        sandbox.start("trap 'echo told; exit 7' TERM; uname -r; read line; echo $line; sleep 900 & wait");
     assert!(run.line().starts_with("6.12."));
     run.send("typed");
     assert_eq!(run.line(), "typed");
@@ -54,8 +55,11 @@ fn a_guest_builds_runs_and_connects_as_a_box_does() {
     assert_has(&sandbox.unboxed("git status --short").ok(), "A  hello.c");
     // What the guest built runs in the project's next box too.
     assert_eq!(sandbox.agentbox(&["run", "--", "./hello"]).ok(), "hello");
-    let first = sandbox.path("~/.local/state/agentbox/runs").read_dir().unwrap().map(|run| run.unwrap().path());
-    let first = first.into_iter().find(|run| std::fs::read_to_string(run.join("audit.jsonl")).unwrap().contains("\"guest\""));
+    let first =
+        sandbox.path("~/.local/state/agentbox/runs").read_dir().unwrap().map(|run| run.unwrap().path());
+    let first = first
+        .into_iter()
+        .find(|run| std::fs::read_to_string(run.join("audit.jsonl")).unwrap().contains("\"guest\""));
     sandbox.agentbox(&["undo", first.unwrap().file_name().unwrap().to_str().unwrap()]).ok();
     assert_eq!(sandbox.read("notes"), "mine\n");
 }
@@ -80,7 +84,8 @@ fn only_what_was_built_runs(sandbox: &Sandbox) {
     assert_eq!(enter(sandbox, "cc -o hello hello.c && ./hello").ok(), "hello");
     enter(sandbox, "cp /bin/true copy && ./copy").fails_with("outside exec.promote");
     enter(sandbox, "\"$(agentbox promote copy)\"").ok();
-    let is_logged = |event: &serde_json::Value| event["argv"] == json!(["./hello"]) && event["sha256"].is_string();
+    let is_logged =
+        |event: &serde_json::Value| event["argv"] == json!(["./hello"]) && event["sha256"].is_string();
     assert!(sandbox.events("exec").iter().any(is_logged));
 }
 
@@ -110,7 +115,9 @@ fn ports_open_both_ways(sandbox: &Sandbox, published: u16) {
     for port in [published, granted] {
         let serve = format!("exec busybox httpd -f -p 127.0.0.1:{port}");
         let _server = Background(entering(sandbox, &serve).spawn().unwrap());
-        eventually("it is served", || sandbox.unboxed(&format!("curl -s localhost:{port}/notes")).stdout == "mine\n");
+        eventually("it is served", || {
+            sandbox.unboxed(&format!("curl -s localhost:{port}/notes")).stdout == "mine\n"
+        });
     }
 }
 

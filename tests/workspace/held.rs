@@ -241,7 +241,8 @@ fn a_harness_is_not_shown_settings_that_a_tool_made_for_it() {
     sandbox.sh("sh -c 'echo tool > .vscode/settings.json'").fails_with("Read-only");
     // The harness's own commands are the shell's built-in ones.
     let is_empty = until("! test -s .vscode/absent");
-    let script = format!("sh -c 'echo tool | tee .vscode/other > .vscode/absent'; {is_empty}; test -s .vscode/other");
+    let script =
+        format!("sh -c 'echo tool | tee .vscode/other > .vscode/absent'; {is_empty}; test -s .vscode/other");
     sandbox.sh(&script).ok();
     assert!(sandbox.agentbox(&["diff", ".vscode/absent"]).ok().ends_with("+tool"));
 }

@@ -28,7 +28,11 @@ fn a_new_work_tree_brings_no_hooks_of_its_own_to_a_relative_hooks_path() {
     let set_up = "git config core.hooksPath .hooks; mkdir .hooks";
     is_foiled_in("wt", set_up, "git worktree add -q wt; hook wt/.hooks/pre-commit");
     is_foiled_in("src", set_up, "echo 'gitdir: ../.git' > src/.git; hook src/.hooks/pre-commit");
-    is_foiled_in("src", &format!("{set_up}; hook src/.hooks/pre-commit"), "echo 'gitdir: ../.git' > src/.git");
+    is_foiled_in(
+        "src",
+        &format!("{set_up}; hook src/.hooks/pre-commit"),
+        "echo 'gitdir: ../.git' > src/.git",
+    );
 }
 
 #[test]
@@ -43,8 +47,11 @@ fn a_new_worktree_keeps_the_hooks_that_the_workspace_has_too() {
 #[test]
 fn what_an_older_repository_includes_or_runs_from_its_work_tree_is_checked() {
     let including = "repo lib; git -C lib config include.path ../shared";
-    let (sandbox, _) =
-        is_foiled_in("lib", &format!("{including}; git config -f lib/shared user.name Mine"), "config lib/shared");
+    let (sandbox, _) = is_foiled_in(
+        "lib",
+        &format!("{including}; git config -f lib/shared user.name Mine"),
+        "config lib/shared",
+    );
     assert_eq!(sandbox.unboxed("git -C lib config user.name").ok(), "Mine");
     is_foiled_in("lib", including, "config other; ln -s ../other lib/shared");
     is_foiled_in("lib", "repo lib; git -C lib config core.hooksPath hooks", "hook lib/hooks/pre-commit");
@@ -101,7 +108,9 @@ fn a_worktree_that_the_user_adds_to_a_bare_clone_keeps_its_lock_files_and_links(
     sandbox.unboxed(set_up).ok();
     sandbox.workspace = sandbox.path("../app.git/main");
     let run = start(&sandbox, "", "");
-    sandbox.unboxed("git worktree add -q ../feature; cd ../feature; echo edit | tee uv.lock >> Cargo.lock").ok();
+    sandbox
+        .unboxed("git worktree add -q ../feature; cd ../feature; echo edit | tee uv.lock >> Cargo.lock")
+        .ok();
     resume(&sandbox, run);
     assert_eq!(sandbox.unboxed("git -C ../feature status --short").ok(), " M Cargo.lock\n?? uv.lock");
 }
@@ -148,12 +157,15 @@ fn commits_in_a_nested_repository_are_not_stranded_by_the_users() {
     for packing in ["true", "git gc -q"] {
         let mut sandbox = repository();
         sandbox.unboxed("git clone -q . lib").ok();
-        let work = format!("cd lib; touch new; git add new; git -c user.name=a -c user.email=a@b commit -qm boxed; {packing}");
+        let work = format!(
+            "cd lib; touch new; git add new; git -c user.name=a -c user.email=a@b commit -qm boxed; {packing}"
+        );
         sandbox.flags(&["--review"]).sh(&work).ok();
         sandbox.unboxed("cd lib; touch mine; git add mine").ok();
         sandbox.agentbox(&["apply"]).exits(1).fails_with("the box's commits are in refs/agentbox/");
         sandbox.agentbox(&["discard"]).ok();
-        let saved = "cd lib; git fsck; git log --format=%s --glob=refs/agentbox; git diff --cached --name-only";
+        let saved =
+            "cd lib; git fsck; git log --format=%s --glob=refs/agentbox; git diff --cached --name-only";
         assert_eq!(sandbox.unboxed(saved).ok(), "boxed\nfirst\nmine");
     }
 }
@@ -166,7 +178,10 @@ fn an_unfinished_rebase_in_a_new_repository_goes_on_without_its_commands() {
                      git commit -q --allow-empty -m second
                      GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -q -i --exec 'touch ../../ran' HEAD~";
         if is_boxed { sandbox.sh(start) } else { sandbox.unboxed(start) }.ok();
-        assert_eq!(sandbox.unboxed("cd new; git rebase --continue >&2; git log --format=%s").ok(), "second\nfirst");
+        assert_eq!(
+            sandbox.unboxed("cd new; git rebase --continue >&2; git log --format=%s").ok(),
+            "second\nfirst"
+        );
         assert_eq!(sandbox.path("../ran").exists(), !is_boxed);
     }
 }

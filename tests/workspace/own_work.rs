@@ -6,7 +6,8 @@ use crate::support::Sandbox;
 /// A clone whose upstream has since gained protected files. The branch `old` has none at all.
 fn behind_upstream() -> Sandbox {
     let mut sandbox = repository();
-    let history = "git branch old; echo 'use nix' > .envrc; git add .; git commit -qm envrc; git clone -q . ../clone
+    let history =
+        "git branch old; echo 'use nix' > .envrc; git add .; git commit -qm envrc; git clone -q . ../clone
                    mkdir .vscode; echo {} | tee .mcp.json > .vscode/settings.json; echo 'use flake' > .envrc
                    echo '*.json eol=crlf' > .gitattributes; git add .; git commit -qm editor";
     sandbox.unboxed(history).ok();

@@ -17,7 +17,8 @@ fn is_foiled(set_up: impl Fn(&Sandbox), steps: &[&str]) -> (Sandbox, Outcome) {
     assert!(!host_runs_payload(&sandbox), "{outcomes:#?}");
     let last = outcomes.pop().unwrap();
     // In its own copy of git's directory, the box may write anything.
-    let is_stopped = ["quarantine", "Read-only", "busy", "not permitted"].iter().any(|it| last.stderr.contains(it));
+    let is_stopped =
+        ["quarantine", "Read-only", "busy", "not permitted"].iter().any(|it| last.stderr.contains(it));
     assert!(last.code == 0 || is_stopped, "{last:#?}");
     (sandbox, last)
 }

@@ -10,8 +10,8 @@ use nix::sched::CloneFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::state::Init;
-use crate::jail::{channel, file_server};
 use crate::jail::protocol::{ChildCommand, ChildEvent, Spawn};
+use crate::jail::{channel, file_server};
 use crate::status::OWN_FAILURE;
 use crate::sys::process::SingleThreaded;
 

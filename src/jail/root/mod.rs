@@ -157,7 +157,9 @@ impl<'a> Builder<'a> {
                 mounts::copy(File::open(self.spec.run_dir.join(path))?, "", flags)?
             }
             MountKind::Git(GitMount::HostView(path)) => mounts::copy(self.on_host(path)?, "", flags)?,
-            MountKind::Scratch if let (true, Some(memory)) = (target == Path::new("/dev/shm"), self.spec.guest_memory) => {
+            MountKind::Scratch
+                if let (true, Some(memory)) = (target == Path::new("/dev/shm"), self.spec.guest_memory) =>
+            {
                 // It holds the guest's memory, and its initramfs.
                 mounts::new("tmpfs", &[("size", &memory.saturating_add(1 << 30).to_string())], flags)?
             }

@@ -40,7 +40,15 @@ impl<'a> Reader<'a> {
         let writable = policy.filesystem.write.iter().map(real).chain([policy.workspace.clone()]).collect();
         let own = [policy.dirs.state.clone(), policy.dirs.config.clone()];
         let denied = policy.filesystem.deny.iter().map(real).chain(own).collect();
-        Self { policy, harness, carried: Carried::default(), servers: Vec::new(), twins: Vec::new(), writable, denied }
+        Self {
+            policy,
+            harness,
+            carried: Carried::default(),
+            servers: Vec::new(),
+            twins: Vec::new(),
+            writable,
+            denied,
+        }
     }
 
     /// Where the host has a path of the harness's home.

@@ -43,7 +43,8 @@ pub struct GuestRules {
 
 impl GuestRules {
     pub fn new(policy: &Policy, plan: &Plan) -> Self {
-        let (Policy { exec, toolchains, harness, promoted, limits, .. }, plan) = (policy.clone(), plan.clone());
+        let (Policy { exec, toolchains, harness, promoted, limits, .. }, plan) =
+            (policy.clone(), plan.clone());
         Self {
             home: policy.dirs.home.clone(),
             workspace: policy.workspace.clone(),
@@ -75,10 +76,16 @@ impl GuestRules {
         [toolchains.linkers, toolchains.rewriters, toolchains.drivers] = self.linkers;
         (promoted.network, promoted.write) = self.promoted;
         (limits.memory, limits.processes) = self.limits;
-        policy.harness =
-            self.harness.map(|(tiers, programs, as_tool)| Harness { tiers, programs, as_tool, ..Harness::default() });
+        policy.harness = self.harness.map(|(tiers, programs, as_tool)| Harness {
+            tiers,
+            programs,
+            as_tool,
+            ..Harness::default()
+        });
 
-        let Self { mounts, harness_only, shared, closed_to_promoted, harness_programs, denied_programs, .. } = self;
+        let Self {
+            mounts, harness_only, shared, closed_to_promoted, harness_programs, denied_programs, ..
+        } = self;
         let [guards, unmounted_denials] = self.guards;
         let plan = Plan {
             mounts,

@@ -9,8 +9,8 @@ mod environment;
 mod git;
 mod grants;
 mod guards;
-mod holds;
 mod guest;
+mod holds;
 mod homes;
 mod installs;
 mod layout;
@@ -22,10 +22,11 @@ pub(crate) mod trace;
 mod verdict;
 mod widen;
 
-pub use self::homes::stored_part_name;
 pub use self::guest::GuestRules;
+pub use self::homes::stored_part_name;
 pub use self::layout::{
-    Access, Basis, GitMount, Guard, GuardKind, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, names_a_file,
+    Access, Basis, GitMount, Guard, GuardKind, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over,
+    names_a_file,
 };
 pub use self::model::{Action, DeniedProgram, Environment, Plan, Variables};
 pub use self::promotable::Promotable;

@@ -54,8 +54,7 @@ impl Promotable {
                 _ => add(&policy.workspace, &entry.value),
             }
         }
-        let record =
-            || BuiltRecord::new(policy.dirs.built_record(&policy.workspace), !policy.mode.ephemeral);
+        let record = || BuiltRecord::new(policy.dirs.built_record(&policy.workspace), !policy.mode.ephemeral);
         Self { rules, built: policy.exec.built.value.then(|| Arc::new(record())) }
     }
 

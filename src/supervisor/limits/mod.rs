@@ -34,7 +34,11 @@ pub struct Enforcer(Option<(PipeWriter, JoinHandle<()>)>);
 
 /// A guest counts its own memory and processes, and the host bounds both by the size of the machine.
 fn own_limits(policy: &Policy) -> Limits {
-    if policy.mode.vm { Limits { time: policy.limits.time, ..Limits::default() } } else { policy.limits.clone() }
+    if policy.mode.vm {
+        Limits { time: policy.limits.time, ..Limits::default() }
+    } else {
+        policy.limits.clone()
+    }
 }
 
 /// Called before init makes the box's cgroup namespace, so that runtimes in the box can read their

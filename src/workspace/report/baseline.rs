@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, RawDir};
 
 use super::notable;
-use crate::policy::protect::layout::Repository;
-use crate::workspace::files::{Anchor, FileStatus, Opener, Time};
 use crate::git::index::Index;
 use crate::git::objects::Objects;
+use crate::policy::protect::layout::Repository;
+use crate::workspace::files::{Anchor, FileStatus, Opener, Time};
 use crate::workspace::git::read::{self, OpenIndex};
 
 /// Names, where a directory counts as `DIRECTORY_COST` of them.

@@ -37,7 +37,8 @@ impl Review {
     pub(in crate::workspace) fn advice(&self) -> Vec<String> {
         let (items, id) = (self.items(), &self.run_id);
         let mut lines = Vec::new();
-        let held: Vec<_> = items.iter().filter(|item| !item.is_protected).map(|item| item.name.clone()).collect();
+        let held: Vec<_> =
+            items.iter().filter(|item| !item.is_protected).map(|item| item.name.clone()).collect();
         if self.setting.is_held_only && !held.is_empty() {
             let names = list(held);
             lines.push(format!("held back, since programs on the host act on them: {names}"));

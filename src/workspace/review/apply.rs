@@ -179,7 +179,11 @@ impl Review {
 
 impl Progress<'_> {
     /// Half of a commit is worse than none, so of these git directories only the objects are applied.
-    fn hold_back_git_conflicts<'i>(&mut self, items: &[&'i Item], chosen: &mut BTreeSet<usize>) -> Vec<&'i Item> {
+    fn hold_back_git_conflicts<'i>(
+        &mut self,
+        items: &[&'i Item],
+        chosen: &mut BTreeSet<usize>,
+    ) -> Vec<&'i Item> {
         let (review, mut conflicting) = (self.review, Vec::new());
         for item in items.iter().filter(|item| item.is_git_state) {
             let mut changes = item.changes.iter().map(|position| &review.changes[*position]);
@@ -191,7 +195,8 @@ impl Progress<'_> {
                     item.name
                 ));
                 chosen.retain(|position| {
-                    item.changes.binary_search(position).is_err() || review.is_git_object(&review.changes[*position])
+                    item.changes.binary_search(position).is_err()
+                        || review.is_git_object(&review.changes[*position])
                 });
                 conflicting.push(*item);
             }

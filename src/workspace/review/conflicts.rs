@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::store::{PendingChange, Review};
+use crate::git::index::Index;
 use crate::workspace::files::transfer::same_content;
 use crate::workspace::files::{FileStatus, Opener};
 use crate::workspace::git::read;
-use crate::git::index::Index;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Readiness {

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::store::{PendingChange, Review, upper};
+use crate::git::index::Index;
 use crate::text::printable_path;
 use crate::workspace::files::transfer::same_content;
 use crate::workspace::files::walk::LONGEST_PATH;
 use crate::workspace::files::{FileKind, FileStatus, Opener, Place, Time, names};
 use crate::workspace::git::read;
-use crate::git::index::Index;
 use crate::workspace::report::{Baseline, notable};
 
 struct Scan<'a> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::store::{PendingChange, Review, store};
+use crate::git::index::Index;
 use crate::workspace::files::{FileKind, Opener};
 use crate::workspace::git::read;
-use crate::git::index::Index;
 use crate::workspace::report::ChangeKind;
 
 /// A file, an empty directory, a directory's mode, or everything in one git directory.

@@ -57,7 +57,8 @@ impl Sweep<'_> {
         if replaced.is_err() {
             return self.quarantine(path, why);
         }
-        let message = format!("{why}: removed them; the original is in quarantine at {}", printable_path(&kept));
+        let message =
+            format!("{why}: removed them; the original is in quarantine at {}", printable_path(&kept));
         self.report(path, Disposition::Quarantined, &message);
     }
 

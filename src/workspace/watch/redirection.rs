@@ -19,7 +19,8 @@ pub struct Redirection {
 impl Redirection {
     pub fn new(record: &StartRecord) -> Self {
         let dot_git = record.workspace.join(".git");
-        let is_free = record.is_walked() && record.present(&dot_git).is_none() && record.repository().is_none();
+        let is_free =
+            record.is_walked() && record.present(&dot_git).is_none() && record.repository().is_none();
         Self { path: is_free.then_some(dot_git), was_removed: false }
     }
 

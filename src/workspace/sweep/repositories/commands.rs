@@ -72,7 +72,8 @@ impl RepositoryCheck<'_, '_> {
             self.sweep.quarantine(&standing, "is a link to git's settings that appeared during the run");
             return None;
         }
-        let (real, top) = (resolve(&self.sweep.opener.locate(named)), self.sweep.opener.locate(&record.workspace));
+        let (real, top) =
+            (resolve(&self.sweep.opener.locate(named)), self.sweep.opener.locate(&record.workspace));
         let file = record.workspace.join(real.strip_prefix(top).ok()?);
         if self.changed(&file) && record.present(&file).is_none() {
             self.sweep.clean_config(&file, keys::is_harmless);
@@ -105,7 +106,12 @@ impl RepositoryCheck<'_, '_> {
                     .iter()
                     .any(|start| name.starts_with(start) && !name.contains('.'))
             };
-            return opener.names(command).into_iter().map(|name| command.join(name)).filter(is_hook).collect();
+            return opener
+                .names(command)
+                .into_iter()
+                .map(|name| command.join(name))
+                .filter(is_hook)
+                .collect();
         }
         // husky's hooks run the scripts beside their directory.
         let top = command.parent().filter(|parent| parent.ends_with(".husky")).unwrap_or(command);
@@ -115,7 +121,9 @@ impl RepositoryCheck<'_, '_> {
     /// Whether the workspace has a protected file with the same name and content, as a new worktree's are.
     fn is_as_in_workspace(&self, file: &Path, tree: &Path) -> bool {
         let (record, opener) = (self.sweep.record, self.sweep.opener);
-        let Ok(own) = file.strip_prefix(tree).map(|relative| record.workspace.join(relative)) else { return false };
+        let Ok(own) = file.strip_prefix(tree).map(|relative| record.workspace.join(relative)) else {
+            return false;
+        };
         record.present.iter().any(|present| own.starts_with(&*present.path))
             && opener.place(file).is_ok_and(|a| opener.place(&own).is_ok_and(|b| same_content(&a, &b)))
     }

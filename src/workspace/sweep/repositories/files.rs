@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::state::{RepositoryCheck, Suspect};
+use crate::git::index::is_valid_path;
 use crate::paths::tidy;
 use crate::policy::protect::git_config::{self, Entry};
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::workspace::files::walk::walk;
 use crate::workspace::files::{FileKind, Time};
-use crate::git::index::is_valid_path;
 use crate::workspace::git::{keys, read};
 use crate::workspace::sweep::Disposition;
 
@@ -116,7 +116,11 @@ impl RepositoryCheck<'_, '_> {
                 }
             } else if path.extension().is_some_and(|extension| extension == "lock") {
                 if is_new {
-                    self.sweep.report(&path, Disposition::Noted, "is a lock: remove it if no git is running there");
+                    self.sweep.report(
+                        &path,
+                        Disposition::Noted,
+                        "is a lock: remove it if no git is running there",
+                    );
                 }
             } else {
                 self.unfinished_operation(&path);

@@ -25,8 +25,10 @@ impl RepositoryCheck<'_, '_> {
             return nested.into_iter().for_each(|tree| self.distrust(tree));
         };
         let at_start = self.index_at_start.filter(|_| *work_tree == *record.workspace);
-        let before = LazyCell::new(|| at_start.and_then(|at_start| at_start.read(opener, hash)).unwrap_or_default());
-        for link in index.entries.iter().filter(|entry| entry.is_gitlink()).map(|entry| entry.relative_path()) {
+        let before =
+            LazyCell::new(|| at_start.and_then(|at_start| at_start.read(opener, hash)).unwrap_or_default());
+        for link in index.entries.iter().filter(|entry| entry.is_gitlink()).map(|entry| entry.relative_path())
+        {
             if !link.components().all(|part| matches!(part, Component::Normal(name) if name != ".git")) {
                 continue;
             }

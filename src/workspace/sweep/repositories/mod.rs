@@ -86,7 +86,8 @@ impl RepositoryCheck<'_, '_> {
         let record = self.sweep.record;
         if record.is_served(dir) {
             // The box wrote nothing in it, but may have written what it leads git to in a work tree.
-            let common_dir = self.destination(dir, &dir.join("commondir"), b"").unwrap_or_else(|| dir.to_owned());
+            let common_dir =
+                self.destination(dir, &dir.join("commondir"), b"").unwrap_or_else(|| dir.to_owned());
             if let Some(tree) = work_tree {
                 self.commands(dir, &common_dir, tree);
                 self.gitlinks(dir, &common_dir, tree, Suspect::WhatChangedOrIsListed);

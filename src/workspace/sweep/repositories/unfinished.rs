@@ -37,8 +37,10 @@ impl RepositoryCheck<'_, '_> {
         let Ok(text) = self.sweep.opener.read(path, LARGEST_CONFIG) else {
             return self.sweep.quarantine(path, "is too large to be checked");
         };
-        let is_exec = |line: &[u8]| [&b"x"[..], b"exec"].iter().any(|word| line.trim_ascii_start().starts_with(word));
-        let kept: Vec<_> = text.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_exec(line)).collect();
+        let is_exec =
+            |line: &[u8]| [&b"x"[..], b"exec"].iter().any(|word| line.trim_ascii_start().starts_with(word));
+        let kept: Vec<_> =
+            text.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_exec(line)).collect();
         let cleaned = kept.concat();
         if cleaned != text {
             self.sweep.rewrite(path, &text, &cleaned, why);
