@@ -54,8 +54,9 @@ impl From<Reason> for Stop {
 struct Start<'a> {
     caller: &'a Caller<'a>,
     path: PathBuf,
-    /// The address of `argv` in the caller's memory.
+    /// The addresses of `argv` and `envp` in the caller's memory.
     argv: u64,
+    envp: u64,
     from: Tier,
     to: Tier,
     sha256: Option<Arc<str>>,
@@ -71,7 +72,7 @@ pub fn answer(caller: &Caller<'_>, call: Call) -> Result<Option<Reply>> {
     }
     let from = caller.tier()?;
     let to = if from == Tier::Harness && !harness::stays(caller, &call, &path)? { Tier::Tools } else { from };
-    let mut start = Start { caller, path, argv: call.argv, from, to, sha256: None };
+    let mut start = Start { caller, path, argv: call.argv, envp: call.envp, from, to, sha256: None };
     if to == from && call.flags == 0 && caller.installed().has(caller.run.current().1, to, &start.path) {
         return start.record(None).map(|()| Some(Reply::Continue));
     }
@@ -284,7 +285,7 @@ impl Start<'_> {
             sha256: self.sha256.as_deref().filter(|hash| !hash.is_empty()).map(String::from),
             reason: refusal,
         };
-        super::identity::advise(self.caller, &event.argv);
+        super::identity::advise(self.caller, &event.argv, self.envp);
         self.caller.confirm()?;
         if self.caller.run.record(Event::Exec(event)) { Ok(()) } else { Err(Errno::ACCESS) }
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
+use super::call::MAX_LIST_BYTES;
 use super::caller::Caller;
 use crate::fd::open_exact;
 use crate::policy::protect::git_config;
@@ -14,7 +15,8 @@ use crate::tier::Tier;
 
 const MAX_READ: u64 = 1 << 20;
 
-pub fn advise(caller: &Caller<'_>, argv: &[String]) {
+/// `envp` is the address of the new program's variables in the caller's memory.
+pub fn advise(caller: &Caller<'_>, argv: &[String], envp: u64) {
     let policy = &caller.run.policy;
     let [program, arguments @ ..] = argv else { return };
     if policy.git.identity.is_some() || !Path::new(program).ends_with("git") {
@@ -40,8 +42,8 @@ pub fn advise(caller: &Caller<'_>, argv: &[String]) {
         let file = crate::fd::open_in_root(root, path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
         git_config::parse(&read(file.ok().map(File::from))).entries.iter().any(|entry| entry.name == "email")
     };
-    let in_environment = read(File::open(caller.proc_path("environ")).ok());
-    let is_known = memchr::memmem::find(&in_environment, b"GIT_COMMITTER_EMAIL=").is_some()
+    let variables = caller.memory().strings(envp, MAX_LIST_BYTES).unwrap_or_default().0;
+    let is_known = variables.iter().any(|variable| gives_an_address(&variable.to_string_lossy()))
         || names_someone(&repository.common_dir.join("config"))
         || [".gitconfig", ".config/git/config", "/etc/gitconfig"]
             .iter()
@@ -52,6 +54,12 @@ pub fn advise(caller: &Caller<'_>, argv: &[String]) {
              ~/.config/agentbox/config.toml, as [git] identity = \"Name <email>\"",
         );
     }
+}
+
+fn gives_an_address(variable: &str) -> bool {
+    let (name, value) = variable.split_once('=').unwrap_or_default();
+    ["GIT_COMMITTER_EMAIL", "EMAIL"].contains(&name)
+        || (name.starts_with("GIT_CONFIG_") && value.contains(".email"))
 }
 
 /// Where `-C` takes git, if it may make a commit with no identity on its command line.
