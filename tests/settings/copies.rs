@@ -67,7 +67,9 @@ fn variables_move_a_file_and_come_in_without_credentials() {
         .env("UV_PUBLISH_TOKEN", "hunter2");
     sandbox.env("CARGO_REGISTRY_TOKEN", "hunter2").env("CARGO_REGISTRIES_A_TOKEN", "hunter2");
     sandbox.env("CARGO_REGISTRIES_A_INDEX", "sparse+https://a.test/x/");
+    sandbox.env("RUSTFLAGS", "-Dwarnings").env("npm_config_always_auth", "True");
     let all = all_in_the_box(&sandbox);
+    ["RUSTFLAGS=-Dwarnings", "npm_config_always_auth=True"].iter().for_each(|part| assert_has(&all, part));
     for part in
         [".config/pip/pip.conf:timeout = 7", "npm_config_fund=false", "CARGO_REGISTRIES_A_TOKEN=agentbox"]
     {

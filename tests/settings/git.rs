@@ -22,6 +22,8 @@ fn the_global_ignore_list_keeps_private_files_unstaged_and_undeleted() {
         sandbox.write(".env.local", "mine");
         assert_eq!(sandbox.sh("git clean -fd && git add -A && git status --short").ok(), "");
         assert_eq!(sandbox.read(".env.local"), "mine");
+        // Where ripgrep and libgit2 look.
+        assert_eq!(sandbox.sh("cat ~/.config/git/ignore").ok(), ".env.local");
         assert_eq!(sandbox.policy("settings.git = false").sh("git status --short").ok(), "?? .env.local");
     }
 }
@@ -73,7 +75,11 @@ fn a_refused_commit_names_the_key() {
         "git init -q /tmp/x && cd /tmp/x && git config user.name a && git config user.email b && {commit}"
     );
     let with_own = "git -c user.name=a -c user.email=b commit -q --allow-empty -m x";
-    for outcome in [sandbox.sh(&elsewhere), sandbox.sh(with_own), sandbox.policy(IDENTITY).sh(commit)] {
+    let exported = format!(
+        "export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=b GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=b; {commit}"
+    );
+    let own = [&elsewhere, with_own, &exported].map(|script| sandbox.sh(script));
+    for outcome in own.into_iter().chain([sandbox.policy(IDENTITY).sh(commit)]) {
         assert_lacks(&outcome.exits(0).stderr, "git.identity");
     }
 }

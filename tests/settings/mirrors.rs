@@ -286,3 +286,52 @@ fn check_lists_what_came_in_and_what_was_left_out() {
     assert_has(&json, r#""outcome":"placeholder""#);
     assert_lacks(&(text + &json), TOKEN);
 }
+
+#[test]
+fn the_default_registrys_login_goes_to_no_other_server() {
+    let sandbox = with_npmrc("");
+    let mirror = Mirror::start(&sandbox);
+    sandbox.write("../mirror/npm/lib", "lib");
+    sandbox.write("../mirror/node/headers", "headers");
+    sandbox
+        .write("~/.npmrc", format!("registry={0}/npm/\ndisturl={0}/node/\n_authToken={TOKEN}\n", mirror.url));
+    let get = "curl -so /dev/null -H \"Authorization: Bearer $(sed -n 's/^_authToken=//p' ~/.npmrc)\"";
+    sandbox.sh(&format!("{get} {0}/npm/lib; {get} {0}/node/headers", mirror.url)).ok();
+    let log = sandbox.read("../mirror.log");
+    assert_has(&log, "GET /npm/lib token");
+    assert_lacks(&log, "headers token");
+}
+
+#[test]
+fn a_public_registry_that_a_lock_file_names_can_be_opened_for_public_downloads_alone() {
+    let sandbox =
+        with_npmrc("registry=https://npm.acme.test/npm/\n@acme:registry=https://npm.acme.test/npm/\n");
+    sandbox
+        .agentbox(&["why", "net", PUBLIC])
+        .fails_with("add \"https://registry.npmjs.org\" to settings.extra_mirrors");
+    sandbox
+        .write("~/.config/agentbox/config.toml", "settings.extra_mirrors = [\"https://registry.npmjs.org\"]");
+    assert!(allows(&sandbox, &[], PUBLIC));
+    assert!(!allows(&sandbox, &[], "https://registry.npmjs.org/@acme%2flib"));
+}
+
+#[test]
+fn a_proxy_that_only_a_tools_settings_have_is_named_at_start() {
+    let maven =
+        "<settings><proxies><proxy><id>a</id><host>proxy.acme.test</host></proxy></proxies></settings>";
+    for (file, text, without) in [
+        ("~/.npmrc", "https-proxy=http://proxy.acme.test:3128", "proxy=false\nnoproxy=acme.test"),
+        ("~/.gitconfig", "[http]\nproxy = http://proxy.acme.test:3128", "[http]\nproxy ="),
+        ("~/.m2/settings.xml", maven, "<settings><proxies/></settings>"),
+    ] {
+        let mut sandbox = host(&["package.json", "pom.xml"]);
+        let warning = format!("the proxy of {file} is left out");
+        sandbox.write(file, without);
+        assert_lacks(&sandbox.agentbox(&["check"]).ok(), &warning);
+        sandbox.write(file, text);
+        assert_has(&sandbox.sh("true").exits(0).stderr, &warning);
+        assert_lacks(&all_in_the_box(&sandbox), "proxy.acme.test");
+        sandbox.env("HTTPS_PROXY", "http://127.0.0.1:9");
+        assert_lacks(&sandbox.agentbox(&["check"]).ok(), &warning);
+    }
+}

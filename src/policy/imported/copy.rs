@@ -27,6 +27,11 @@ pub struct Copier<'a> {
     pub secrets: &'a mut Vec<CarriedSecret>,
 }
 
+fn names_a_proxy(key: &str) -> bool {
+    let key = normal(key).replace('_', "");
+    key.contains("proxy") && !key.contains("noproxy") && !key.contains("nonproxy")
+}
+
 impl Copier<'_> {
     pub fn copy(&mut self, source: &Source<'_>) -> Result<()> {
         match &source.kind {
@@ -84,6 +89,11 @@ impl Copier<'_> {
             self.leave_out_login(subject);
             return None;
         } else if matches(&tool.omit, key) || matches(&tool.roots, key) {
+            // Maven's proxy is an element, which has no value of its own.
+            let is_set = !["", "false", "null"].contains(&value) || source.format() == Some(Format::Xml);
+            if is_set && matches(&tool.omit, key) && names_a_proxy(key) {
+                self.imported.miss_proxy(self.survey.policy, &source.name);
+            }
             Err(anyhow::anyhow!("the box has its own"))
         } else if let Some(mirrors) = self.mirrors_of_credential(key, value) {
             let is_needed = !mirrors.is_empty();
@@ -141,7 +151,7 @@ impl Copier<'_> {
         let mut names: Vec<_> = referring.filter_map(|(key, _)| capture(&tool.references, key)).collect();
         names.extend(capture(&tool.credentials, key));
         let last_part = key.rsplit(['.', ':']).next().unwrap_or(key);
-        let says_nothing = ["", "true", "false"].contains(&value);
+        let says_nothing = ["", "true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
         if names.is_empty() && (says_nothing || !looks_secret(last_part)) {
             return None;
         }

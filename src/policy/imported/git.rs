@@ -43,11 +43,8 @@ pub fn import(policy: &mut Policy) {
         for located in sources::locate(policy, &format!("~/.config/git/{name}"), &[]) {
             let Some(path) = copier.copy_file(&located) else { continue };
             let _ = writeln!(text, "[core]\n\t{key} = {}", quote(&path.to_string_lossy()));
-            // Other programs, such as ripgrep, look for it in the home.
-            if let Some(content) = copier.imported.files.get(&path).cloned()
-                && located.standing == Standing::Private
-            {
-                copier.imported.files.insert(located.target, content);
+            if located.standing == Standing::Private {
+                copier.put_in_home(&path, located.target);
             }
         }
     }
@@ -136,6 +133,13 @@ impl Copier<'_> {
         path
     }
 
+    /// Other programs, such as ripgrep and libgit2, know only the default place in the home.
+    fn put_in_home(&mut self, copy: &Path, target: PathBuf) {
+        if let Some(content) = self.imported.files.get(copy).cloned() {
+            self.imported.files.insert(target, content);
+        }
+    }
+
     /// Where the box finds the file. One that a box may have chosen is left for the box to open.
     fn copy_file(&mut self, located: &Located) -> Option<PathBuf> {
         if located.standing == Standing::Alterable {
@@ -163,6 +167,9 @@ impl Copier<'_> {
         let mut text = String::new();
         for entry in &config.entries {
             if let Some(reason) = objection(self.policy, entry) {
+                if entry.name == "proxy" && !entry.value.is_empty() {
+                    self.imported.miss_proxy(self.policy, &name);
+                }
                 self.imported.leave_out(GIT, format!("{} of {name}", entry.pattern()), reason);
                 continue;
             }
@@ -216,9 +223,22 @@ impl Copier<'_> {
         } else if key == "core.hookspath" {
             self.grant_hooks(located)?
         } else {
-            self.copy_file(&located)?
+            let copy = self.copy_file(&located)?;
+            // An included file may not apply to this repository.
+            if key == "core.excludesfile" && depth == 0 {
+                self.put_ignore_list_in_home(&copy);
+            }
+            copy
         };
         Some(path.to_string_lossy().into())
+    }
+
+    fn put_ignore_list_in_home(&mut self, copy: &Path) {
+        let (target, files) = (self.policy.dirs.home.join(".config/git/ignore"), &self.policy.filesystem);
+        let mut grants = files.read.iter().chain(&files.write).chain(&files.execute).map(|it| &it.value);
+        if !target.starts_with(&self.policy.workspace) && !grants.any(|grant| target.starts_with(grant)) {
+            self.put_in_home(copy, target);
+        }
     }
 
     fn grant_hooks(&mut self, located: Located) -> Option<PathBuf> {

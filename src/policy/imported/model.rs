@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::policy::Policy;
 use crate::policy::network::Endpoint;
 
 #[derive(Debug, Clone, Default)]
@@ -66,12 +67,26 @@ impl Imported {
 
     /// For what the work is likely to miss.
     pub fn leave_out_aloud(&mut self, tool: &str, subject: String, reason: &str) {
-        let warning = crate::text::printable(format!("{subject} is left out: {reason}"));
+        self.warn(format!("{subject} is left out: {reason}"));
+        self.losses += 1;
+        self.leave_out(tool, subject, reason);
+    }
+
+    /// The box's connections take the proxy of agentbox's own variables, and never a tool's.
+    pub fn miss_proxy(&mut self, policy: &Policy, source: &str) {
+        let names = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
+        if !names.iter().any(|name| policy.host_variable(name).is_some()) {
+            self.warn(format!(
+                "the proxy of {source} is left out: if you need it, set HTTPS_PROXY for agentbox"
+            ));
+        }
+    }
+
+    fn warn(&mut self, warning: String) {
+        let warning = crate::text::printable(warning);
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
-        self.losses += 1;
-        self.leave_out(tool, subject, reason);
     }
 }
 

@@ -215,13 +215,14 @@ fn apply(policy: &mut Policy, changes: Changes) {
     let (rules, closed) = (&mut policy.network.rules, &policy.imported.closed);
     let host_of = |rule: &Sourced<Rule>| rule.value.host.single_host().unwrap_or_default().to_owned();
     rules.retain(|rule| rule.origin.is_users() || !closed.contains_key(&host_of(rule)));
+    let origin = Origin::BuiltIn("a mirror in your settings");
+    rules.extend(changes.rules.into_iter().map(|value| Sourced { value, origin: origin.clone() }));
+    // An extra mirror may be the public registry itself.
     for rule in rules.iter_mut().filter(|rule| !rule.origin.is_users()) {
         let host = host_of(rule);
         changes.private.iter().filter(|(its, _)| *its == host).for_each(|(_, path)| rule.value.except(path));
     }
     policy.carried_secrets.extend(changes.secrets);
-    let origin = Origin::BuiltIn("a mirror in your settings");
-    rules.extend(changes.rules.into_iter().map(|value| Sourced { value, origin: origin.clone() }));
     policy
         .network
         .ca_files

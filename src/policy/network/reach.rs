@@ -107,7 +107,10 @@ pub fn unlisted(policy: &Policy, endpoint: &Endpoint) -> Verdict {
         return verdict(Permission::Ask, rule, origin);
     }
     if let Some(reason) = policy.imported.closed.get(&endpoint.host) {
-        let rule = format!("this public registry is closed, since {reason}; --allow {pattern} would open it");
+        let rule = format!(
+            "this public registry is closed, since {reason}; if a lock file names it, add \"https://{pattern}\" to \
+             settings.extra_mirrors, or pass --allow {pattern}"
+        );
         return verdict(Permission::Deny, rule, &policy.settings.registries.origin);
     }
     let for_harness = matches!(reach(policy, policy.top_tier(), endpoint), Reach::Open(_));
