@@ -32,7 +32,10 @@ fn every_built_in_profile_is_embedded_and_passes_check() {
     assert_eq!(files_below(&source("policies"), "toml").len(), profiles::ALL.len());
     for profile in profiles::ALL {
         let command = profile.commands.first().unwrap_or(&"true");
-        Sandbox::new().agentbox(&["check", "--profile", profile.name, "--", command]).ok();
+        let mut sandbox = Sandbox::new();
+        // Without it, the github profile needs gh.
+        sandbox.env("GH_TOKEN", "dummy0token0123456789");
+        sandbox.agentbox(&["check", "--profile", profile.name, "--", command]).ok();
     }
 }
 
