@@ -1,12 +1,10 @@
 //! Serves a directory to the box over FUSE. A [`View`] decides what each path holds.
 
 mod dir;
-
 mod nodes;
 mod server;
 mod view;
 
 pub use self::dir::{Dir, Listing, Stamp, is_absent, kind_of, read_whole};
-
 pub use self::server::{DEVICE, is_available, serve};
 pub use self::view::View;

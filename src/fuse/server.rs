@@ -28,9 +28,10 @@ use crate::lock;
 pub const DEVICE: &str = "/dev/fuse";
 
 const MAX_HANDLES: usize = 4096;
+/// For the entries of all open directories together.
+const MAX_LISTED: usize = 1 << 19;
 const LONGEST_PATH: usize = 2048;
-/// The host may change any file at any time, so each use of a file's name asks again, which also
-/// renews its status.
+/// For a status, which each look-up of its name renews.
 const BRIEFLY: Duration = Duration::from_secs(1);
 const LONG: Duration = Duration::from_secs(3600);
 
@@ -108,6 +109,14 @@ impl State {
         Ok((FileHandle(handle), answer))
     }
 
+    /// What is at a path, and how long the kernel may keep that.
+    fn entry(&mut self, view: &mut impl View, path: &Path) -> io::Result<(FileAttr, Duration)> {
+        let stat = view.status(path)?;
+        let is_lasting = kind_of(&stat).is_dir() && view.is_lasting(path);
+        let lifetime = if is_lasting { LONG } else { view.lifetime(path, Some(&stat)) };
+        Ok((attributes(self.nodes.look_up(path, &stat), &stat), lifetime))
+    }
+
     fn status(&mut self, view: &mut impl View, number: u64) -> io::Result<Stat> {
         match self.nodes.get(number)?.open.upgrade() {
             Some(file) => Ok(rustix::fs::fstat(&file)?),
@@ -166,10 +175,24 @@ fn attributes(number: u64, stat: &Stat) -> FileAttr {
 static OWNER: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| rustix::process::geteuid().as_raw());
 static GROUP: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| rustix::process::getegid().as_raw());
 
-/// How long the kernel may keep a status.
-fn lifetime(attributes: &FileAttr) -> Duration {
-    if attributes.kind == fuser::FileType::Directory { Duration::ZERO } else { BRIEFLY }
-}
+/// With number 0, this tells the kernel that a name is absent, in a way that it can keep.
+const ABSENT: FileAttr = FileAttr {
+    ino: INodeNo(0),
+    size: 0,
+    blocks: 0,
+    atime: SystemTime::UNIX_EPOCH,
+    mtime: SystemTime::UNIX_EPOCH,
+    ctime: SystemTime::UNIX_EPOCH,
+    crtime: SystemTime::UNIX_EPOCH,
+    kind: fuser::FileType::RegularFile,
+    perm: 0,
+    nlink: 0,
+    uid: 0,
+    gid: 0,
+    rdev: 0,
+    blksize: 0,
+    flags: 0,
+};
 
 fn view_flags(flags: OFlags) -> OFlags {
     flags & (OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC)
@@ -200,13 +223,14 @@ impl<V: View> Server<V> {
         let work = |view: &mut V, state: &mut State| {
             let path = state.child(parent, name)?;
             make(view, state, &path)?;
-            let stat = view.status(&path)?;
-            let name = if kind_of(&stat).is_dir() && view.is_lasting(&path) { LONG } else { Duration::ZERO };
-            Ok((attributes(state.nodes.look_up(&path, &stat), &stat), name))
+            state.entry(view, &path)
         };
-        answer!(self, reply, work, |(found, name): (FileAttr, Duration)| {
-            reply.entry_with_ttls(&lifetime(&found), &name, &found, Generation(0));
-        });
+        answer!(self, reply, work, |(made, name)| reply.entry_with_ttls(
+            &BRIEFLY,
+            &name,
+            &made,
+            Generation(0)
+        ));
     }
 
     fn remove(
@@ -231,7 +255,19 @@ impl<V: View> fuser::Filesystem for Server<V> {
     }
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry((parent, name), reply, |_, _, _| Ok(()));
+        let work = |view: &mut V, state: &mut State| {
+            let path = state.child(parent, name)?;
+            state.entry(view, &path).or_else(|error| match error.kind() {
+                ErrorKind::NotFound => Ok((ABSENT, view.lifetime(&path, None))),
+                _ => Err(error),
+            })
+        };
+        answer!(self, reply, work, |(found, name)| reply.entry_with_ttls(
+            &BRIEFLY,
+            &name,
+            &found,
+            Generation(0)
+        ));
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
@@ -240,7 +276,7 @@ impl<V: View> fuser::Filesystem for Server<V> {
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let work = |view: &mut V, state: &mut State| Ok(attributes(node.0, &state.status(view, node.0)?));
-        answer!(self, reply, work, |found| reply.attr(&lifetime(&found), &found));
+        answer!(self, reply, work, |found| reply.attr(&BRIEFLY, &found));
     }
 
     fn setattr(
@@ -265,7 +301,6 @@ impl<V: View> fuser::Filesystem for Server<V> {
         let work = |view: &mut V, state: &mut State| {
             if let (Some(size), Some(handle)) = (size, handle) {
                 let open = state.file(handle)?;
-
                 open.is_dirty = true;
                 open.file.set_len(size)?;
             } else if let Some(size) = size {
@@ -423,7 +458,6 @@ impl<V: View> fuser::Filesystem for Server<V> {
         let work = |_: &mut V, state: &mut State| {
             let open = state.file(handle)?;
             let offset = if open.appends { open.file.metadata()?.len() } else { offset };
-
             open.is_dirty = true;
             open.file.write_all_at(data, offset)
         };
@@ -459,6 +493,9 @@ impl<V: View> fuser::Filesystem for Server<V> {
 
     fn opendir(&self, _: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let work = |view: &mut V, state: &mut State| {
+            if state.listings.values().map(Vec::len).sum::<usize>() > MAX_LISTED {
+                return Err(Errno::NFILE.into());
+            }
             let dots = [".", ".."].map(|name| (name.into(), FileType::Directory));
             let listing = dots.into_iter().chain(view.list(&state.nodes.path(node.0)?)?).collect();
             let handle = state.new_handle()?;

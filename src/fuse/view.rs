@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::fs::{OFlags, Stat, StatVfs};
 
@@ -15,6 +16,10 @@ pub trait View: Send + 'static {
     fn status(&mut self, path: &Path) -> io::Result<Stat>;
     /// Whether a directory is always there, so that the kernel need not ask for its name again.
     fn is_lasting(&self, dir: &Path) -> bool;
+    /// How long the kernel may keep the answer that `status` has just given for any other name.
+    fn lifetime(&mut self, _: &Path, _found: Option<&Stat>) -> Duration {
+        Duration::ZERO
+    }
     fn list(&mut self, dir: &Path) -> io::Result<Listing>;
     fn link_target(&mut self, path: &Path) -> io::Result<PathBuf>;
     fn space(&mut self) -> io::Result<StatVfs>;

@@ -106,6 +106,12 @@ fn is_plain_url(value: &[u8]) -> bool {
         && !url.split('[').next().is_some_and(|start| start.contains("::"))
 }
 
+/// With `extensions.submodulePathConfig`, git finds a submodule's directory only by this.
+fn is_module_dir(value: &[u8]) -> bool {
+    let name = value.strip_prefix(b".git/modules/").and_then(|name| str::from_utf8(name).ok());
+    name.is_some_and(is_valid_name)
+}
+
 /// Whether the host may take the box's values of a key. `own` holds all the box's settings in that file.
 pub fn may_cross(key: &Key, new: &Values, own: &[Entry], host: &[Entry]) -> bool {
     let all = |test: &dyn Fn(&[u8]) -> bool| new.iter().all(|value| test(value));
@@ -122,6 +128,7 @@ pub fn may_cross(key: &Key, new: &Values, own: &[Entry], host: &[Entry]) -> bool
         ("branch", true, "rebase") | ("submodule", true, "active") => all(&is_boolean),
         ("branch", true, "description") => true,
         ("submodule", true, "url") => values(host, key).is_empty() && all(&is_plain_url),
+        ("submodule", true, "gitdir") => values(host, key).is_empty() && all(&is_module_dir),
         ("core", false, "sparsecheckout" | "sparsecheckoutcone") | ("index", false, "sparse") => {
             all(&is_boolean)
         }

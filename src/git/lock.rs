@@ -40,6 +40,15 @@ pub fn is_held(dir: &Dir, target: &Path) -> bool {
     !is_stale || dir.remove(&path).is_err()
 }
 
+/// Removes all that a killed agentbox left in a git directory, which would stop the user's git.
+pub fn remove_abandoned(git_dir: &Dir) {
+    let is_store = |dir: &Path| dir.ends_with("objects") && git_dir.has(dir.with_file_name("HEAD"));
+    let found = git_dir.walk("", |dir| !is_store(dir) && !git_dir.has(dir.join(".git"))).unwrap_or_default();
+    for (path, _) in found.iter().filter(|(path, _)| path.extension().is_some_and(|it| it == "lock")) {
+        is_held(git_dir, &path.with_extension(""));
+    }
+}
+
 /// The mode of a new file: as shared as its directory, if git was told to share that.
 pub fn share(dir: &Dir, file: &File, mode: u32) -> io::Result<()> {
     let shared = dir.status("").map(|stat| stat.st_mode).filter(|mode| mode & 0o2000 != 0);

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::fs::OFlags;
 
-use super::index::{Entry, Index, LARGEST, same_content};
-use super::lock::Lock;
+use super::index::{Entry, Index, LARGEST, rewrite, same_content};
+use super::lock::{self, Lock};
 use super::memory::{HeldEntry, Memory};
 use super::repository::Repository;
 use super::saved::Saved;
@@ -72,6 +72,7 @@ pub fn recover(run_dir: &Path, workspace: &Path) -> Vec<String> {
     for saved in Saved::all(run_dir) {
         match saved.load(Some(workspace)) {
             Ok(mut mirror) => {
+                Dir::open(&mirror.setting.dir).iter().for_each(lock::remove_abandoned);
                 let has_base = mirror.setting.timing != Timing::Live;
                 lines.extend(finish(&saved, &mut mirror, has_base).warnings);
             }
@@ -123,10 +124,7 @@ fn stage_in(store: &Path) -> io::Result<()> {
         }
         if index != before {
             index.verify_trees(&before, hash, &|id| repository.objects.has(id));
-            io::Write::write_all(&mut &lock.file, &index.encode(hash))?;
-            // Git trusts the entries that are older than the index.
-            lock.file.set_modified(git_dir.file("index", OFlags::RDONLY, 0)?.metadata()?.modified()?)?;
-            lock.commit_written()?;
+            rewrite(&git_dir, lock, &index.encode(hash))?;
         }
         Memory::change(store, |memory| memory.held.retain(|entry| !settled.contains(&entry)))?;
     }

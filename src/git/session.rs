@@ -57,6 +57,7 @@ pub(super) fn finish(saved: &Saved, mirror: &mut Mirror, has_base: bool) -> Repo
     let timing = mirror.setting.timing;
     let mut work = || {
         match timing {
+            _ if mirror.is_unused => return saved.remove(),
             Timing::AtApply if !mirror.describe()?.is_empty() => return Ok(()),
             Timing::AtApply => {}
             _ if has_base => mirror.carry()?,

@@ -55,6 +55,7 @@ const STATE: &[(&str, Syntax, &str)] = &[
          BISECT_FIRST_PARENT",
     ),
     ("", Syntax::Names, "BISECT_START BISECT_TERMS"),
+    ("", Syntax::Word, "BISECT_RESET_WHEN_FOUND"),
     ("", Syntax::Paths, "BISECT_NAMES"),
     (
         "rebase-",
@@ -76,7 +77,8 @@ const STATE: &[(&str, Syntax, &str)] = &[
     (
         "rebase-",
         Syntax::Text,
-        "message message-squash message-fixup current-fixups patch msg final-commit info strategy_opts",
+        "message message-squash message-fixup current-fixups patch msg final-commit info strategy_opts \
+         trailer",
     ),
     ("rebase-merge", Syntax::Todo, "git-rebase-todo git-rebase-todo.backup done"),
     ("rebase-merge", Syntax::Labels, "refs-to-delete"),

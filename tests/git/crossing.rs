@@ -29,6 +29,45 @@ fn an_index_entry_that_leaves_the_work_tree_never_reaches_the_host() {
     }
 }
 
+/// Changes a file, and gives its entry the new status with the old content.
+const FORGE_STATUS: &str = r#"
+import hashlib, os, struct
+open("README", "w").write("other\n"); os.utime("README", (1, 1)); it = os.stat("README")
+data = bytearray(open(".git/index", "rb").read()[:-20])
+data[12:52] = struct.pack(">10I", *divmod(it.st_ctime_ns, 10**9), 1, 0, 0, it.st_ino, 0o100644, it.st_uid, it.st_gid, 6)
+with open(".git/index", "wb") as index: index.write(data + hashlib.sha1(data).digest())
+"#;
+
+#[test]
+fn the_index_hides_no_change_of_the_boxs() {
+    for hide in [
+        "python3 .git/forge.py",
+        "git update-index --assume-unchanged README; echo other > README",
+        "git update-index --skip-worktree README; echo other > README",
+    ] {
+        for mode in [None, Some(Mode::Live), Some(Mode::AtExit)] {
+            let repo = Repo::new(mode.unwrap_or(Mode::Live));
+            repo.write(".git/forge.py", FORGE_STATUS);
+            repo.host("git update-index --assume-unchanged src/a; echo mine > src/a");
+            let ran = if mode.is_some() { repo.try_box(hide) } else { repo.try_host(hide) };
+            ran.ok();
+            assert_eq!(ran.stderr.contains("to overlook"), mode.is_some() && hide.starts_with("git"));
+            let expected = if mode.is_some() { "README" } else { "" };
+            assert_eq!(repo.host("git diff --name-only"), expected, "{mode:?} {hide}");
+        }
+    }
+}
+
+#[test]
+fn an_index_with_a_false_checksum_is_mended() {
+    let repo = Repo::new(Mode::Live);
+    let spoil = "git rm -q --cached README; cp .git/index /tmp/i; git add README
+                 head -c -20 /tmp/i > .git/index.lock; printf %020d 1 >> .git/index.lock; mv .git/index.lock .git/index";
+    repo.boxed(spoil);
+    assert_eq!(repo.host("git ls-files"), "src/a");
+    repo.assert_whole();
+}
+
 #[test]
 fn commands_and_options_of_an_unfinished_operation_stay_in_the_box() {
     let diverged = "git switch -qc side; c README one; c other two; git switch -q main; c README three";

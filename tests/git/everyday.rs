@@ -18,8 +18,9 @@ fn same_as_unboxed(make: impl Fn(Mode) -> Repo, modes: &[Mode], set_up: &str, wo
     }
 }
 
-const BRANCHES: &str =
-    "git branch a/b; git tag -a -m old old; git pack-refs --all; echo s > src/a; git stash -q";
+// The fixed dates are old, and the host's reflogs don't expire from inside.
+const BRANCHES: &str = "git config gc.reflogExpire never; git config gc.reflogExpireUnreachable never
+    git branch a/b; git tag -a -m old old; git pack-refs --all; echo s > src/a; git stash -q";
 const WORK: &str = "git switch -qc topic; c f one; git commit -q --amend -m amended; git switch -q main; c g two
     git rebase -q main topic; git branch -m topic renamed; git branch -qD a/b; git branch a; git tag -d old >/dev/null
     git tag -a -m new new; echo t > README; git stash -q; git stash drop -q 'stash@{1}'; git notes add -m note
@@ -178,6 +179,35 @@ fn a_live_box_and_the_host_see_each_other_at_once() {
     shell.ok("test $(git one) = host && test -z \"$(git status -s)\" && c f again");
     assert_eq!(repo.host("git one"), "again");
     shell.finish();
+}
+
+#[test]
+fn each_git_in_a_live_box_sees_what_the_host_did_just_before() {
+    let repo = Repo::new(Mode::Live);
+    let (mut shell, head) = (repo.shell(), repo.host("git rev-parse HEAD"));
+    for n in 0..10 {
+        shell.ok(&format!("! git rev-parse -q --verify b{n}"));
+        repo.write(&format!(".git/refs/heads/b{n}"), &head);
+        shell.ok(&format!("git rev-parse -q --verify b{n}"));
+    }
+}
+
+#[test]
+fn a_clone_in_the_workspace_can_borrow_its_objects() {
+    let repo = Repo::new(Mode::Live);
+    repo.host("git clone -q --shared . inner");
+    assert_eq!(repo.boxed("git -C inner log --format=%s"), "first");
+}
+
+#[test]
+#[ignore = "needs the newest git: tests/run --all"]
+fn many_refs_arrive_with_their_logs() {
+    let work = "seq 300 | sed 's,.*,create refs/heads/n/& HEAD,' | git update-ref -m made --stdin; c f one
+                seq 200 | sed 's,.*,update refs/heads/n/& HEAD,' | git update-ref -m moved --stdin";
+    for options in ["", REFTABLE] {
+        let make = |mode| Repo::with(mode, options, !options.is_empty());
+        same_as_unboxed(make, &BOTH, "git branch n/0", work, "git reflog --format=%gs n/1 n/300");
+    }
 }
 
 #[test]

@@ -133,6 +133,7 @@ fn a_kill_at_a_random_point_loses_nothing_that_the_host_had() {
             drop(shell);
             repo.assert_whole();
             repo.try_box("git switch -qfC next; c g next").ok();
+            assert_eq!(repo.host("find .git -name '*.lock'"), "");
             let exist = had.replace('\n', " ");
             repo.host(&format!(
                 "git reflog expire --expire=now --all; git gc -q --prune=now; git rev-list --objects {exist}"

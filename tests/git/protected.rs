@@ -36,8 +36,15 @@ fn rebase_merge_and_switch_cross_a_teammates_change_and_never_revert_it() {
 fn apply_brings_a_held_file_and_its_staging() {
     for mode in MODES {
         let repo = teammate_changed(mode, ".vscode/settings.json");
-        repo.only_box("git rebase -q main").ok();
+        let ran = repo.only_box("git rebase -q main");
+        ran.ok();
         repo.agentbox(&["apply"]).ok();
+        if mode == Mode::Review {
+            // Among a review's other changes, it must be named.
+            assert_eq!(repo.read(".vscode/settings.json"), "old\n");
+            let run = ran.stderr.split("`agentbox diff ").nth(1).unwrap().split('`').next().unwrap();
+            repo.agentbox(&["apply", run, ".vscode/settings.json"]).ok();
+        }
         assert_eq!(repo.host("git status -s; cat .vscode/settings.json"), "new", "{mode:?}");
     }
 }

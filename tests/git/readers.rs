@@ -95,6 +95,24 @@ fn they_do_so_on_reftable_with_sha256() {
 }
 
 #[test]
+fn each_of_many_packed_refs_is_found_and_blocks_its_neighbours() {
+    let repo = Repo::new(Mode::Live);
+    let listed = repo.host(
+        "git tag -a -m v v; t=$(git rev-parse v); git pack-refs --all
+         seq 2000 | sed \"s,.*,$t refs/tags/w/&/x,\" | LC_ALL=C sort >> .git/packed-refs; git pack-refs --all; git show-ref",
+    );
+    let repository = Repository::open(&repo.path(".git")).unwrap();
+    for (id, name) in listed.lines().filter_map(|line| line.split_once(' ')) {
+        let target = repository.refs().get(name).unwrap().unwrap();
+        assert_eq!(target.id().unwrap().to_string(), id);
+        assert_eq!(repository.refs().get(&format!("{name}y")).unwrap(), None);
+        for blocked in [&format!("{name}/y"), name.trim_end_matches("/x")] {
+            assert!(repository.refs().set(blocked, None, Some(&target)).is_err(), "{blocked}");
+        }
+    }
+}
+
+#[test]
 fn settings_read_as_git_reads_them() {
     let repo = Repo::new(Mode::Live);
     let entries = git_config::parse(SETTINGS.as_bytes()).entries;

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
 
 use crate::git::id::Id;
@@ -12,6 +13,10 @@ const ASSUME_UNCHANGED: u16 = 0x8000;
 const STAGE: u16 = 0x3000;
 const SKIP_WORKTREE: u16 = 0x4000;
 const INTENT_TO_ADD: u16 = 0x2000;
+/// Places in an entry's status.
+const CHANGED: usize = 0;
+const MODIFIED: usize = 2;
+const SIZE: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -60,6 +65,22 @@ impl Entry {
         self.extended_flags |= if is_checked_out { 0 } else { SKIP_WORKTREE };
     }
 
+    /// Whether git is told not to look at its file.
+    pub fn is_marked(&self) -> bool {
+        self.flags & ASSUME_UNCHANGED != 0 || !self.is_checked_out()
+    }
+
+    pub fn unmark(&mut self) {
+        self.flags &= !ASSUME_UNCHANGED;
+        self.set_checked_out(true);
+    }
+
+    /// Whether its status is this one, of which git keeps the low bits.
+    pub fn caches(&self, stat: &Stat) -> bool {
+        [CHANGED, MODIFIED, SIZE].map(|at| self.status[at])
+            == [stat.st_ctime, stat.st_mtime, stat.st_size].map(|number| number as u32)
+    }
+
     /// Whether a commit would hold it.
     pub fn is_settled(&self) -> bool {
         self.stage() == 0 && self.extended_flags & INTENT_TO_ADD == 0
@@ -73,8 +94,6 @@ impl Entry {
     /// For a newer index than the one written at this time, which git would trust although the file may
     /// have changed within the same second. A size of 0 makes git read the file.
     pub fn doubted_since(&self, written: i64) -> Self {
-        const MODIFIED: usize = 2;
-        const SIZE: usize = 8;
         let mut entry = self.clone();
         if i64::from(entry.status[MODIFIED]) >= written {
             entry.status[SIZE] = 0;

@@ -1,7 +1,7 @@
 //! The index file, versions 2 to 4, as gitformat-index(5) gives it.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -9,7 +9,9 @@ use super::entry::Entry;
 use super::split;
 use super::trees::{Tree, within};
 use crate::cursor::{Cursor, push_offset};
+use crate::fuse::Dir;
 use crate::git::id::{Hash, Id};
+use crate::git::lock::Lock;
 use crate::git::objects::Objects;
 
 pub const LARGEST: u64 = 256 << 20;
@@ -70,6 +72,11 @@ impl Index {
     }
 
     pub fn encode(&self, hash: Hash) -> Vec<u8> {
+        self.encode_like(&[], hash)
+    }
+
+    /// If `other` is the same file, its checksum is taken as true.
+    pub fn encode_like(&self, other: &[u8], hash: Hash) -> Vec<u8> {
         let is_extended = self.entries.iter().any(|entry| entry.extended_flags != 0);
         let version: u32 = if self.compresses_paths { 4 } else { 2 + u32::from(is_extended) };
         let mut data = Vec::with_capacity(self.entries.len() * 112);
@@ -91,8 +98,20 @@ impl Index {
                 data.extend([&signature[..], &(content.len() as u32).to_be_bytes(), &content].concat());
             }
         }
-        data.extend_from_slice(hash.of(&[&data]).as_bytes());
+        let stated = other.strip_prefix(data.as_slice()).and_then(|rest| hash.id(rest));
+        data.extend_from_slice(stated.unwrap_or_else(|| hash.of(&[&data])).as_bytes());
         data
+    }
+
+    /// Whether an index file ends in its checksum.
+    pub fn is_sealed(data: &[u8], hash: Hash) -> bool {
+        let (body, checksum) = data.split_at(data.len().saturating_sub(hash.length()));
+        hash.of(&[body]).as_bytes() == checksum
+    }
+
+    /// How many trees a commit would have to make, as far as the cache knows.
+    pub fn outdated_trees(&self) -> usize {
+        self.tree.as_ref().map_or(usize::MAX, Tree::outdated)
     }
 
     /// Replaces a sparse index's directories with what they hold.
@@ -187,6 +206,13 @@ impl Index {
             .map(|it| (&it.path, it.staged()))
             .eq(other.entries.iter().map(|it| (&it.path, it.staged())))
     }
+}
+
+/// Replaces a git directory's index and keeps its time, since git trusts the entries that are older.
+pub fn rewrite(git_dir: &Dir, mut lock: Lock, content: &[u8]) -> io::Result<()> {
+    lock.file.write_all(content)?;
+    lock.file.set_modified(git_dir.file("index", rustix::fs::OFlags::RDONLY, 0)?.metadata()?.modified()?)?;
+    lock.commit_written()
 }
 
 fn parse_entry(cursor: &mut Cursor, previous: &[u8], version: usize, hash: Hash) -> Option<Entry> {

@@ -88,6 +88,10 @@ impl Tree {
         result
     }
 
+    pub fn outdated(&self) -> usize {
+        if self.cached.is_some() { 0 } else { 1 + self.subtrees.iter().map(Self::outdated).sum::<usize>() }
+    }
+
     fn by_name(&self) -> HashMap<&[u8], &Self> {
         self.subtrees.iter().map(|subtree| (subtree.name.as_slice(), subtree)).collect()
     }

@@ -62,6 +62,9 @@ impl Mirror {
             }
         }
         self.adopt_all()?;
+        let uncovered = self.uncover_changes();
+        self.tolerate("index", uncovered)?;
+        self.told.withheld.retain(|path| self.copy.has(path));
         self.drop_needless_pins()
     }
 
@@ -182,8 +185,8 @@ impl Mirror {
     pub fn report(&mut self) -> Report {
         let told = std::mem::take(&mut self.told);
         let mut report = Report { warnings: told.warnings.into_iter().collect(), summary: Vec::new() };
-        let withheld = told.withheld.iter().filter(|path| self.copy.has(path) && !path.ends_with(".backup"));
-        for path in withheld.filter(|path| !path.ends_with("/done")) {
+        for path in told.withheld.iter().filter(|path| !path.ends_with(".backup") && !path.ends_with("/done"))
+        {
             report.warnings.push(format!(
                 "{} has commands or options that your git would obey, and they stay in the box",
                 self.show(path)

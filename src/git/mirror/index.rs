@@ -13,6 +13,9 @@ use crate::git::memory::HeldEntry;
 use crate::policy::protect::served::Timing;
 use crate::stored::StoredPath;
 
+/// The host's git makes so few again in no time.
+const MAX_OUTDATED_TREES: usize = 32;
+
 /// The protected paths of one work tree.
 struct Protected {
     paths: Vec<Vec<u8>>,
@@ -25,6 +28,8 @@ struct Merged {
     /// The path, the host's entries and the box's.
     held: Vec<(Vec<u8>, Vec<Entry>, Vec<Entry>)>,
     conflicts: Vec<Vec<u8>>,
+    /// The paths of the entries that are now the box's, each with whether it added a mark.
+    taken: Vec<(Vec<u8>, bool)>,
 }
 
 /// Ignores case, as some file systems do.
@@ -140,6 +145,18 @@ impl Mirror {
             None => (self.base_index(place)?, None),
         };
         let source = self.base.files.get(path).and_then(|known| known.source);
+        // `git commit` rewrites it for its cache of trees alone, of which the next change takes care.
+        let is_enough = |(_, host): &(_, Index)| host.outdated_trees() <= MAX_OUTDATED_TREES;
+        if cached.as_ref().is_some_and(is_enough)
+            && new.entries == old.entries
+            && new.resolved == old.resolved
+        {
+            let is_stale = self.base.files.get(path).is_some_and(|known| known.is_stale);
+            let known = self.settle(path, Some(data));
+            (known.source, known.is_stale) = (source, is_stale);
+            self.indexes.insert(path.into(), (new, cached));
+            return Ok(());
+        }
         // `git status` rewrites the index for its cached times alone, which must never fail it.
         if new.stages_same_as(&old)
             && (self.setting.timing == Timing::AtApply
@@ -172,7 +189,7 @@ impl Mirror {
             entry.is_valid() && (!needs_object || importer.is_present(entry.id, &repository.objects))
         };
         let written = stat.map_or(0, |stat| stat.st_mtime);
-        let Merged { entries, held, conflicts } =
+        let Merged { entries, held, conflicts, taken } =
             merge([&old, &new, &host], written, &protected, &mut is_whole)?;
         let mut merged = new.with_entries(entries);
         if merged.has_clash() && !host.has_clash() {
@@ -195,7 +212,15 @@ impl Mirror {
         merged.verify_trees(&host, hash, &|id| repository.objects.has(id));
         self.hold(place, tree.as_deref(), held)?;
         if merged != host || stamp.is_none() {
-            lock.file.write_all(&merged.encode(hash))?;
+            let written = self.written.entry(path.into()).or_default();
+            for (path, is_marked) in taken {
+                *written.entry(path).or_default() |= is_marked;
+            }
+            if written.len() > merged.entries.len() {
+                written.retain(|path, _| !merged.at(path).is_empty());
+            }
+            // Hashing would be a third of the work, so the box's checksum is checked only at its end.
+            lock.file.write_all(&merged.encode_like(&data, hash))?;
             lock.file.set_modified(modified)?;
             lock.commit_written()?;
         }
@@ -273,6 +298,10 @@ fn merge(
             merged.conflicts.push(path.to_vec());
             false
         };
+        if takes_new && new != host && !new.is_empty() {
+            let is_marked = |entries: &[Entry]| entries.iter().any(Entry::is_marked);
+            merged.taken.push((path.to_vec(), is_marked(new) && !is_marked(host)));
+        }
         match takes_new {
             true => merged.entries.extend_from_slice(new),
             false => merged.entries.extend(host.iter().map(|entry| entry.doubted_since(written))),

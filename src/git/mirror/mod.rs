@@ -5,8 +5,10 @@
 //! pulls everything at its start, and pushes everything at its end.
 
 mod adopt;
+mod answers;
 mod carry;
 mod describe;
+mod hiding;
 mod index;
 mod own;
 mod place;

@@ -27,8 +27,17 @@ const LOCK_REASON: &[u8] = b"it is outside the box\n";
 impl Mirror {
     /// Makes what must be in the copy before the box is built.
     pub fn prepare(&mut self) -> io::Result<()> {
-        self.provide_objects("")?;
-        for point in self.setting.mount_points.clone() {
+        if self.is_live() {
+            self.is_unused = true;
+            // Most is left until the box looks, but a repository that borrows these objects never does.
+            let info = parent(ALTERNATES);
+            self.copy.make_dir(parent(info)).and_then(|()| self.copy.make_dir(info))?;
+            self.copy.create(ALTERNATES, 0o644)?.write_all(alternates().as_bytes())?;
+        } else {
+            self.provide_objects("")?;
+        }
+        let is_due = |point: &Path| !["objects", HOST_OBJECTS].iter().any(|name| point == Path::new(name));
+        for point in self.setting.mount_points.iter().filter(|point| is_due(point)).cloned() {
             if self.host.status(&*point).is_some_and(|stat| !kind_of(&stat).is_dir()) {
                 self.copy.replace(&*point, b"", 0o644)?;
             } else {
@@ -52,7 +61,11 @@ impl Mirror {
             self.copy.make_dirs(join(common_dir, dir))?;
         }
         self.base.files.insert(join(common_dir, "objects"), Known { is_dir: true, ..Known::default() });
-        self.copy.replace(join(common_dir, ALTERNATES), format!("../{HOST_OBJECTS}\n").as_bytes(), 0o644)
+        let path = join(common_dir, ALTERNATES);
+        if self.read_copy(&path, 4096).ok().flatten() == Some(alternates().into()) {
+            return Ok(());
+        }
+        self.copy.replace(path, alternates().as_bytes(), 0o644)
     }
 
     /// Pulls all below a directory, and returns the git directories among it.
@@ -146,7 +159,7 @@ impl Mirror {
     }
 
     /// What the copy should show: whether it is the box's own from an earlier run, and its status.
-    fn source(&mut self, place: &Place) -> Option<(bool, Stat)> {
+    pub(super) fn source(&mut self, place: &Place) -> Option<(bool, Stat)> {
         let path = place.path.as_str();
         let host = self.host.status(path);
         if place.class == Class::Index && host.is_some() && !self.is_boxs(place) {
@@ -306,8 +319,14 @@ impl Mirror {
     }
 
     fn create(&self, path: &str, mode: u32) -> io::Result<File> {
+        // While the old file is open, the new one can't get its inode number, by which the server knows it.
+        let _old = self.copy.file(path, OFlags::RDONLY, 0);
         self.clear(path).and_then(|()| self.copy.create(path, mode))
     }
+}
+
+fn alternates() -> String {
+    format!("../{HOST_OBJECTS}\n")
 }
 
 fn is_hook(place: &Place) -> bool {

@@ -8,7 +8,8 @@ use super::state::Mirror;
 use crate::git::errors::{conflict, is_conflict, is_refusal, refused};
 use crate::git::id::Id;
 use crate::git::pins::{self, KEPT};
-use crate::git::refs::{LARGEST, LogLine, Snapshot, Target, packed_target, parse_packed};
+use crate::git::refs::{Advance, LARGEST, LogLine, Snapshot, Target, packed_target, parse_packed};
+use crate::git::repository::Repository;
 use crate::git::table::{is_per_worktree, is_root_ref, may_cross};
 use crate::text::printable;
 
@@ -80,7 +81,9 @@ impl Mirror {
         let (old, new) = (LogLine::parse_all(old, hash), LogLine::parse_all(new, hash));
         let was_current =
             self.base.files.get(&place.path).and_then(|it| it.source) == self.host.stamp(&place.path);
-        let is_stale = appended.is_none() || !was_current;
+        // After it drops the last stash, git deletes the ref only if it finds the log empty.
+        let is_last_stash = content.is_empty() && place.name == "logs/refs/stash";
+        let is_stale = !was_current || (appended.is_none() && !is_last_stash);
         self.push_log(place, &place.name["logs/".len()..], &old, &new)?;
         self.settle(&place.path, Some(content)).is_stale = is_stale;
         Ok(())
@@ -89,6 +92,13 @@ impl Mirror {
     pub(super) fn push_table_list(&mut self, place: &Place) -> io::Result<()> {
         self.push_all_refs(place)?;
         self.settle(&place.path, None).is_stale = true;
+        // Git's next step builds on the tables that it has just written, so they stay while they are true.
+        let format = self.repository(place)?.format;
+        let host = format.refs(&self.host.sub(&place.git_dir)?).below("")?;
+        let crosses = |(name, _): &(&String, &Target)| may_cross(name) || is_root_ref(name);
+        let is_same = |own: &Snapshot| own.refs.iter().filter(crosses).eq(host.iter().filter(crosses));
+        let is_stale = !self.base.refs.get(&place.git_dir).is_some_and(is_same);
+        self.base.files.entry(place.path.clone()).or_default().is_stale = is_stale;
         Ok(())
     }
 
@@ -109,14 +119,15 @@ impl Mirror {
             false => 0,
             true => 1 + usize::from(*name == "HEAD"),
         });
-        let mut failed = HashSet::new();
+        let mut settled = self.advance_together(place, &names, &old, &new)?;
+        names.retain(|name| !settled.contains(name.as_str()));
         for name in names {
             let (from, to) = (old.refs.get(name), new.refs.get(name));
             let Err(error) = self.push_named(place, name, from, to, &new) else { continue };
             if self.is_live() || !(is_conflict(&error) || is_refusal(&error)) {
                 return Err(error);
             }
-            failed.insert(name);
+            settled.insert(name);
             match to.and_then(Target::id).filter(|_| is_conflict(&error)) {
                 Some(id) => self.keep(place, name, id, new.logs.get(name), "moved on both sides")?,
                 None => self.warn_refused(&place.sibling(name), &error),
@@ -124,7 +135,7 @@ impl Mirror {
         }
         for (name, lines) in &new.logs {
             let before = old.logs.get(name).map_or(&[][..], Vec::as_slice);
-            if lines != before && is_here(name) && may_cross(name) && !failed.contains(name) {
+            if lines != before && is_here(name) && may_cross(name) && !settled.contains(name.as_str()) {
                 self.push_log(place, name, before, lines)?;
             }
         }
@@ -136,6 +147,36 @@ impl Mirror {
             self.base.refs.insert(place.git_dir.clone(), new);
         }
         Ok(fits)
+    }
+
+    /// Takes the changes that drop nothing, as those of a fetch, in one reftable. Returns their names.
+    fn advance_together<'a>(
+        &mut self,
+        place: &Place,
+        names: &[&'a String],
+        old: &'a Snapshot,
+        new: &Snapshot,
+    ) -> io::Result<HashSet<&'a str>> {
+        let (repository, mut advances) = (self.repository(place)?, Vec::new());
+        if !repository.format.is_reftable || names.is_empty() {
+            return Ok(HashSet::new());
+        }
+        self.import(place)?;
+        for &name in names.iter().filter(|it| may_cross(it) && !is_per_worktree(it) && **it != STASH) {
+            let (from, Some(to)) = (old.refs.get(name), new.refs.get(name).and_then(Target::id)) else {
+                continue;
+            };
+            let is_forward = from.is_none_or(|it| it.id().is_some_and(|id| repository.reaches([to], id)));
+            if is_forward
+                && ensure_whole(&repository, name, to).is_ok()
+                && !self.is_read_only(&place.sibling(name))
+            {
+                let [before, after] = [old, new].map(|it| it.logs.get(name).map_or(&[][..], Vec::as_slice));
+                let log = self.whole_lines(place, without(after, before).iter())?;
+                advances.push(Advance { name, from, to, log });
+            }
+        }
+        Ok(repository.refs().advance_all(&advances)?.into_iter().collect())
     }
 
     fn push_named(
@@ -159,7 +200,9 @@ impl Mirror {
         }
         let head = self.host_ref(place, "HEAD")?;
         let is_current = matches!(&head, Some(Target::Symbolic(current)) if current == name);
-        if new.is_none() && self.copy.has(place.sibling(name)) && !self.copy.has_dir(place.sibling(name)) {
+        // A damaged loose ref would read as a deletion, or as a return to the packed one.
+        let format = self.repository(place)?.format;
+        if !format.is_reftable && format.refs(&self.copy.sub(&place.git_dir)?).get(name).is_err() {
             return Err(refused("it is no valid ref"));
         }
         if new.is_none() && is_current {
@@ -225,18 +268,12 @@ impl Mirror {
         }
         self.import(place)?;
         let repository = self.repository(place)?;
-        let needs_commit = name == "HEAD" || name == STASH || name.starts_with("refs/heads/");
         match new {
             None if name == "HEAD" => return Err(refused("it deletes HEAD")),
             Some(Target::Symbolic(other)) if other == "HEAD" || other == name || !may_cross(other) => {
                 return Err(refused("it leads to no ordinary ref"));
             }
-            Some(Target::Object(id)) if needs_commit && repository.objects.commit(*id).is_none() => {
-                return Err(refused("it names no whole commit"));
-            }
-            Some(Target::Object(id)) if !repository.objects.has(*id) => {
-                return Err(refused("it names no whole object"));
-            }
+            Some(Target::Object(id)) => ensure_whole(&repository, name, *id)?,
             _ => {}
         }
         let dir = self.host.sub(Self::dir_of(place, name))?;
@@ -310,8 +347,9 @@ impl Mirror {
                 None => older.push(id),
             }
         }
-        let mut branches = repository.refs().below("refs/heads/")?;
-        branches.remove(name);
+        // A detached `HEAD`, such as a submodule's, mostly stands on a tag or a remote's branch.
+        let mut branches = repository.refs().below(if name == "HEAD" { "refs/" } else { "refs/heads/" })?;
+        branches.retain(|other, _| other != name && may_cross(other) && !is_per_worktree(other));
         let tips: Vec<_> = branches.values().filter_map(Target::id).chain(new).collect();
         for id in older.into_iter().filter(|id| repository.objects.has(*id)) {
             if !repository.reaches(tips.iter().copied(), id) {
@@ -367,7 +405,8 @@ impl Mirror {
     /// Lines are only added, except that the stash's log is its list of entries.
     fn push_log(&mut self, place: &Place, name: &str, old: &[LogLine], new: &[LogLine]) -> io::Result<()> {
         let (added, dropped) = (without(new, old), without(old, new));
-        let drops_stash = name == STASH && !dropped.is_empty();
+        // The last entries go with the ref, which `git reflog expire` leaves.
+        let drops_stash = name == STASH && !dropped.is_empty() && !new.is_empty();
         if (added.is_empty() && !drops_stash) || (is_per_worktree(name) && !self.is_boxs(place)) {
             return Ok(());
         }
@@ -406,14 +445,29 @@ impl Mirror {
             if !branches.contains_key(common_dir) {
                 branches.insert(common_dir.clone(), refs.below("refs/heads/")?);
             }
-            let same = branches[common_dir].iter().find(|(_, tip)| **tip == target);
-            let Some((branch, _)) = same.filter(|_| of.starts_with("refs/heads/")) else { continue };
+            let current = refs.get("HEAD")?;
+            let leads_there = |(branch, tip): &(&String, &Target)| {
+                let is_current = matches!(&current, Some(Target::Symbolic(it)) if it == *branch);
+                **tip == target || (is_current && repository.reaches(tip.id(), *id))
+            };
+            let mut heirs = branches[common_dir].iter().filter(|_| of.starts_with("refs/heads/"));
+            let Some((branch, _)) = heirs.find(leads_there) else { continue };
             if without(&refs.log(name)?, &refs.log(branch)?).iter().all(|line| line.new == *id) {
                 pins::unpin(&repository, name, &target)?;
                 self.told.pins.remove(&pin);
             }
         }
         Ok(())
+    }
+}
+
+fn ensure_whole(repository: &Repository, name: &str, id: Id) -> io::Result<()> {
+    if name == "HEAD" || name == STASH || name.starts_with("refs/heads/") {
+        repository.objects.commit(id).map(drop).ok_or_else(|| refused("it names no whole commit"))
+    } else if repository.objects.has(id) {
+        Ok(())
+    } else {
+        Err(refused("it names no whole object"))
     }
 }
 

@@ -9,6 +9,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::answers::Answer;
+use super::hiding::Written;
 use super::place::{Place, join, parent};
 use crate::fd::{FileId, descriptor_path, identity};
 use crate::fuse::{Dir, Stamp};
@@ -43,11 +45,17 @@ pub struct Mirror {
     pub(super) importers: HashMap<String, Importer>,
     /// By path: the index of the base, parsed, and the host's as it was when it had that stamp.
     pub(super) indexes: HashMap<String, (Index, Option<(Stamp, Index)>)>,
+    /// By the path of each index that the box changed.
+    pub(super) written: HashMap<String, Written>,
+    /// By path, what the kernel may still remember.
+    pub(super) answers: HashMap<String, Answer>,
     /// The files that the box has open for writing.
     pub(super) writers: HashMap<String, Weak<File>>,
     /// The loose refs that the box has just packed, and will now remove without meaning to delete them.
     pub(super) packed: HashSet<String>,
     pub(super) told: Told,
+    /// Whether this process made the copy, and nothing but its mount points was looked at since.
+    pub is_unused: bool,
 }
 
 /// The last state on which the copy and the host agreed.
@@ -114,9 +122,12 @@ impl Mirror {
             repositories: HashMap::new(),
             importers: HashMap::new(),
             indexes: HashMap::new(),
+            written: HashMap::new(),
+            answers: HashMap::new(),
             writers: HashMap::new(),
             packed: HashSet::new(),
             told: Told::default(),
+            is_unused: false,
         })
     }
 

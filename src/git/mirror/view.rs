@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::fs::{FileType, OFlags, Stat, StatVfs};
 use rustix::io::Errno;
 
+use super::answers::FIRST_NAME;
 use super::place::{Place, parent};
 use super::pull::ALTERNATES;
 use super::sparse::PATTERNS;
@@ -28,6 +30,10 @@ fn is_private(place: &Place) -> bool {
 
 impl Mirror {
     fn place(&mut self, path: &Path) -> io::Result<Place> {
+        if self.is_unused {
+            self.is_unused = false;
+            self.provide_objects("")?;
+        }
         Ok(self.locate(path.to_str().ok_or(Errno::ILSEQ)?))
     }
 
@@ -92,7 +98,13 @@ impl Mirror {
 
 impl View for Mirror {
     fn status(&mut self, path: &Path) -> io::Result<Stat> {
+        if self.is_unused && ["", "objects", HOST_OBJECTS].iter().any(|name| path == Path::new(name)) {
+            return self.copy.status("").ok_or_else(|| Errno::NOENT.into());
+        }
         let place = self.place(path)?;
+        if place.name == FIRST_NAME {
+            self.outwait_answers(None);
+        }
         if place.class == Class::HostView && place.path != HOST_OBJECTS {
             return self.host.status(self.behind_view(&place)?).ok_or_else(|| Errno::NOENT.into());
         }
@@ -101,8 +113,11 @@ impl View for Mirror {
     }
 
     fn is_lasting(&self, dir: &Path) -> bool {
-        ["refs", "refs/heads", "logs/refs/heads"].iter().any(|name| dir == Path::new(name))
-            || self.setting.mount_points.iter().any(|point| point.starts_with(dir))
+        self.setting.mount_points.iter().any(|point| point.starts_with(dir))
+    }
+
+    fn lifetime(&mut self, path: &Path, found: Option<&Stat>) -> Duration {
+        self.place(path).map_or(Duration::ZERO, |place| self.note_answer(place, found))
     }
 
     fn list(&mut self, dir: &Path) -> io::Result<Listing> {
@@ -153,7 +168,13 @@ impl View for Mirror {
         if target.class == Class::Ref {
             self.pull(&target.shared("packed-refs"))?;
         }
-        self.copy.make_parents(path)?;
+        if target.path != place.path {
+            self.outwait_answers(Some(&target));
+        }
+        if !self.copy.has(path) {
+            self.answers.remove(&place.path);
+            self.copy.make_parents(path)?;
+        }
         let file = Arc::new(self.copy.file(path, flags, mode & 0o777 | 0o600)?);
         self.writers.insert(place.path, Arc::downgrade(&file));
         Ok(file)
@@ -220,6 +241,7 @@ impl View for Mirror {
         }
         let is_deletion = self.is_deletion(&place)?;
         self.copy.remove(path)?;
+        self.answers.remove(&place.path);
         if is_deletion { self.publish(&place) } else { Ok(()) }
     }
 
@@ -253,11 +275,20 @@ impl View for Mirror {
         }
         let is_deletion = self.is_deletion(&source)?;
         self.copy.make_parents(to)?;
+        // ext4 starts to write out a file that is renamed over another, which a copy doesn't need.
+        if is_file && self.copy.stamp(to) != self.copy.stamp(from) {
+            self.copy.remove_if_present(to)?;
+        }
         self.copy.rename(from, to)?;
         self.writers.remove(&target.path);
         if is_deletion {
             self.publish(&source)?;
         }
-        self.publish(&target)
+        self.publish(&target)?;
+        // The name now lasts as long as the old one would have.
+        if !self.answers.contains_key(&source.path) {
+            self.answers.remove(&target.path);
+        }
+        Ok(())
     }
 }

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
+use super::packed::{find_packed, lines_near, packed_target, parse_packed};
 use super::reftable::Table;
 use super::stack::Stack;
 use super::values::{LogLine, Target, is_valid_name};
-use crate::fuse::Dir;
+use crate::fuse::{Dir, is_absent, read_whole};
 use crate::git::errors::{conflict, refused};
 use crate::git::id::{Hash, Id};
 use crate::git::lock::{Lock, share};
@@ -47,54 +48,46 @@ impl Snapshot {
     }
 }
 
-/// The refs in a `packed-refs`, or `None` if git would reject it.
-pub fn parse_packed(text: &[u8], hash: Hash) -> Option<BTreeMap<String, Id>> {
-    let mut refs = BTreeMap::new();
-    for (number, line) in text.split_inclusive(|byte| *byte == b'\n').enumerate() {
-        match line.strip_suffix(b"\n")? {
-            header if number == 0 && header.starts_with(b"# pack-refs with:") => {}
-            [b'^', peeled @ ..] if number > 0 => _ = hash.parse(peeled)?,
-            line => {
-                let (id, name) = line.split_at_checked(2 * hash.length())?;
-                let (id, name) = (hash.parse(id)?, name.strip_prefix(b" ")?);
-                refs.extend(
-                    str::from_utf8(name).ok().filter(|name| is_valid_name(name)).map(|it| (it.into(), id)),
-                );
-            }
-        }
-    }
-    Some(refs)
-}
-
-/// Where a ref's line lies in a `packed-refs`, with the peeled line that follows it.
-fn find_packed(text: &[u8], name: &str, hash: Hash) -> Option<(Id, std::ops::Range<usize>)> {
-    let ending = format!(" {name}\n");
-    let space = memchr::memmem::find(text, ending.as_bytes())?;
-    let (start, mut end) = (space.checked_sub(2 * hash.length())?, space + ending.len());
-    if text.get(end) == Some(&b'^') {
-        end += memchr::memchr(b'\n', &text[end..])? + 1;
-    }
-    Some((hash.parse(&text[start..space])?, start..end))
-}
-
-pub fn packed_target(text: &[u8], name: &str, hash: Hash) -> Option<Target> {
-    find_packed(text, name, hash).filter(|_| name.starts_with("refs/")).map(|(id, _)| Target::Object(id))
-}
-
 fn log_path(name: &str) -> String {
     format!("logs/{name}")
 }
 
-/// Whether one name would have to be a directory of the other.
-fn clashes(name: &[u8], other: &[u8]) -> bool {
-    let is_below =
-        |inner: &[u8], outer: &[u8]| inner.strip_prefix(outer).is_some_and(|it| it.starts_with(b"/"));
-    is_below(name, other) || is_below(other, name)
+/// Whether the name would have to be a directory of another ref's, or the reverse.
+fn clashes(table: &Table, name: &str) -> bool {
+    let dir = format!("{name}/").into_bytes();
+    let mut below = table.refs.range(dir.clone()..).take_while(|(other, _)| other.starts_with(&dir));
+    below.any(|(_, (_, target))| target.is_some())
+        || name.match_indices('/').any(|(end, _)| target_in(table, &name[..end]).is_some())
+}
+
+fn target_in<'a>(table: &'a Table, name: &str) -> Option<&'a Target> {
+    table.refs.get(name.as_bytes())?.1.as_ref()
+}
+
+/// A ref's move to an object, with the lines that its log gains.
+pub struct Advance<'a> {
+    pub name: &'a str,
+    pub from: Option<&'a Target>,
+    pub to: Id,
+    pub log: Vec<LogLine>,
 }
 
 impl RefStore<'_> {
     fn packed(&self) -> io::Result<Vec<u8>> {
         Ok(self.dir.read(PACKED, LARGEST)?.unwrap_or_default())
+    }
+
+    /// Enough of `packed-refs` to find the first name that starts so.
+    fn packed_near(&self, start: &str) -> io::Result<Vec<u8>> {
+        match self.dir.file(PACKED, OFlags::RDONLY, 0) {
+            Ok(file) => lines_near(&file, start, self.hash)?.map_or_else(|| read_whole(&file, LARGEST), Ok),
+            Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::IsADirectory => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn packed_target(&self, name: &str) -> io::Result<Option<Target>> {
+        Ok(packed_target(&self.packed_near(name)?, name, self.hash))
     }
 
     fn loose(&self, name: &str) -> io::Result<Option<Target>> {
@@ -113,7 +106,7 @@ impl RefStore<'_> {
         }
         // Loose first, since packing writes the packed ref before it removes the loose one.
         match self.loose(name)? {
-            None if name.starts_with("refs/") => Ok(packed_target(&self.packed()?, name, self.hash)),
+            None if name.starts_with("refs/") => self.packed_target(name),
             target => Ok(target),
         }
     }
@@ -163,9 +156,7 @@ impl RefStore<'_> {
     pub fn set(&self, name: &str, expected: Option<&Target>, new: Option<&Target>) -> io::Result<()> {
         if self.is_reftable {
             return Stack::add(self.dir, self.hash, |all, table| {
-                let mut present = all.refs.iter().filter(|(_, (_, target))| target.is_some());
-                let is_blocked = new.is_some() && present.any(|(other, _)| clashes(name.as_bytes(), other));
-                if is_blocked || all.refs.get(name.as_bytes()).and_then(|it| it.1.as_ref()) != expected {
+                if (new.is_some() && clashes(all, name)) || target_in(all, name) != expected {
                     return Err(conflict());
                 }
                 table.refs.insert(name.into(), (table.last_update, new.cloned()));
@@ -184,7 +175,7 @@ impl RefStore<'_> {
             return lock.commit(new.encode().as_bytes());
         }
         // The packed ref goes first, or it would show through.
-        if name.starts_with("refs/") && find_packed(&self.packed()?, name, self.hash).is_some() {
+        if name.starts_with("refs/") && self.packed_target(name)?.is_some() {
             let (packed_lock, mut text) = (Lock::take(self.dir, PACKED)?, self.packed()?);
             text.drain(find_packed(&text, name, self.hash).map_or(0..0, |(_, span)| span));
             packed_lock.commit(&text)?;
@@ -192,17 +183,38 @@ impl RefStore<'_> {
         self.dir.remove_if_present(name)
     }
 
+    /// For reftables, where each change reads the whole stack: makes many in one, and returns the names of
+    /// those that found their ref as expected.
+    pub fn advance_all<'a>(&self, advances: &[Advance<'a>]) -> io::Result<Vec<&'a str>> {
+        const AT_ONCE: usize = 10_000;
+        let mut done = Vec::new();
+        for advances in advances.chunks(AT_ONCE) {
+            Stack::add(self.dir, self.hash, |all, table| {
+                for Advance { name, from, to, log } in advances {
+                    if target_in(all, name) == *from && !clashes(all, name) && !clashes(table, name) {
+                        table.refs.insert((*name).into(), (table.first_update, Some(Target::Object(*to))));
+                        add_lines(table, name, log);
+                        done.push(*name);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(done)
+    }
+
     fn is_blocked(&self, name: &str) -> io::Result<bool> {
         if !name.starts_with("refs/") {
             return Ok(false);
         }
-        let packed = self.packed()?;
-        let is_ref = |above: &str| {
-            (self.dir.has(above) && !self.dir.has_dir(above))
-                || find_packed(&packed, above, self.hash).is_some()
-        };
-        Ok(name.match_indices('/').any(|(end, _)| is_ref(&name[..end]))
-            || memchr::memmem::find(&packed, format!(" {name}/").as_bytes()).is_some()
+        for above in name.match_indices('/').skip(1).map(|(end, _)| &name[..end]) {
+            let is_loose = self.dir.status(above).is_some_and(|stat| !crate::fuse::kind_of(&stat).is_dir());
+            if is_loose || self.packed_target(above)?.is_some() {
+                return Ok(true);
+            }
+        }
+        let dir = format!("{name}/");
+        Ok(memchr::memmem::find(&self.packed_near(&dir)?, format!(" {dir}").as_bytes()).is_some()
             || !self.files_below(name)?.is_empty())
     }
 
@@ -275,6 +287,6 @@ impl RefStore<'_> {
 fn add_lines(table: &mut Table, name: &str, lines: &[LogLine]) {
     for (line, update) in lines.iter().zip(table.first_update..) {
         table.logs.insert((name.into(), update), Some(line.clone()));
-        table.last_update = update;
+        table.last_update = table.last_update.max(update);
     }
 }

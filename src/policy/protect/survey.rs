@@ -29,7 +29,6 @@ pub struct Survey<'a> {
     pub configs: BTreeMap<PathBuf, Config>,
     /// Hook directories and scripts that git looks for in whichever work tree it is in.
     pub relative_commands: BTreeSet<PathBuf>,
-
     visited: BTreeSet<PathBuf>,
 }
 
@@ -43,7 +42,6 @@ impl<'a> Survey<'a> {
             protected: BTreeMap::new(),
             configs: BTreeMap::new(),
             relative_commands: BTreeSet::new(),
-
             visited: BTreeSet::new(),
         };
         let variable = |name: &str| {
