@@ -89,6 +89,10 @@ impl GuardMounts {
             GuardKind::Hide => stat.st_dev == self.own_device,
             GuardKind::Deny => stat.st_dev == self.own_device && stat.st_mode & 0o700 == 0,
         };
+        let is_hosts = stat.st_dev != self.own_device && !self.local_files.contains(&identity(&stat));
+        if kind == GuardKind::Protect && is_in_place && is_hosts {
+            self.holds.show_replacement(&self.root, path, &target)?;
+        }
         // A directory that can't be held is read-only instead.
         if !is_in_place && (kind != GuardKind::Hold || self.holds.mount(path, &target).is_err()) {
             let cover = match kind {

@@ -5,11 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use rustix::mount::{FsPickFlags, MountAttrFlags};
+use rustix::mount::{FsPickFlags, MountAttrFlags, UnmountFlags};
 
-use super::mounts::{self, flags_for};
+use super::mounts::{self, READ_ONLY, flags_for};
 use super::points::{self, Shape};
 use super::spec::BoxSpec;
 use crate::fd::{descriptor_path, open_exact};
@@ -25,6 +25,10 @@ pub struct HoldMounts {
     /// Where `--review` holds every write already.
     reviewed: Vec<PathBuf>,
     overlays: HashMap<PathBuf, OwnedFd>,
+    /// The host's directory under each overlay.
+    lowers: HashMap<PathBuf, OwnedFd>,
+    /// The mounts of [`Self::show_replacement`].
+    replacements: HashMap<PathBuf, OwnedFd>,
     /// Each overlay needs a work directory that no other has used.
     mounted: usize,
 }
@@ -75,6 +79,32 @@ impl HoldMounts {
         Ok(true)
     }
 
+    /// For a protected file in a held directory: shows the host's new one, if the host has replaced it.
+    ///
+    /// `shown` is a read-only mount, so its name is in use and no refresh drops it. The new file goes on
+    /// top of that mount, which therefore leaves no moment in which the box could write.
+    pub fn show_replacement(&mut self, root: &OwnedFd, path: &Path, shown: &OwnedFd) -> io::Result<()> {
+        let in_lower = |(dir, lower): (&PathBuf, &OwnedFd)| {
+            open_exact(lower, path.strip_prefix(dir).ok().filter(|it| *it != "")?, OFlags::PATH).ok()
+        };
+        let Some(file) = self.lowers.iter().find_map(in_lower).filter(|_| self.is_covered(path)) else {
+            return Ok(());
+        };
+        let (new, old) = (rustix::fs::fstat(&file)?, rustix::fs::fstat(shown)?);
+        let is_file = |stat: &Stat| FileType::from_raw_mode(stat.st_mode).is_file();
+        if !is_file(&new) || !is_file(&old) || new.st_ino == old.st_ino {
+            return Ok(());
+        }
+        // Nothing can be mounted on a file that has lost its name.
+        if let Some(earlier) = self.replacements.remove(path) {
+            let _ = rustix::mount::unmount(descriptor_path(&earlier), UnmountFlags::DETACH);
+        }
+        let mount = mounts::copy(file, "", READ_ONLY)?;
+        mounts::attach(&mount, open_exact(root, path, OFlags::PATH)?, "")?;
+        self.replacements.insert(path.to_owned(), mount);
+        Ok(())
+    }
+
     /// Covers `target`, the host's directory at `path`. On failure, the caller must cover it otherwise.
     pub fn mount(&mut self, path: &Path, target: &OwnedFd) -> io::Result<()> {
         let layer = self.directories.iter().position(|dir| dir == path).ok_or(Errno::NOENT)?;
@@ -105,6 +135,7 @@ impl HoldMounts {
             }
         }
         self.overlays.insert(path.to_owned(), overlay);
+        self.lowers.insert(path.to_owned(), target.try_clone()?);
         Ok(())
     }
 }

@@ -91,6 +91,52 @@ fn an_edit_that_the_user_makes_after_the_boxs_is_a_conflict() {
 }
 
 #[test]
+fn an_edit_that_the_boxs_version_hid_stays_a_conflict_when_the_box_replaces_its_file() {
+    for edit in ["echo mine > settings.json", "echo mine > saved; mv saved settings.json"] {
+        let sandbox = with_settings();
+        let again = format!("{}; sed -i s/box/again/ .vscode/settings.json", until("test -e .vscode/done"));
+        let run = start(&sandbox, "echo box > .vscode/settings.json; test -e .vscode/done", &again);
+        sandbox.unboxed(&format!("cd .vscode; {edit}; touch done")).ok();
+        resume(&sandbox, run);
+        sandbox.agentbox(&["apply"]).exits(1).fails_with("conflict");
+        assert_eq!(sandbox.read(".vscode/settings.json"), "mine\n");
+    }
+}
+
+#[test]
+fn a_protected_file_in_it_shows_each_version_that_the_user_saves_and_stays_read_only() {
+    let mut sandbox = with_settings();
+    sandbox.policy("[harness]\ntiers = true\n[filesystem]\nprotect = [\".vscode/settings.json\"]\n");
+    let look = "for word in one two three; do echo ready; read _
+                until grep -q $word .vscode/settings.json; do sleep 0.02; done
+                (echo box > .vscode/settings.json) 2>/dev/null && echo wrote; done; echo end";
+    let mut run = sandbox.start(&format!("timeout 60 sh -c '{look}'"));
+    for word in ["one", "two", "three"] {
+        assert_eq!(run.line(), "ready");
+        sandbox.unboxed(&format!("cd .vscode; echo {word} > saved; mv saved settings.json")).ok();
+        run.send("");
+    }
+    assert_eq!((run.line().as_str(), run.wait()), ("end", 0));
+    assert_eq!((sandbox.read(".vscode/settings.json"), pending(&sandbox)), ("three\n".into(), String::new()));
+}
+
+#[test]
+fn the_box_sees_the_users_edits_in_deep_and_new_directories_and_of_open_files() {
+    let sandbox = with_settings();
+    let before = "exec 3< .vscode/settings.json; cd .vscode/deep; ls -R .. >&2; test -e ../fresh/a/b";
+    let waits = [
+        "grep -q mine ../settings.json",
+        "grep -q mine tasks.json",
+        "grep -q mine ../fresh/a/b",
+        "ls .. | grep -q fresh",
+    ];
+    let run = start(&sandbox, before, &waits.map(until).join("; "));
+    let edits = "cd .vscode; mkdir -p fresh/a; echo mine | tee settings.json fresh/a/b > saved; mv saved deep/tasks.json";
+    sandbox.unboxed(edits).ok();
+    assert!(!resume(&sandbox, run).contains("held back"));
+}
+
+#[test]
 fn a_directory_that_the_box_makes_stays_writable_and_is_applied_whole() {
     let sandbox = repository();
     let is_held = until("[ $(stat -c %d .) != $(stat -c %d .claude) ]");
@@ -237,7 +283,9 @@ fn huskys_hooks_work_in_the_box_and_are_held_at_any_depth() {
 #[test]
 fn a_harness_is_not_shown_settings_that_a_tool_made_for_it() {
     let mut sandbox = with_settings();
-    sandbox.policy("[harness]\n[filesystem]\nprotect = [\".vscode/settings.json\", \".vscode/absent\"]\n");
+    sandbox.policy(
+        "[harness]\ntiers = true\n[filesystem]\nprotect = [\".vscode/settings.json\", \".vscode/absent\"]\n",
+    );
     sandbox.sh("sh -c 'echo tool > .vscode/settings.json'").fails_with("Read-only");
     // The harness's own commands are the shell's built-in ones.
     let is_empty = until("! test -s .vscode/absent");

@@ -12,6 +12,7 @@ mod advice;
 mod apply;
 mod conflicts;
 mod diff;
+mod hidden_edits;
 mod install;
 mod open;
 mod overlay;
@@ -22,6 +23,7 @@ mod store;
 mod tips;
 
 pub use self::apply::Applied;
+pub use self::hidden_edits::HiddenEdits;
 pub use self::open::{discard, quarantine_of, runs_here};
 pub use self::overlay::{plan, prepare};
 pub use self::select::Item;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::hidden_edits::{HiddenEdits, hidden_since};
 use super::store::{PendingChange, Review, upper};
 use crate::git::index::Index;
 use crate::text::printable_path;
@@ -19,6 +20,7 @@ struct Scan<'a> {
     review: &'a Review,
     baseline: &'a Baseline,
     index_at_start: Option<Index>,
+    hidden_edits: HiddenEdits,
     opener: Opener,
     since: Time,
     layer: usize,
@@ -42,6 +44,7 @@ pub fn changes(review: &Review, baseline: &Baseline) -> Result<Vec<PendingChange
         review,
         baseline,
         index_at_start: review.index_at_start(&opener),
+        hidden_edits: HiddenEdits::load(&review.run_dir),
         opener,
         since: review.setting.start.since,
         layer: 0,
@@ -149,7 +152,7 @@ impl Scan<'_> {
             let mut raced = match before {
                 // A held directory shows the host's edits, so the box built on those made before its own.
                 Some(before) if is_held => {
-                    self.raced(&before, after.born.unwrap_or(self.since).max(self.since))
+                    self.raced(&before, hidden_since(&after, self.since)) || self.hidden_edits.has(&path)
                 }
                 Some(before) => self.raced(&before, self.since) || (is_moved_in && !before.is_dir()),
                 None if is_held => false,

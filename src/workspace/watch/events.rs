@@ -24,12 +24,13 @@ pub struct Inotify {
 
 impl Inotify {
     /// Returns false if the kernel has no watch to spare. An absent directory needs none.
-    pub fn watch(&mut self, dir: &Path, location: &Path) -> bool {
+    pub fn watch(&mut self, dir: &Path, location: &Path, with_writes: bool) -> bool {
         if self.inotify.is_none() {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         }
         let Some(inotify) = &self.inotify else { return false };
-        let events = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE;
+        let mut events = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE;
+        events.set(WatchFlags::CLOSE_WRITE, with_writes);
         match inotify::add_watch(inotify, location, events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW) {
             Ok(watch) => {
                 self.dirs.insert(watch, dir.to_owned());

@@ -14,7 +14,7 @@ use crate::policy::plan::{GuardKind, Plan};
 use crate::run::Run;
 use crate::status::OWN_FAILURE;
 use crate::workspace::files::{Anchor, FileKind, FileStatus, Opener};
-use crate::workspace::review::upper;
+use crate::workspace::review::{HiddenEdits, upper};
 use crate::workspace::show::show;
 use crate::workspace::sweep::SweepFinding;
 use crate::workspace::sweep::record::StartRecord;
@@ -35,6 +35,7 @@ pub struct Guards {
     /// The policy's own spelling of the paths that have links on the way.
     linked: Vec<(PathBuf, GuardKind)>,
     redirection: Redirection,
+    hidden_edits: HiddenEdits,
     pub findings: Vec<SweepFinding>,
     pub mount_points: MountPoints,
 }
@@ -87,6 +88,7 @@ impl Guards {
             run: run.clone(),
             anchor: anchor.clone(),
             redirection: record.as_deref().map(Redirection::new).unwrap_or_default(),
+            hidden_edits: HiddenEdits::default(),
             record,
             watched,
             linked: named.collect(),
@@ -114,7 +116,9 @@ impl Guards {
         for top in self.watched.iter().filter(|it| it.kind == GuardKind::Hold && it.applied_to.is_none()) {
             dirs.extend(held::directories(&opener, &top.path, &self.run.plan.holds.except));
         }
-        dirs.iter().filter(|dir| !events.watch(dir, &opener.locate(dir))).count() == 0
+        let is_held =
+            |dir: &Path| self.record.iter().flat_map(|it| &it.held).any(|top| dir.starts_with(&**top));
+        dirs.iter().filter(|dir| !events.watch(dir, &opener.locate(dir), is_held(dir))).count() == 0
     }
 
     /// Returns whether a change at this path calls for a check.
@@ -136,6 +140,7 @@ impl Guards {
         let opener = Opener::anchored(&self.anchor);
         if let Some(record) = &self.record {
             self.findings.extend(self.redirection.remove(&self.run, record, &opener));
+            self.hidden_edits.look(record, &opener, &self.run.dir);
         }
         let (mut is_settled, mut remounted) = (true, None::<PathBuf>);
         for watched in self.watched.iter_mut().filter(|it| self.redirection.path.as_ref() != Some(&it.path)) {
