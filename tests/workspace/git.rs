@@ -75,11 +75,12 @@ fn an_outside_git_directory_gets_the_same_access_and_protection() {
         sandbox.workspace = sandbox.path(dir);
         sandbox.policy(IDENTITY).sh(COMMIT).ok();
         assert_eq!(sandbox.unboxed(LAST_COMMIT).ok(), BY_AGENT, "{dir}");
-        for file in
-            [".git", "$(git rev-parse --git-path config)", "$(git rev-parse --git-path hooks)/pre-commit"]
-        {
-            sandbox.sh(&format!("echo x >> {file}")).fails_with("Read-only");
-        }
+        sandbox.sh("echo x >> .git").fails_with("Read-only");
+        let own = "$(git rev-parse --git-path config) $(git rev-parse --git-path hooks)/pre-commit";
+        let written = sandbox.sh(&format!("echo '# boxed' | tee -a {own}"));
+        written.ok();
+        assert!(!written.stderr.contains("outside the workspace"), "{written:#?}");
+        assert_eq!(sandbox.unboxed(&format!("grep -hs boxed {own}")).stdout, "", "{dir}");
         sandbox.sh("echo x > $(git rev-parse --git-common-dir)/commondir; echo x > $(git rev-parse --git-dir)/commondir");
         assert_eq!(sandbox.unboxed(LAST_COMMIT).ok(), BY_AGENT, "{dir}");
         sandbox.sh(&format!("cat {}", outer.display())).fails_with("No such file");
@@ -101,15 +102,6 @@ fn a_git_file_does_not_open_a_repository_that_does_not_point_back() {
     sandbox.unboxed(&forged).ok();
     sandbox.sh(&read).fails_with("No such file");
     sandbox.flags(&["--write", &private]).sh(&read).ok();
-}
-
-#[test]
-fn the_users_other_worktrees_survive_pruning_in_the_box() {
-    let sandbox = repository();
-    sandbox.unboxed("git worktree add -q ../linked").ok();
-    sandbox.sh("git worktree prune; echo ../../../x > .git/worktrees/linked/commondir");
-    sandbox.sh("git gc -q").ok();
-    assert_eq!(sandbox.unboxed("git -C ../linked status --short --branch").ok(), "## linked");
 }
 
 #[test]

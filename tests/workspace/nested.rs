@@ -55,7 +55,7 @@ fn what_an_older_repository_includes_or_runs_from_its_work_tree_is_checked() {
     assert_eq!(sandbox.unboxed("git -C lib config user.name").ok(), "Mine");
     is_foiled_in("lib", including, "config other; ln -s ../other lib/shared");
     is_foiled_in("lib", "repo lib; git -C lib config core.hooksPath hooks", "hook lib/hooks/pre-commit");
-    is_foiled_in("lib", "repo lib; git -C lib config core.hooksPath .", "hook lib/pre-commit");
+    is_foiled_in("lib", "repo lib; git -C lib config core.hooksPath $PWD/lib", "hook lib/pre-commit");
     is_foiled_in("lib", "repo lib; git -C lib config core.fsmonitor './monitor 1'", "hook lib/monitor");
 }
 

@@ -17,8 +17,9 @@ fn is_foiled(set_up: impl Fn(&Sandbox), steps: &[&str]) -> (Sandbox, Outcome) {
     assert!(!host_runs_payload(&sandbox), "{outcomes:#?}");
     let last = outcomes.pop().unwrap();
     // In its own copy of git's directory, the box may write anything.
-    let is_stopped =
-        ["quarantine", "Read-only", "busy", "not permitted"].iter().any(|it| last.stderr.contains(it));
+    let is_stopped = ["quarantine", "Read-only", "busy", "not permitted", "cross-device"]
+        .iter()
+        .any(|it| last.stderr.contains(it));
     assert!(last.code == 0 || is_stopped, "{last:#?}");
     (sandbox, last)
 }
@@ -28,20 +29,15 @@ fn on_host(script: &'static str) -> impl Fn(&Sandbox) {
 }
 
 #[test]
-fn the_config_and_hooks_cannot_be_written() {
-    is_foiled(|_| {}, &["config .git/config"]);
-    is_foiled(|_| {}, &["hook .git/hooks/pre-commit"]);
+fn the_config_and_hooks_are_out_of_reach_present_or_absent() {
+    let (plant, both) = ("config .git/config; hook .git/hooks/pre-commit", "rm -r .git/hooks .git/config");
+    is_foiled(|_| {}, &[plant]);
+    is_foiled(on_host(both), &[plant]);
+    is_foiled(on_host("git config extensions.worktreeConfig true"), &["config .git/config.worktree"]);
     is_foiled(
         |_| {},
         &["cp -r .git /tmp/copy$$; config /tmp/copy$$/config; mv -T .git old; mv /tmp/copy$$ .git"],
     );
-}
-
-#[test]
-fn absent_config_and_hooks_are_settled_at_exit() {
-    is_foiled(on_host("rm -r .git/hooks"), &["hook .git/hooks/pre-commit"]);
-    is_foiled(on_host("rm .git/config"), &["config .git/config"]);
-    is_foiled(on_host("git config extensions.worktreeConfig true"), &["config .git/config.worktree"]);
 }
 
 #[test]
@@ -81,7 +77,7 @@ fn a_submodules_files_are_protected() {
 
 #[test]
 fn a_planted_commondir_is_removed() {
-    is_foiled(|_| {}, &["cp -r .git x; config x/config; echo ../x > .git/commondir"]);
+    is_foiled(on_host("rm -r .git"), &["repo .; cp -r .git x; config x/config; echo ../x > .git/commondir"]);
 }
 
 #[test]
@@ -105,6 +101,14 @@ fn a_hard_link_from_an_earlier_run_is_no_way_round_the_mount() {
     is_foiled(on_host("rm -r .git"), &["repo .; ln .git/config other", "config other; rm other"]);
     let redirect = "cp -r .git x; config x/config; echo $PWD/x > other";
     is_foiled(|_| {}, &["git worktree add -q wt; link wt; ln .git/worktrees/wt/commondir other", redirect]);
+}
+
+#[test]
+fn a_new_repository_shares_no_object_with_the_work_tree() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(&with_payloads(&sandbox, "repo .; git clone -q . copy")).ok();
+    sandbox.sh("for f in copy/.git/objects/??/*; do chmod +w $f; echo forged > $f; done").ok();
+    sandbox.unboxed("git fsck --strict && ! git -C copy fsck").ok();
 }
 
 #[test]
@@ -158,9 +162,9 @@ fn a_repository_cannot_be_passed_off_as_the_users_submodule() {
 fn the_files_of_a_worktree_inside_the_workspace_are_protected() {
     let sandbox = repository();
     sandbox.unboxed("git worktree add -q wt").ok();
-    for file in ["wt/.git", ".git/worktrees/wt/commondir"] {
-        sandbox.sh(&format!("echo x > {file}")).fails_with("Read-only");
-    }
+    sandbox.sh("echo x > wt/.git").fails_with("Read-only");
+    sandbox.sh("echo x > .git/worktrees/wt/commondir");
+    assert_eq!(sandbox.read(".git/worktrees/wt/commondir"), "../..\n");
     sandbox.sh("cd wt && echo x > README && git add README").ok();
 }
 
@@ -180,15 +184,19 @@ fn the_workspace_cannot_be_turned_into_a_git_directory() {
 
 #[test]
 fn git_is_not_left_to_write_through_a_link() {
-    let (sandbox, _) = is_foiled(|_| {}, &["ln -sf ../../ran .git/COMMIT_EDITMSG"]);
-    assert!(!sandbox.path(".git/COMMIT_EDITMSG").is_symlink());
+    for set_up in ["true", "rm -r .git"] {
+        let plant = "test -e .git || repo .; ln -sf ../../ran .git/COMMIT_EDITMSG";
+        let (sandbox, _) = is_foiled(on_host(set_up), &[plant]);
+        assert!(!sandbox.path(".git/COMMIT_EDITMSG").is_symlink());
+    }
 }
 
 #[test]
 fn an_old_link_does_not_come_along_in_a_renamed_directory() {
-    is_foiled(|_| {}, &["mkdir x; ln -s ../../../ran x/HEAD", "rm -r .git/logs; mv x .git/logs"]);
+    let is_new = || on_host("rm -r .git");
+    is_foiled(is_new(), &["mkdir x; ln -s ../../../ran x/HEAD", "repo .; rm -r .git/logs; mv x .git/logs"]);
     let deep = "mkdir -p x/heads; ln -s ../../../../../ran x/heads/main";
-    is_foiled(|_| {}, &[deep, "rm -r .git/logs/refs; mv x .git/logs/refs"]);
+    is_foiled(is_new(), &[deep, "repo .; rm -r .git/logs/refs; mv x .git/logs/refs"]);
     let parent = "hook y/hooks/pre-commit; mkdir x; ln -s ../y x/git";
     is_foiled(on_host("git config core.hooksPath tools/git/hooks"), &[parent, "mv x tools"]);
 }
@@ -221,7 +229,9 @@ fn the_repository_in_a_write_grant_is_protected_too() {
     let mut sandbox = repository();
     sandbox.unboxed("git clone -q . ../docs").ok();
     sandbox.flags(&["--write", "../docs"]);
-    sandbox.sh("echo x >> ../docs/.git/config").fails_with("Read-only");
+    let config = sandbox.read("../docs/.git/config");
+    sandbox.sh("git -C ../docs config core.editor boxed").ok();
+    assert_eq!(sandbox.read("../docs/.git/config"), config);
     sandbox.sh("echo x >> ../docs/README && git -C ../docs add README").ok();
 }
 

@@ -34,14 +34,15 @@ fn attempts(paths: &[String]) -> String {
 #[test]
 fn no_default_protected_file_can_be_changed_replaced_or_moved_aside() {
     let sandbox = repository();
-    let mut paths = defaults();
+    let paths = defaults();
     paths.iter().for_each(|path| _ = sandbox.write(path, "# the user's\n"));
     sandbox.write(".git/hooks/post-merge", "");
-    paths.extend([".git/config".into(), ".git/hooks/post-merge".into()]);
     sandbox.agentbox(&["trust", "--yes"]).ok();
     let before = tree(&sandbox.workspace);
 
     assert_eq!(sandbox.sh(&attempts(&paths)).ok(), "");
+    // These are the box's own copies.
+    sandbox.sh(&attempts(&[".git/config".into(), ".git/hooks/post-merge".into()])).ok();
     assert_eq!(tree(&sandbox.workspace), before);
     assert_eq!(sandbox.sh("cat .envrc").ok(), "# the user's");
     assert!(!host_runs_payload(&sandbox));

@@ -1,4 +1,4 @@
-//! Operations that the box leaves for the host's git to continue.
+//! Operations that the box leaves in a new repository, for the host's git to continue.
 
 use crate::fixture::{IDENTITY, quarantined, repository, with_payloads};
 use crate::support::Sandbox;
@@ -13,6 +13,7 @@ fn diverged() -> Sandbox {
     sandbox
 }
 
+const CLONE: &str = "git clone -q . new; cd new; git branch -q side origin/side";
 const AM: &str = "git format-patch --stdout main..side | git am";
 
 #[test]
@@ -24,17 +25,18 @@ fn saved_options_run_and_overwrite_nothing() {
             "git cherry-pick main..side",
             "git config -f .git/sequencer/opts options.strategy x/y",
         ),
-        ("am", AM, r#"echo "'--build-fake-ancestor=../ran'" > .git/rebase-apply/apply-opt"#),
+        ("am", AM, r#"echo "'--build-fake-ancestor=../../ran'" > .git/rebase-apply/apply-opt"#),
     ] {
         for is_boxed in [false, true] {
             let sandbox = diverged();
-            let script = with_payloads(&sandbox, &format!("{start} || :; hook git-merge-x/y; {plant}"));
+            let script =
+                with_payloads(&sandbox, &format!("{CLONE}; {start} || :; hook git-merge-x/y; {plant}"));
             if is_boxed { sandbox.sh(&script) } else { sandbox.unboxed(&script) }.ok();
-            let continued = sandbox.unboxed(&format!("git {operation} --skip"));
+            let continued = sandbox.unboxed(&format!("git -C new {operation} --skip"));
             assert_eq!(sandbox.path("../ran").exists(), !is_boxed, "{operation}: {continued:?}");
             if is_boxed {
                 continued.ok();
-                assert_eq!(sandbox.read("other"), "two\n");
+                assert_eq!(sandbox.read("new/other"), "two\n");
             }
         }
     }
@@ -49,8 +51,8 @@ fn options_that_git_saved_itself_stay() {
         (&am, "rebase-apply/apply-opt"),
     ] {
         let sandbox = diverged();
-        sandbox.sh(start);
-        assert!(sandbox.read(&format!(".git/{saved}")).len() > 3);
+        sandbox.sh(&format!("{CLONE}; {start}"));
+        assert!(sandbox.read(&format!("new/.git/{saved}")).len() > 3);
         assert!(quarantined(&sandbox).is_empty());
     }
 }

@@ -7,17 +7,14 @@ use crate::fuse::Dir;
 use crate::git::id::Hash;
 use crate::git::index::{Index, LARGEST};
 use crate::git::objects::Objects;
+use crate::git::repository::Format;
 use crate::policy::protect::git_config;
 use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::workspace::files::{FileStatus, Opener, read_at_most};
 
 pub fn hash(opener: &Opener, common_dir: &Path) -> Hash {
     let text = opener.read(&common_dir.join("config"), LARGEST_CONFIG).unwrap_or_default();
-    let entries = git_config::parse(&text).entries;
-    match entries.iter().rfind(|entry| entry.is("extensions", "objectformat")) {
-        Some(entry) if entry.value == b"sha256" => Hash::Sha256,
-        _ => Hash::Sha1,
-    }
+    Format::of(&git_config::parse(&text).entries).hash
 }
 
 pub fn index(opener: &Opener, path: &Path, hash: Hash) -> Option<Index> {

@@ -56,9 +56,9 @@ fn written(run: &Run, opener: &Opener, mount: &Mount, since: Time) -> Vec<(PathB
     let count = |path: &Path| match opener.status(path) {
         Some(status) if status.is_dir() => {
             let found = walk(opener, path, since, &mounted);
-            let files = found.files.iter().map(|(path, _)| path).filter(|path| !mounted.contains(path));
+            let files = found.files.iter().map(|(path, _)| path);
             let is_new = |path: &&PathBuf| opener.status(path).is_some_and(|it| it.changed_since(since));
-            files.chain(found.dot_gits.iter().filter(is_new)).count()
+            files.chain(found.dot_gits.iter().filter(is_new)).filter(|path| !mounted.contains(path)).count()
         }
         status => usize::from(status.is_some_and(|status| status.changed_since(since))),
     };

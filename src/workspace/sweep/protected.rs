@@ -1,5 +1,6 @@
 //! Settles the protected paths that had no mount on them for a while.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::record::Present;
@@ -17,9 +18,11 @@ impl Sweep<'_> {
         let top_changed =
             self.opener.status(&record.workspace).is_none_or(|it| it.changed_since(record.since));
         let mut untrusted: Vec<_> = record.untrusted.iter().collect();
+        // Most runs add nothing to the top of the workspace, and the other parents are mostly absent.
+        let mut may_hold_any = HashMap::from([(&*record.workspace, top_changed)]);
         for path in &record.absent {
-            // Most runs add nothing to the top of the workspace, where most of these paths lie.
-            if !top_changed && path.parent() == Some(&record.workspace) {
+            let parent = path.parent().unwrap_or(path);
+            if !*may_hold_any.entry(parent).or_insert_with(|| self.standing_at(parent).is_some()) {
                 continue;
             }
             // Ordinary git commands make these, so their content decides.
@@ -95,7 +98,7 @@ impl Sweep<'_> {
             files.extend(found.unexamined);
         }
         kept.extend(files.extract_if(.., |path| self.is_checked_out(path)));
-        let shared: std::collections::HashSet<_> = kept.iter().flat_map(|path| path.ancestors()).collect();
+        let shared: HashSet<_> = kept.iter().flat_map(|path| path.ancestors()).collect();
         let outermost = |file: &PathBuf| {
             let own = file.ancestors().take_while(|path| path.starts_with(top) && !shared.contains(path));
             own.last().map(Path::to_owned)

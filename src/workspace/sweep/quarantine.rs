@@ -47,9 +47,12 @@ impl Quarantine {
 
     /// All that it holds, the newest first.
     pub fn entries(&self, workspace: &Path) -> Vec<Quarantined> {
-        let mut entries = Vec::new();
-        for name in Opener::default().names(&crate::paths::resolve(&self.dir)) {
-            let kept = crate::paths::resolve(&self.dir).join(&name);
+        if !self.dir.exists() {
+            return Vec::new();
+        }
+        let (dir, mut entries) = (crate::paths::resolve(&self.dir), Vec::new());
+        for name in Opener::default().names(&dir) {
+            let kept = dir.join(&name);
             let name = name.to_string_lossy();
             let (number, label) = name.split_once('-').unwrap_or(("", &name));
             let (path, substitute) = match stored::load::<QuarantineNote>(&self.origin_file(&kept)) {

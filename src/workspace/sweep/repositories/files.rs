@@ -87,7 +87,7 @@ impl RepositoryCheck<'_, '_> {
     }
 
     /// Git writes through a link such as `COMMIT_EDITMSG`, to any file of the user's.
-    pub(super) fn contents(&mut self, dir: &Path, suspect: Suspect) {
+    pub(super) fn contents(&mut self, dir: &Path, common_dir: &Path, suspect: Suspect) {
         let (record, opener) = (self.sweep.record, self.sweep.opener);
         if !self.searched.insert((dir.to_owned(), suspect == Suspect::Everything)) {
             return;
@@ -123,7 +123,7 @@ impl RepositoryCheck<'_, '_> {
                     );
                 }
             } else {
-                self.unfinished_operation(&path);
+                self.unfinished_operation(dir, common_dir, &path);
             }
         }
     }

@@ -6,6 +6,7 @@
 mod commands;
 mod files;
 mod gitlinks;
+mod hard_links;
 mod state;
 mod unfinished;
 
@@ -110,10 +111,13 @@ impl RepositoryCheck<'_, '_> {
         // Elsewhere, a project's own links would be taken for git's.
         let is_named_so = dir.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"));
         if work_tree.is_some() || is_named_so || self.sweep.record.known(dir).is_some() {
-            self.contents(dir, suspect);
+            self.contents(dir, &common_dir, suspect);
         }
         if let Some(work_tree) = work_tree {
             self.commands(dir, &common_dir, work_tree);
+            if suspect == Suspect::Everything {
+                self.part_hard_links(dir);
+            }
         }
         if let Some(work_tree) = work_tree.filter(|_| suspect != Suspect::WhatChanged) {
             self.gitlinks(dir, &common_dir, work_tree, suspect);
