@@ -21,6 +21,8 @@ use crate::git::index::{self, Index};
 use crate::git::lock::Lock;
 use crate::git::objects::Objects;
 use crate::git::refs::{LogLine, RefStore, Target};
+use crate::git::repository::{self, Format};
+use crate::git::table::{OPERATIONS, is_per_worktree};
 use crate::policy::protect::layout;
 use crate::text::printable_path;
 use crate::workspace::files::{Opener, Time};
@@ -28,14 +30,12 @@ use crate::workspace::files::{Opener, Time};
 const INDEX: &str = "index";
 const STASH: &str = "refs/stash";
 const STASH_LOG: &str = "logs/refs/stash";
-/// Each work tree has its own of these three kinds.
-const HEADS: [&str; 6] =
-    ["HEAD", "ORIG_HEAD", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD"];
+/// Each work tree has its own of these, and of the directories of unfinished operations.
+const HEADS: [&str; 7] =
+    ["HEAD", "ORIG_HEAD", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "MERGE_AUTOSTASH"];
 const FILES: [&str; 4] = ["MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "SQUASH_MSG"];
-const DIRS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
-/// The pins that keep dropped commits, and refs that belong to one work tree or to a background job.
-const OTHERS_REFS: [&str; 5] =
-    ["refs/agentbox/", "refs/bisect/", "refs/worktree/", "refs/rewritten/", "refs/prefetch/"];
+/// The pins that keep dropped commits, and the refs of a background job.
+const OTHERS_REFS: [&str; 2] = ["refs/agentbox/", "refs/prefetch/"];
 const LARGEST_FILE: u64 = 16 << 20;
 const MAX_REPOSITORIES: usize = 256;
 
@@ -69,15 +69,13 @@ pub fn repositories(workspace: &Path, own: Option<&layout::Repository>) -> Vec<R
     while let Some((work_tree, layout)) = pending.pop().filter(|_| found.len() < MAX_REPOSITORIES) {
         let Ok(relative) = work_tree.strip_prefix(workspace) else { continue };
         let entries = layout::read_config(&layout.common_dir.join("config")).unwrap_or_default().entries;
-        let has = |key: &str, value: &[u8]| {
-            entries.iter().any(|entry| entry.pattern() == key && entry.value == value)
-        };
+        let Format { hash, is_reftable, .. } = Format::of(&entries);
         found.push(Repository {
             work_tree: RawPath(relative.to_owned()),
             git_dir: RawPath(layout.git_dir),
             common_dir: RawPath(layout.common_dir),
-            hash: if has("extensions.objectformat", b"sha256") { Hash::Sha256 } else { Hash::Sha1 },
-            is_reftable: has("extensions.refstorage", b"reftable"),
+            hash,
+            is_reftable,
         });
         for tree in layout::declared_submodules(&work_tree) {
             let is_inside = |it: &layout::Repository| {
@@ -117,15 +115,14 @@ impl Repository {
     }
 
     fn objects(&self) -> Option<Objects> {
-        let path = self.common_dir.join("objects");
-        Some(Objects::new(Dir::open(&path).ok()?, &path, self.hash))
+        Some(repository::Repository::open(&self.common_dir).ok()?.objects)
     }
 
     /// All but the index.
     fn read(&self, store: &Store) -> io::Result<Vec<(PathBuf, Node)>> {
         let (own, common) = (Dir::open(&self.git_dir)?, Dir::open(&self.common_dir)?);
         let mut refs = self.refs(&common).below("refs/")?;
-        refs.retain(|name, _| !OTHERS_REFS.iter().any(|prefix| name.starts_with(prefix)));
+        refs.retain(|name, _| !is_per_worktree(name) && !OTHERS_REFS.iter().any(|it| name.starts_with(it)));
         for name in HEADS {
             // Git too passes over a damaged one.
             let target = self
@@ -135,7 +132,7 @@ impl Repository {
             refs.extend(target.map(|target| (name.to_owned(), target)));
         }
         let mut paths = FILES.map(PathBuf::from).to_vec();
-        for dir in DIRS.into_iter().filter(|dir| own.has_dir(dir)) {
+        for dir in OPERATIONS.into_iter().filter(|dir| own.has_dir(dir)) {
             paths.extend(
                 own.walk(dir, |_| true)?.into_iter().filter(|(_, kind)| kind.is_file()).map(|(path, _)| path),
             );

@@ -6,7 +6,7 @@ use std::io;
 use anyhow::{Result, ensure};
 
 use super::recorder::Recorder;
-use super::store::{Budget, LOCK_FILE, Store, open_lock};
+use super::store::{LOCK_FILE, Store, open_lock};
 use super::timeline::{TIMELINE_DIR, Timeline};
 use crate::audit;
 use crate::runs::RunRecord;
@@ -30,7 +30,7 @@ impl Checkpointed {
         if timeline.exit().is_none() && !is_live {
             (timeline, store) = Recorder::close_killed(timeline, store, audit::count_steps(&run.dir)?)?;
             // An undo must keep all that it replaces.
-            store.budget = Budget::new(u64::MAX);
+            store.set_room(u64::MAX);
         }
         Ok(Self { id: run.id.clone(), timeline, store, lock })
     }

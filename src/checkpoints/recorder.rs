@@ -153,12 +153,20 @@ impl Recorder {
         recorder.alive = tempfile::tempfile_in(&recorder.timeline.dir)?;
         let mut changes = recorder.look(false, true)?;
         let (header, opener) = (&recorder.timeline.header, Opener::default());
+        let recovery = recorder.timeline.dir.parent().and_then(crate::workspace::time_of_recovery);
+        let is_the_runs = |status: FileStatus| {
+            status.is_dir()
+                || !status.changed_since(death)
+                || recovery
+                    .as_ref()
+                    .is_some_and(|span| status.changed_since(*span.start()) && status.changed <= *span.end())
+        };
         changes.retain(|change| {
             let path = match &change.subject {
                 Subject::Path(path) => header.workspace.join(&path.0),
                 Subject::Git(number, name) => header.repositories[*number].file_of(name),
             };
-            opener.status(&path).is_none_or(|status| status.is_dir() || !status.changed_since(death))
+            opener.status(&path).is_none_or(is_the_runs)
         });
         recorder.timeline.append(Record { cause: Cause::Exit(count), changes })?;
         recorder.close();

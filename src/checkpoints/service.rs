@@ -15,6 +15,7 @@ use super::store::Store;
 use super::timeline::{Cause, Header, Timeline};
 use super::{collect, git};
 use crate::audit::{self, Event, Occasion};
+use crate::git::Deferred;
 use crate::git::id::Hash;
 use crate::policy::plan::GuardKind;
 use crate::policy::profiles;
@@ -34,14 +35,15 @@ pub struct Checkpoints {
 }
 
 /// Starts the first checkpoint, and returns when CMD may start.
-pub fn open(run: &Arc<Run>) -> Result<Checkpoints> {
+pub fn open(run: &Arc<Run>, deferred: Deferred) -> Result<Checkpoints> {
     let mut checkpoints = Checkpoints { run: run.clone(), thread: None };
     if !run.policy.checkpoints.are_taken() {
         return Ok(checkpoints);
     }
     run.steps.start_checkpoints();
     let (for_thread, builder) = (run.clone(), std::thread::Builder::new().name("checkpoints".into()));
-    checkpoints.thread = Some(builder.spawn(move || serve(&for_thread)).context("cannot start a thread")?);
+    checkpoints.thread =
+        Some(builder.spawn(move || serve(&for_thread, deferred)).context("cannot start a thread")?);
     // A harness changes nothing before a command or a connection, and those wait. Other programs may.
     let is_harness = profiles::ALL.iter().any(|profile| profile.starts(&run.policy.command));
     let waits = !is_harness || rustix::termios::isatty(rustix::stdio::stderr());
@@ -68,9 +70,10 @@ impl Checkpoints {
         }
         recorder.close();
         let offer = |lost| format!("deleted or reset: {lost}. `agentbox undo {}` brings that back", run.id);
-        let lines = recorder.lost_work().map(offer).into_iter().collect();
+        let mut lines = Vec::from_iter(recorder.lost_work().map(offer));
+        let has_grown = recorder.store.stored() > recorder.timeline.header.limits.run / 8;
         drop(recorder);
-        collect::collect_if_due(&run.policy.dirs, &run.policy.workspace);
+        lines.extend(collect::collect_if_due(&run.policy.dirs, &run.policy.workspace, has_grown));
         lines
     }
 }
@@ -84,7 +87,7 @@ impl Drop for Release<'_> {
     }
 }
 
-fn serve(run: &Run) -> Option<Recorder> {
+fn serve(run: &Run, mut deferred: Deferred) -> Option<Recorder> {
     let _release = Release(&run.steps);
     let complain = |error| run.notice(format!("this run has no checkpoints, and can't be undone: {error:#}"));
     let mut recorder = take_first(run).map_err(complain).ok()?;
@@ -92,6 +95,8 @@ fn serve(run: &Run) -> Option<Recorder> {
     while run.steps.takes_checkpoints() {
         recorder.note_alive();
         let Some((occasion, count)) = run.steps.next_checkpoint(HEARTBEAT) else { continue };
+        // Checkpoints read the host's repository alone, so they hold nothing that its table refuses.
+        deferred.catch_up();
         if let Err(error) = take(run, &mut recorder, occasion, Cause::Checkpoint(count)) {
             run.notice(format!(
                 "checkpoints have stopped, so `undo` can't tell later steps apart: {error:#}"
@@ -107,23 +112,22 @@ fn take_first(run: &Run) -> Result<Recorder> {
     let start = Instant::now();
     let store = Store::open(&run.policy.dirs.project(&run.policy.workspace))?;
     let mut recorder = Recorder::open(Timeline::new(&run.dir, header(run))?, store)?;
-    let room = recorder.store.budget.left();
     for line in recorder.take_first()? {
         run.notice(format!("checkpoints leave out {line}"));
     }
-    log(run, &recorder, &[], Occasion::Start, start, room);
+    log(run, &recorder, &[], Occasion::Start, start, 0);
     Ok(recorder)
 }
 
 fn take(run: &Run, recorder: &mut Recorder, occasion: Occasion, cause: Cause) -> Result<()> {
-    let (start, room) = (Instant::now(), recorder.store.budget.left());
+    let (start, stored) = (Instant::now(), recorder.store.stored());
     let recorded: usize = recorder.timeline.records.iter().map(|record| record.changes.len()).sum();
     ensure!(recorded < MAX_CHANGES || occasion == Occasion::Exit, "the run made over {MAX_CHANGES} changes");
     let is_recorded = recorder.take(cause)?;
     let Some((last, earlier)) = recorder.timeline.records.split_last().filter(|_| is_recorded) else {
         // The command's own event says as much.
         if occasion != Occasion::Command {
-            log(run, recorder, &[], occasion, start, room);
+            log(run, recorder, &[], occasion, start, stored);
         }
         return Ok(());
     };
@@ -134,11 +138,11 @@ fn take(run: &Run, recorder: &mut Recorder, occasion: Occasion, cause: Cause) ->
         let limit = recorder.timeline.header.limits.explain(Unsaved::NoRoom);
         run.notice(format!("checkpoints leave out new content from here on ({limit})"));
     }
-    log(run, recorder, &last.changes, occasion, start, room);
+    log(run, recorder, &last.changes, occasion, start, stored);
     Ok(())
 }
 
-fn log(run: &Run, recorder: &Recorder, changes: &[Change], at: Occasion, start: Instant, room_before: u64) {
+fn log(run: &Run, recorder: &Recorder, changes: &[Change], at: Occasion, start: Instant, stored_before: u64) {
     let header = &recorder.timeline.header;
     let is_told = |change: &&Change| match &change.subject {
         Subject::Path(_) => change.sides().any(|node| !matches!(node, Node::Dir { .. })),
@@ -156,7 +160,7 @@ fn log(run: &Run, recorder: &Recorder, changes: &[Change], at: Occasion, start: 
         at,
         changed: changes.clone().count() as u64,
         changes: changes.take(LOGGED_CHANGES).map(event).collect(),
-        stored: room_before - recorder.store.budget.left(),
+        stored: recorder.store.stored() - stored_before,
         milliseconds: start.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
     }));
 }

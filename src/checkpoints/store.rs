@@ -55,6 +55,8 @@ pub fn disk_size(size: u64) -> u64 {
 pub struct Store {
     pub dir: PathBuf,
     pub budget: Budget,
+    /// What the budget was at first.
+    room: u64,
     objects: PathBuf,
     _in_use: File,
 }
@@ -74,7 +76,13 @@ impl Store {
             in_use.lock_shared().with_context(failed)?;
             if in_use.metadata()?.nlink() > 0 {
                 create_private_dir(&objects)?;
-                return Ok(Self { dir, budget: Budget::new(u64::MAX), objects, _in_use: in_use });
+                return Ok(Self {
+                    dir,
+                    budget: Budget::new(u64::MAX),
+                    room: u64::MAX,
+                    objects,
+                    _in_use: in_use,
+                });
             }
         }
     }
@@ -83,7 +91,16 @@ impl Store {
     pub fn limit_to(&mut self, bytes: u64) {
         let free =
             rustix::fs::statvfs(&self.objects).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        self.budget = Budget::new(bytes.min(free / 2));
+        self.set_room(bytes.min(free / 2));
+    }
+
+    pub fn set_room(&mut self, bytes: u64) {
+        (self.budget, self.room) = (Budget::new(bytes), bytes);
+    }
+
+    /// The bytes that were added since the room was set.
+    pub fn stored(&self) -> u64 {
+        self.room - self.budget.left()
     }
 
     pub fn path(&self, content: &Content) -> PathBuf {

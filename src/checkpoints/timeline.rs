@@ -13,11 +13,15 @@ use super::reach::Reach;
 use super::scope::Limits;
 use crate::audit::StepCount;
 use crate::git::id::Hash;
+use crate::paths::resolve;
 use crate::state::create_private_dir;
 use crate::text::printable_path;
+use crate::workspace::remove_tree;
 
 /// In a run's directory. It holds the header, and the records under their numbers.
 pub const TIMELINE_DIR: &str = "checkpoints";
+/// In a run's directory, if newer runs needed the room of its checkpoints.
+const DROPPED_FILE: &str = "checkpoints-dropped";
 const HEADER_FILE: &str = "header";
 /// The first snapshot, until the last record is written. A killed run is closed from it.
 pub const FIRST_SNAPSHOT_FILE: &str = "snapshot";
@@ -78,6 +82,16 @@ pub struct Timeline {
 impl Timeline {
     pub fn exists(run_dir: &Path) -> bool {
         run_dir.join(TIMELINE_DIR).join(HEADER_FILE).exists()
+    }
+
+    pub fn was_dropped_for_room(run_dir: &Path) -> bool {
+        run_dir.join(DROPPED_FILE).exists()
+    }
+
+    pub(super) fn drop_for_room(run_dir: &Path) -> Result<()> {
+        // Half of the records would read as another run, so the header goes first.
+        std::fs::rename(run_dir.join(TIMELINE_DIR).join(HEADER_FILE), run_dir.join(DROPPED_FILE))?;
+        Ok(remove_tree(&resolve(run_dir).join(TIMELINE_DIR))?)
     }
 
     pub(super) fn new(run_dir: &Path, header: Header) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::output::{print, say};
 use super::pending;
@@ -15,8 +15,15 @@ use crate::text::printable_path;
 pub fn find(dirs: &Dirs, named: Option<&str>) -> Result<RunRecord> {
     let run = runs::named_or_latest(dirs, named)?;
     if Timeline::exists(&run.dir) {
+        // The last checkpoint of a killed run must come after its sweep, and after its commits have arrived.
+        crate::workspace::recover(dirs, &run.workspace)?.iter().for_each(say);
         return Ok(run);
     }
+    ensure!(
+        !Timeline::was_dropped_for_room(&run.dir),
+        "the checkpoints of run {} made room for newer ones: a project keeps twice checkpoints.max_run",
+        run.id
+    );
     let mut all = runs::list(dirs)?.into_iter();
     let advice = match all.rfind(|other| other.workspace == run.workspace && Timeline::exists(&other.dir)) {
         Some(other) => format!("the latest one here that has them is {}", other.id),

@@ -49,7 +49,6 @@ pub fn main(args: Args) -> Result<u8> {
             live.id
         );
     }
-    crate::workspace::recover(&dirs, &run.workspace)?.iter().for_each(say);
     let (paths, failed) =
         (checkpointed::from_workspace(&run, &paths)?, || format!("cannot undo run {}", run.id));
     let plan = |opened| Undo::plan(opened, args.step, &paths);

@@ -17,4 +17,4 @@ mod session;
 pub mod syntax;
 pub mod table;
 
-pub use self::session::Session;
+pub use self::session::{Deferred, Session};

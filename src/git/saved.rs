@@ -13,6 +13,7 @@ use crate::stored;
 
 const BASE_VERSION: u8 = 1;
 
+#[derive(Clone)]
 pub struct Saved {
     run_dir: PathBuf,
     number: usize,
@@ -47,10 +48,15 @@ impl Saved {
         let mut mirror = self.open(setting.clone())?;
         mirror.prepare()?;
         if setting.timing != Timing::Live {
-            std::fs::write(self.file("base"), postcard::to_extend(&mirror.base, vec![BASE_VERSION])?)?;
+            self.save_base(&mirror)?;
         }
         stored::save(&self.file("setting.json"), setting)?;
         Ok(mirror)
+    }
+
+    pub fn save_base(&self, mirror: &Mirror) -> Result<()> {
+        std::fs::write(self.file("base.draft"), postcard::to_extend(&mirror.base, vec![BASE_VERSION])?)?;
+        Ok(std::fs::rename(self.file("base.draft"), self.file("base"))?)
     }
 
     pub fn setting(&self) -> Result<Served> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
-use super::mirror::{Mirror, Report};
+use super::mirror::{Mirror, Report, Stamps};
 use super::saved::Saved;
 use crate::lock;
 use crate::policy::protect::served::{Served, Timing};
@@ -17,6 +17,21 @@ pub struct Session {
     mirrors: Vec<(Saved, Arc<Mutex<Mirror>>)>,
     /// The live ones that have no device yet, in the order of their mounts, last first.
     unserved: Vec<Arc<Mutex<Mirror>>>,
+}
+
+/// The copies that would otherwise reach the host only at the end.
+pub struct Deferred(Vec<(Saved, Arc<Mutex<Mirror>>, Stamps)>);
+
+impl Deferred {
+    /// Carries over what the box has done so far. The end of the run repeats what fails, and reports it.
+    pub fn catch_up(&mut self) {
+        for (saved, mirror, stamps) in &mut self.0 {
+            let mut mirror = lock(mirror);
+            if mirror.carry_step(stamps).unwrap_or(true) {
+                let _ = saved.save_base(&mirror);
+            }
+        }
+    }
 }
 
 impl Session {
@@ -38,6 +53,11 @@ impl Session {
     /// Takes the device of the next live mount.
     pub fn serve(&mut self, device: OwnedFd) -> io::Result<()> {
         crate::fuse::serve(device, self.unserved.pop().ok_or(io::ErrorKind::InvalidInput)?)
+    }
+
+    pub fn deferred(&self) -> Deferred {
+        let waiting = self.mirrors.iter().filter(|(_, mirror)| lock(mirror).setting.timing == Timing::AtExit);
+        Deferred(waiting.map(|(saved, mirror)| (saved.clone(), mirror.clone(), Stamps::new())).collect())
     }
 
     /// Called when the box is dead.

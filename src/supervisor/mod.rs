@@ -141,7 +141,7 @@ fn supervise(
     let _copying = crate::harness::open(run)?;
     let approvals = Arc::new(Approvals::new(run));
     let state = Arc::new(ExecState::new(run, approvals.clone())?);
-    let checkpoints = checkpoints::open(run)?;
+    let checkpoints = checkpoints::open(run, git.deferred())?;
     // The command confines itself while the services open.
     let command = prepare_command(&state)?;
     let (mut egress, opener) = egress::open(&approvals, setups.egress)?;

@@ -1,17 +1,22 @@
 //! Finishes what killed runs left undone.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
-use super::files::Opener;
+use super::files::{Opener, Time};
 use super::report::Baseline;
 use super::review::{self, Review};
 use super::sweep::pending::PendingSweep;
 use super::sweep::{self, Quarantine, Sweep};
 use crate::state::Dirs;
+use crate::stored;
+
+/// In a run's directory.
+const RECOVERY_FILE: &str = "recovered.json";
 
 /// Finishes the sweeps that killed runs left undone in this workspace, and says what it did.
 pub fn recover(dirs: &Dirs, workspace: &Path) -> Result<Vec<String>> {
@@ -40,7 +45,7 @@ fn recover_at(dirs: &Dirs, places: &[&Path]) -> Result<Vec<String>> {
             wait_for_exit(pid);
             let run_dir = dirs.runs().join(id);
             lines.push(format!("run {id} was killed before its sweep of the workspace: finished it now"));
-            let opener = Opener::anchored(&anchor);
+            let (opener, began) = (Opener::anchored(&anchor), mark(&run_dir));
             if !record.is_grant {
                 lines.extend(crate::git::pending::recover(&run_dir, &opener.locate(&record.workspace)));
             }
@@ -49,6 +54,9 @@ fn recover_at(dirs: &Dirs, places: &[&Path]) -> Result<Vec<String>> {
             sweep.run(&dirs.state, None);
             lines.extend(sweep::describe(&sweep.findings, &run_dir));
             if !record.is_grant {
+                if let Some(span) = began.zip(mark(&run_dir)) {
+                    let _ = stored::save(&run_dir.join(RECOVERY_FILE), &span);
+                }
                 let sealed = Review::seal(id, &run_dir, (&record, &anchor), &Baseline::default());
                 lines
                     .extend(sealed.map_or_else(|error| vec![format!("{error:#}")], |review| review.advice()));
@@ -57,6 +65,15 @@ fn recover_at(dirs: &Dirs, places: &[&Path]) -> Result<Vec<String>> {
         lines.extend(due.done().err().map(|error| format!("{error:#}")));
     }
     Ok(lines)
+}
+
+fn mark(run_dir: &Path) -> Option<Time> {
+    Time::mark(&tempfile::tempfile_in(run_dir).ok()?).ok()
+}
+
+/// When a later command did what this killed run had left undone. What changed then is the run's work.
+pub fn time_of_recovery(run_dir: &Path) -> Option<RangeInclusive<Time>> {
+    stored::load(&run_dir.join(RECOVERY_FILE)).ok().map(|(began, ended)| began..=ended)
 }
 
 /// A box outlives its killed supervisor by a moment. The pid may be another process's by now.

@@ -19,7 +19,7 @@ const COMMANDS: [&str; 6] = [
     "sh clean.sh",
 ];
 /// Claude Code and Codex refuse this as a command, but not in a project's script.
-const CLEAN: &str = "rm -rf *";
+const CLEAN: &str = "rm -rf .git *";
 
 fn wreck_and_undo(harness: Harness, edit_and_read: impl Fn(&str) -> [Value; 2]) {
     let setup = format!(
@@ -52,7 +52,7 @@ fn wreck_and_undo(harness: Harness, edit_and_read: impl Fn(&str) -> [Value; 2]) 
         let heads_step = |line: &str| line.contains(&format!("step {number} ")) && line.contains(telling);
         assert!(log.lines().any(heads_step), "no step {number} with {telling}:\n{log}");
     }
-    assert_has(&log, "rm -rf ");
+    assert_has(&log, "rm -rf .git ");
     assert_each_step_is_restored(&lab.sandbox, &before_steps);
     lab.sandbox.unboxed("git fsck --no-dangling").ok();
 }

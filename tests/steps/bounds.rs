@@ -41,6 +41,19 @@ fn a_run_that_fills_its_room_says_so_and_can_still_be_undone() {
 }
 
 #[test]
+fn a_projects_oldest_checkpoints_make_room_and_the_user_is_told() {
+    let mut sandbox = project("true");
+    sandbox.policy("[checkpoints]\nenabled = true\nmax_run = '1M'");
+    let runs: Vec<_> = (0..6).map(|_| sandbox.sh("head -c 450K /dev/urandom > file")).collect();
+    assert!(!runs[2].stderr.contains("passed"), "{:?}", runs[2]);
+    let told = runs.iter().find_map(|run| run.stderr.split_once("passed 2 MiB, twice checkpoints.max_run"));
+    let oldest = told.unwrap().1.lines().next().unwrap().rsplit(' ').next().unwrap();
+    sandbox.agentbox(&["undo", oldest]).exits(1).fails_with("made room for newer ones");
+    assert!(stored_kilobytes(&sandbox) < 3 * 1024);
+    assert_eq!(sandbox.agentbox(&["undo"]).ok(), "restore file");
+}
+
+#[test]
 fn what_git_holds_is_not_copied_until_it_changes_and_clean_removes_the_rest() {
     let sandbox =
         project("git init -q; head -c 500K /dev/urandom > big; git add big; git commit -qm1; cp big ..");

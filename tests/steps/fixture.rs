@@ -84,7 +84,8 @@ pub struct Stepper(pub Background);
 
 impl Stepper {
     pub fn start(sandbox: &Sandbox) -> Self {
-        let script = format!("{IDENTITY}; while read -r step; do sh -c \"$step\" <&- >&2; echo $?; done");
+        let step = "sh -c \"echo; read _; exec <&- >&2; $step\"";
+        let script = format!("{IDENTITY}; while read -r step; do {step}; echo $?; done");
         let mut command = sandbox.boxed(&["sh", "-c", &script]);
         let errors = fs::File::create(sandbox.path("../stderr")).unwrap();
         Self(Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors).spawn().unwrap()))
@@ -92,7 +93,18 @@ impl Stepper {
 
     /// Returns whether it succeeded.
     pub fn step(&mut self, script: &str) -> bool {
+        self.begin(script);
+        self.finish()
+    }
+
+    /// Returns once the checkpoint before the step is taken.
+    fn begin(&mut self, script: &str) {
         self.0.send(script);
+        self.0.line();
+    }
+
+    fn finish(&mut self) -> bool {
+        self.0.send("");
         self.0.line() == "0"
     }
 }
@@ -101,14 +113,21 @@ impl Stepper {
 #[track_caller]
 pub fn run_steps(sandbox: &Sandbox, steps: &[impl AsRef<str>]) -> Vec<State> {
     let (mut states, mut stepper) = (vec![state(sandbox)], Stepper::start(sandbox));
-    for step in steps {
-        assert!(stepper.step(step.as_ref()), "{}: {}", step.as_ref(), sandbox.read("../stderr"));
-        states.push(state(sandbox));
+    for (number, step) in steps.iter().enumerate() {
+        stepper.begin(step.as_ref());
+        if number > 0 {
+            states.push(state(sandbox));
+        }
+        assert!(stepper.finish(), "{}: {}", step.as_ref(), sandbox.read("../stderr"));
     }
     assert_eq!(stepper.0.wait(), 0);
-    states.pop();
     states.push(state(sandbox));
     states
+}
+
+/// With `false`, the box works on a copy of git's directory, as where FUSE is missing.
+pub fn serve_git_live(sandbox: &mut Sandbox, is_live: bool) {
+    sandbox.policy(&format!("git.live = {is_live}")).flags(&["--checkpoints"]);
 }
 
 /// Goes back one step at a time, then forth again, and ends at the start.

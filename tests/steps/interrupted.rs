@@ -2,17 +2,27 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use crate::fixture::{Stepper, project, repository, run_steps, state};
+use crate::fixture::{Stepper, project, repository, run_steps, serve_git_live, state};
 use crate::support::{binary, eventually, outcome};
 
 #[test]
 fn a_killed_run_is_undone_with_its_last_step() {
-    let sandbox = repository();
-    let (before, mut stepper) = (state(&sandbox), Stepper::start(&sandbox));
-    assert!(stepper.step("git commit -qam all") && stepper.step("git clean -qfdx; echo box > c.txt"));
-    drop(stepper);
-    eventually("the run is over", || sandbox.agentbox(&["undo"]).code == 0);
-    assert_eq!(state(&sandbox), before);
+    for is_live in [true, false] {
+        let mut sandbox = repository();
+        serve_git_live(&mut sandbox, is_live);
+        let (before, mut stepper) = (state(&sandbox), Stepper::start(&sandbox));
+        assert!(stepper.step("git commit -qam all"));
+        assert!(stepper.step("git clean -qfdx; echo box > c.txt; git commit -qam last"));
+        drop(stepper);
+        // As if the next command came long after the run's last sign of life.
+        sandbox.unboxed("touch ~/.local/state/agentbox/runs/*/checkpoints/alive").ok();
+        eventually("the run is over", || {
+            !sandbox.agentbox(&["undo", "--step", "2"]).stderr.contains("still running")
+        });
+        assert_eq!(sandbox.unboxed("git log --format=%s; cat c.txt").ok(), "all\nfirst\nthree");
+        sandbox.agentbox(&["undo"]).ok();
+        assert_eq!(state(&sandbox), before);
+    }
 }
 
 #[test]

@@ -1,10 +1,31 @@
 //! `undo` and `diff`, as a user meets them.
 
 use crate::fixture::{
-    IDENTITY, LIVED_IN, Stepper, assert_each_step_is_restored, project, repository, run_steps, state,
+    IDENTITY, LIVED_IN, Stepper, assert_each_step_is_restored, project, repository, run_steps,
+    serve_git_live, state,
 };
 use crate::story::story;
 use crate::support::{Sandbox, binary, outcome};
+
+/// Runs the steps live and deferred. Before each, the host has what it would have without a box.
+fn run_and_undo_each(set_up: &str, steps: &[&str], check: impl Fn(&Sandbox)) {
+    let twin = project(set_up);
+    let mut unboxed = vec![state(&twin)];
+    for step in &steps[..steps.len() - 1] {
+        twin.unboxed(&format!("{IDENTITY}; {step}")).ok();
+        unboxed.push(state(&twin));
+    }
+    for is_live in [true, false] {
+        let mut sandbox = project(set_up);
+        serve_git_live(&mut sandbox, is_live);
+        let states = run_steps(&sandbox, steps);
+        assert_eq!(states[..steps.len()], unboxed, "live: {is_live}");
+        assert_ne!(states.last(), unboxed.last());
+        assert_each_step_is_restored(&sandbox, &unboxed);
+        sandbox.unboxed("git fsck --no-dangling").ok();
+        check(&sandbox);
+    }
+}
 
 fn wreck_and_undo(init: &str) {
     let steps = [
@@ -12,15 +33,60 @@ fn wreck_and_undo(init: &str) {
         "git stash drop -q; git tag -d v1; git switch -qc topic; git branch -D side; git branch side/inner",
         "echo other > c.txt; git stash -q; git reset -q --hard HEAD~",
         "git clean -qfdx",
-        "rm -rf *",
+        "rm -rf .git *; ! test -e src",
     ];
-    let sandbox = project(&format!("git init -qb main {init}; {LIVED_IN}; git gc -q"));
-    let states = run_steps(&sandbox, &steps);
-    assert!(!states[5].files.keys().any(|path| path.starts_with("src")));
-    assert_each_step_is_restored(&sandbox, &states[..5]);
-    sandbox.unboxed("git fsck --no-dangling").ok();
-    let in_the_next_run = "git log --format=%s; git stash show -p | grep stashed";
-    assert_eq!(sandbox.sh(in_the_next_run).ok(), "first\n+stashed");
+    run_and_undo_each(&format!("git init -qb main {init}; {LIVED_IN}; git gc -q"), &steps, |sandbox| {
+        let in_the_next_run = "git log --format=%s; git stash show -p | grep stashed";
+        assert_eq!(sandbox.sh(in_the_next_run).ok(), "first\n+stashed");
+    });
+}
+
+#[test]
+fn a_rebase_comes_and_goes_with_its_steps() {
+    let set_up = "git init -qb main; echo 0 > f; git add f; git commit -qm0; git branch side; echo 1 > f
+                  git commit -qam1; git switch -q side; echo 2 > f; git commit -qam2";
+    let steps = [
+        "! git rebase main",
+        "echo 3 > f; git add f; GIT_EDITOR=true git rebase --continue",
+        "git gc -q --prune=now; git switch -q main; git branch -D side",
+    ];
+    run_and_undo_each(set_up, &steps, |sandbox| {
+        let finish = format!("{IDENTITY}; GIT_EDITOR=true git rebase --skip >&2; git log --format=%s");
+        for (step, is_in_progress) in [("3", false), ("2", true)] {
+            sandbox.agentbox(&["undo", "--step", step]).ok();
+            assert_eq!(sandbox.path(".git/rebase-merge").exists(), is_in_progress);
+        }
+        assert_eq!(sandbox.unboxed(&finish).ok(), "1\n0");
+    });
+}
+
+#[test]
+fn between_deferred_steps_the_users_commit_stays_and_the_boxs_are_kept() {
+    let mut sandbox = project("git init -qb main; git commit -q --allow-empty -m first");
+    serve_git_live(&mut sandbox, false);
+    let (mut stepper, commit) =
+        (Stepper::start(&sandbox), |name| format!("git commit -q --allow-empty -m {name}"));
+    assert!(stepper.step(&commit("one")) && stepper.step("true"));
+    sandbox.unboxed(&format!("{IDENTITY}; {}", commit("mine"))).ok();
+    assert!(stepper.step(&commit("two")) && stepper.step(&commit("three")));
+    assert_eq!(stepper.0.wait(), 0);
+    let log = |tips: &str| sandbox.unboxed(&format!("git log --format=%s {tips}")).ok();
+    assert_eq!(
+        [log("main"), log("--glob=refs/agentbox/kept")],
+        ["mine\none\nfirst", "three\ntwo\none\nfirst"]
+    );
+}
+
+#[test]
+fn no_step_has_a_staged_hook_for_an_undo_to_bring_back() {
+    for is_live in [true, false] {
+        let mut sandbox =
+            project("git init -qb main; mkdir .husky; echo mine > .husky/hook; git add .; git commit -qm1");
+        serve_git_live(&mut sandbox, is_live);
+        run_steps(&sandbox, &["echo box | tee plain > .husky/hook; git add .", "git reset -q --hard"]);
+        sandbox.agentbox(&["undo", "--step", "2"]).ok();
+        assert_eq!(sandbox.unboxed("git show :.husky/hook :plain").ok(), "mine\nbox");
+    }
 }
 
 #[test]

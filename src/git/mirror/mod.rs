@@ -18,6 +18,8 @@ mod refs;
 mod settings;
 mod sparse;
 mod state;
+mod steps;
 mod view;
 
 pub use self::state::{Mirror, Report};
+pub use self::steps::Stamps;
