@@ -55,7 +55,8 @@ pub struct Plan {
 
 /// Back to just before the record at `from`. `paths` are from the workspace; none means everything.
 pub fn plan(timeline: &Timeline, store: &Store, from: usize, paths: &[PathBuf], now: Time) -> Result<Plan> {
-    let mut planner = Planner::new(timeline, store);
+    let blobs = git::Blobs::open(&timeline.header.repositories);
+    let mut planner = Planner::new(timeline, store, &blobs);
     planner.choose(from, paths, now)?;
     planner.keep_repositories_whole();
     planner.keep_the_tree_whole();
@@ -66,6 +67,7 @@ pub fn plan(timeline: &Timeline, store: &Store, from: usize, paths: &[PathBuf], 
 struct Planner<'a> {
     timeline: &'a Timeline,
     store: &'a Store,
+    blobs: &'a git::Blobs,
     opener: Opener,
     guarded: Guarded<'a>,
     actions: BTreeMap<Subject, Change>,
@@ -73,16 +75,13 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(timeline: &'a Timeline, store: &'a Store) -> Self {
-        // Its own, so that the directories that it opens up have their modes back before they are looked at.
-        let opener = Opener::default();
-        let guarded =
-            Guarded::of(timeline, |path| opener.status(&timeline.header.workspace.join(path)).is_some());
+    fn new(timeline: &'a Timeline, store: &'a Store, blobs: &'a git::Blobs) -> Self {
         Self {
             timeline,
             store,
+            blobs,
             opener: Opener::default(),
-            guarded,
+            guarded: Guarded::of(timeline, store, blobs),
             actions: BTreeMap::new(),
             left: BTreeMap::new(),
         }
@@ -106,7 +105,6 @@ impl<'a> Planner<'a> {
         }
         let git_state = Tracker::new(&header.repositories).look(self.store, now, None);
         let elsewhere = git::branches_elsewhere(&header.repositories);
-        let blobs = git::Blobs::open(&header.repositories);
         for (subject, history) in &histories {
             let Some((_, first)) = history.changes.iter().find(|(position, _)| *position >= from) else {
                 continue;
@@ -132,7 +130,7 @@ impl<'a> Planner<'a> {
             let action = Change { subject: (*subject).clone(), before: present, after: wanted.cloned() };
             match self.judge(&action, history) {
                 Ok(false) => {}
-                Ok(true) if blobs.can_provide(&action, self.store)? => {
+                Ok(true) if self.blobs.can_provide(&action, self.store)? => {
                     _ = self.actions.insert(action.subject.clone(), action)
                 }
                 Ok(true) => _ = self.left.insert(action.subject, Left::ContentIsGone),
@@ -190,12 +188,7 @@ impl<'a> Planner<'a> {
             _ => {}
         }
         let (Some(path), Some(wanted)) = (action.subject.path(), wanted) else { return Ok(true) };
-        let is_guarded = match wanted {
-            Node::Dir { .. } => self.guarded.git_dir_around(path).is_some(),
-            Node::File { mode, .. } if mode & 0o6000 != 0 => true,
-            _ => self.guarded.has(path, matches!(wanted, Node::Link(_))),
-        };
-        if is_guarded && !self.was_outside_the_run(wanted, history) {
+        if !self.was_outside_the_run(wanted, history) && self.guarded.has(path, wanted) {
             Err(Left::MadeByTheBox)
         } else {
             Ok(true)

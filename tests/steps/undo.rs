@@ -262,6 +262,27 @@ fn undo_does_not_bring_back_what_the_box_planted_for_the_host() {
 }
 
 #[test]
+fn nor_does_it_bring_back_what_the_sweep_would_have_taken_out() {
+    let sandbox = project(
+        "echo NODE_OPTIONS=mine > .env; git init -q lib; git -C lib config core.hooksPath hooks
+         git -C lib config include.path ../shared",
+    );
+    let plant = "echo BASH_ENV=x >> .env; mkdir lib/hooks; echo box | tee lib/plain lib/shared > lib/hooks/pre-commit";
+    run_steps(&sandbox, &["echo PORT=1 >> .env", plant, "rm -rf lib .env"]);
+    let undone = sandbox.agentbox(&["undo", "--step", "3"]);
+    assert!(
+        undone.stderr.contains("left .env, lib/hooks/pre-commit, lib/shared: the host would"),
+        "{undone:?}"
+    );
+    assert_eq!(
+        sandbox.unboxed("ls -A lib; git -C lib config core.hooksPath").ok(),
+        ".git\nhooks\nplain\nhooks"
+    );
+    sandbox.agentbox(&["undo", "--step", "2"]).ok();
+    assert_eq!(sandbox.read(".env"), "NODE_OPTIONS=mine\nPORT=1\n");
+}
+
+#[test]
 fn an_edit_in_the_second_of_its_staging_still_shows_after_an_undo() {
     let sandbox = project(
         "git init -qb main; git config core.trustctime false; echo a > f; touch -d @1000 f; git add f

@@ -1,5 +1,6 @@
 //! What a sweep needs to know about the start of a run. It stays on disk until the sweep is done.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -263,6 +264,15 @@ pub(super) fn dotenv_file(opener: &Opener, workspace: &Path) -> Option<(PathBuf,
     opener.status(&path).filter(|status| status.kind == FileKind::File)?;
     let text = opener.read(&path, LARGEST_DOTENV).ok();
     Some((path, text))
+}
+
+/// Whether a `.env` has a line that steers programs, and that none of its `known` versions has.
+pub fn gains_steering_lines(text: &[u8], known: &[Vec<u8>]) -> bool {
+    fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+        steering_lines(text).map(|(span, _)| &text[span])
+    }
+    let known: HashSet<&[u8]> = known.iter().flat_map(|text| lines(text.as_slice())).collect();
+    lines(text).any(|line| !known.contains(line))
 }
 
 /// Each line that starts with the name of a variable which steers programs, and that name.

@@ -7,15 +7,14 @@ use std::path::{Path, PathBuf};
 use super::state::RepositoryCheck;
 use crate::paths::{resolve, tidy};
 use crate::policy::protect::git_config::{self, Entry};
-use crate::policy::protect::layout::{LARGEST_CONFIG, named_path};
+use crate::policy::protect::layout::LARGEST_CONFIG;
 use crate::workspace::files::transfer::same_content;
 use crate::workspace::files::walk::walk;
 use crate::workspace::files::{FileKind, Time};
 use crate::workspace::git::keys;
+use crate::workspace::git::named::{self, MAX_INCLUDES, words};
 use crate::workspace::sweep::Disposition;
 
-const MAX_INCLUDES: usize = 64;
-const MAX_WORDS: usize = 16;
 const RUN_BY_GIT: &str = "is run by git in that work tree, and appeared or changed during the run";
 
 impl RepositoryCheck<'_, '_> {
@@ -26,9 +25,9 @@ impl RepositoryCheck<'_, '_> {
         }
         let mut commands: BTreeSet<_> = record.relative_commands.iter().map(|it| tree.join(&**it)).collect();
         for entry in self.settings(vec![common_dir.join("config"), git_dir.join("config.worktree")]) {
-            if entry.is("core", "hookspath") || entry.is("core", "fsmonitor") {
-                commands.extend(words(&entry).map(|word| tidy(&tree.join(word))));
-                commands.insert(tidy(&tree.join(setting_path(&entry.value))));
+            let run_unasked = named::run_unasked(&entry, tree);
+            if !run_unasked.is_empty() {
+                commands.extend(run_unasked);
             } else if keys::runs_commands(&entry) {
                 self.mention_scripts(&entry, tree);
             }
@@ -54,10 +53,7 @@ impl RepositoryCheck<'_, '_> {
             let Some(file) = files.get(position).cloned() else { break };
             let text = self.sweep.opener.read(&file, LARGEST_CONFIG).unwrap_or_default();
             for entry in git_config::parse(&text).entries {
-                if entry.is("include", "path") || entry.is("includeif", "path") {
-                    let named = tidy(&file.with_file_name("").join(setting_path(&entry.value)));
-                    files.extend(self.included(&named));
-                }
+                files.extend(named::included(&entry, &file).and_then(|path| self.included(&path)));
                 entries.push(entry);
             }
         }
@@ -100,21 +96,10 @@ impl RepositoryCheck<'_, '_> {
             return vec![standing];
         }
         if tree.starts_with(command) {
-            let is_hook = |path: &PathBuf| {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                ["pre-", "post-", "prepare-", "commit-", "applypatch-", "reference-", "sendemail-"]
-                    .iter()
-                    .any(|start| name.starts_with(start) && !name.contains('.'))
-            };
-            return opener
-                .names(command)
-                .into_iter()
-                .map(|name| command.join(name))
-                .filter(is_hook)
-                .collect();
+            let paths = opener.names(command).into_iter().map(|name| command.join(name));
+            return paths.filter(|path| named::is_hook_name(path)).collect();
         }
-        // husky's hooks run the scripts beside their directory.
-        let top = command.parent().filter(|parent| parent.ends_with(".husky")).unwrap_or(command);
+        let top = named::with_husky_scripts(command);
         walk(opener, top, Time::MIN, &[]).files.into_iter().map(|(path, _)| path).collect()
     }
 
@@ -127,14 +112,4 @@ impl RepositoryCheck<'_, '_> {
         record.present.iter().any(|present| own.starts_with(&*present.path))
             && opener.place(file).is_ok_and(|a| opener.place(&own).is_ok_and(|b| same_content(&a, &b)))
     }
-}
-
-fn setting_path(value: &[u8]) -> &Path {
-    named_path(value.strip_prefix(b":(optional)").unwrap_or(value))
-}
-
-fn words(entry: &Entry) -> impl Iterator<Item = PathBuf> {
-    let command = entry.value.strip_prefix(b"!").unwrap_or(&entry.value);
-    let words = shlex::bytes::split(command).unwrap_or_default().into_iter().take(MAX_WORDS);
-    words.map(|word| named_path(&word).to_owned())
 }
