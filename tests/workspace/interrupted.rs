@@ -151,7 +151,8 @@ proptest! {
         steps in prop::collection::vec(step(), 4..12),
         room in 0..12u32,
     ) {
-        let (direct, mut sandbox, script) = changed(&steps);
+        // The last file never fits, so that no case is wasted.
+        let (direct, mut sandbox, script) = changed(&[steps, vec!["seq 20000 > z".into()]].concat());
         let must_stay = &contents(&sandbox.workspace) & &contents(&direct.workspace);
         // The small disk lasts only as long as this script, so the two states are copied off it.
         let on_small_disk = format!(
@@ -164,7 +165,7 @@ proptest! {
             4 * room
         );
         let result = with_own_mounts(sandbox.env("SCRIPT", &script), &on_small_disk);
-        prop_assume!(result.ok().is_empty());
+        prop_assert_eq!(result.ok(), "");
         prop_assert!(result.stderr.contains("No space left"), "{result:#?}");
         sandbox.workspace = sandbox.path("../stopped");
         sandbox.unboxed("git fsck && git status && git merge-base --is-ancestor start HEAD").ok();
