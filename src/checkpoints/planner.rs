@@ -1,6 +1,7 @@
 //! Works out what an undo will do, and what it must leave.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -26,6 +27,7 @@ pub enum Left {
     TooLargeToKeep,
     MadeByTheBox,
     HoldsOtherFiles,
+    CheckedOutElsewhere,
     ContentIsGone,
     RepositoryIsUnreadable,
 }
@@ -58,6 +60,8 @@ pub fn plan(timeline: &Timeline, store: &Store, from: usize, paths: &[PathBuf], 
     let blobs = git::Blobs::open(&timeline.header.repositories);
     let mut planner = Planner::new(timeline, store, &blobs);
     planner.choose(from, paths, now)?;
+    // Each may find a reason to leave what the other depends on.
+    planner.keep_the_tree_whole();
     planner.keep_repositories_whole();
     planner.keep_the_tree_whole();
     planner.note_closed_directories();
@@ -113,7 +117,7 @@ impl<'a> Planner<'a> {
             let is_chosen = paths.is_empty() || paths.iter().any(|chosen| path.starts_with(chosen));
             let is_on_the_way =
                 wanted.is_some_and(Node::is_dir) && paths.iter().any(|chosen| chosen.starts_with(&path));
-            if !(is_chosen || is_on_the_way) || elsewhere.contains(subject) {
+            if !(is_chosen || is_on_the_way) {
                 continue;
             }
             let present = match (subject.path(), &git_state) {
@@ -130,6 +134,9 @@ impl<'a> Planner<'a> {
             let action = Change { subject: (*subject).clone(), before: present, after: wanted.cloned() };
             match self.judge(&action, history) {
                 Ok(false) => {}
+                _ if elsewhere.contains(subject) => {
+                    _ = self.left.insert(action.subject, Left::CheckedOutElsewhere)
+                }
                 Ok(true) if self.blobs.can_provide(&action, self.store)? => {
                     _ = self.actions.insert(action.subject.clone(), action)
                 }
@@ -232,8 +239,12 @@ impl<'a> Planner<'a> {
             Subject::Git(number, _) => Some((*number, PathBuf::new())),
             Subject::Path(path) => self.guarded.git_dir_around(path).map(|dir| (usize::MAX, dir.to_owned())),
         };
-        let held: BTreeMap<_, _> =
-            self.left.iter().filter_map(|(subject, why)| Some((repository_of(subject)?, *why))).collect();
+        let left = self.left.iter().filter(|(_, why)| **why != Left::CheckedOutElsewhere);
+        let mut reasons: Vec<_> =
+            left.filter_map(|(subject, why)| Some((repository_of(subject)?, *why))).collect();
+        // The last reason for a repository counts.
+        reasons.sort_by_key(|(_, why)| why.is_failure());
+        let held = BTreeMap::from_iter(reasons);
         for (subject, _) in self
             .actions
             .extract_if(.., |subject, _| repository_of(subject).is_some_and(|it| held.contains_key(&it)))
@@ -278,11 +289,17 @@ impl<'a> Planner<'a> {
                 continue;
             }
             let why = if after.is_some() { Left::WithConflict } else { Left::HoldsOtherFiles };
-            let goes = |name| {
+            let goes = |name: &OsString| {
                 name == DRAFT_NAME
                     || self.actions.get(&at(&path.join(name))).is_some_and(|it| it.after.is_none())
             };
-            if !self.opener.names(&workspace.join(path)).into_iter().all(goes) {
+            let staying: Vec<_> =
+                self.opener.names(&workspace.join(path)).into_iter().filter(|name| !goes(name)).collect();
+            if !staying.is_empty() {
+                // Such as a branch that the user has added to a repository which the run made.
+                let is_users = |name: &OsString| !self.left.contains_key(&at(&path.join(name)));
+                let is_in_use = self.guarded.git_dir_around(path).is_some() && staying.iter().any(is_users);
+                let why = if is_in_use { Left::ChangedSince } else { why };
                 self.actions.remove(&at(path));
                 self.left.insert(at(path), why);
             }

@@ -1,6 +1,6 @@
 //! Takes one run's checkpoints.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
@@ -138,7 +138,19 @@ impl Recorder {
             (Subject::Git(..), ..) => false,
         };
         let changes = self.timeline.net_changes(0..self.timeline.records.len());
-        let lost = changes.iter().filter(|change| is_lost(change) || git::drops_a_stash(change));
+        // What was only renamed is still there.
+        let added =
+            || changes.iter().filter(|change| change.before.is_none()).filter_map(|it| it.after.as_ref());
+        let contents: HashSet<_> = added().filter_map(Node::content).map(|content| &content.name).collect();
+        let tips: HashSet<_> = added().filter_map(|node| node.target()?.id()).collect();
+        let is_renamed = |change: &&Change| match (&change.before, &change.after) {
+            (Some(Node::File { content, .. }), None) => content.size > 0 && contents.contains(&content.name),
+            (Some(Node::Ref(target)), None) => target.id().is_some_and(|id| tips.contains(&id)),
+            _ => false,
+        };
+        let lost = changes
+            .iter()
+            .filter(|change| (is_lost(change) && !is_renamed(change)) || git::drops_a_stash(change));
         let names: Vec<_> = lost.map(|change| self.timeline.header.show(&change.subject)).collect();
         if names.is_empty() { None } else { Some(some_of(&names)) }
     }

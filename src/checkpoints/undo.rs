@@ -65,6 +65,7 @@ impl Undo {
                     format!("left {list}: the host would act on what the box had put there")
                 }
                 Left::HoldsOtherFiles => format!("left {list}: not empty"),
+                Left::CheckedOutElsewhere => format!("left {list}: another worktree has it checked out"),
                 Left::ContentIsGone => {
                     format!("cannot restore {list}: the saved copy or git's object is gone")
                 }

@@ -73,6 +73,12 @@ pub fn main(args: Args) -> Result<u8> {
         let extent = if status == 0 && paths.is_empty() { "back" } else { "partly back" };
         say(format_args!("{extent} at {point}. `agentbox undo {} --step {step}` takes this back", run.id));
     }
+    if paths.is_empty() && crate::workspace::holds_pending_work(&run.dir) {
+        say(format_args!(
+            "its held changes are still pending: see `agentbox diff {}`, then apply or discard them",
+            run.id
+        ));
+    }
     Ok(status)
 }
 

@@ -133,6 +133,7 @@ fn the_exit_report_offers_undo_only_when_work_was_lost() {
     let sandbox = repository();
     let report = |script: &str| sandbox.sh(script).exits(0).stderr.clone();
     assert!(!report("echo more >> c.txt; touch new").contains("agentbox undo"));
+    assert!(!report("mv notes moved; git branch -m side other").contains("agentbox undo"));
     let reset = report("git checkout -q c.txt; rm .env");
     assert!(reset.contains("deleted or reset: .env, c.txt. `agentbox undo "), "{reset}");
     assert!(report("git stash clear").contains("agentbox undo"));
@@ -200,6 +201,34 @@ fn what_the_user_changed_since_the_run_stays_and_is_a_conflict() {
     sandbox.unboxed("mv c.txt ..").ok();
     sandbox.agentbox(&["undo", "c.txt"]).ok();
     assert_eq!(sandbox.read("c.txt"), "three\n");
+}
+
+#[test]
+fn a_new_repository_that_the_user_has_added_to_stays_whole() {
+    let sandbox = project("touch mine");
+    run_steps(&sandbox, &["git init -q; touch new; git add .; git commit -qm box"]);
+    sandbox.unboxed("git tag v1").ok();
+    sandbox.agentbox(&["undo"]).exits(1).fails_with(".git/refs/tags changed after the run");
+    assert_eq!(sandbox.unboxed("git fsck; git log --format=%s v1; ls").ok(), "box\nmine");
+    sandbox.unboxed("git tag -d v1; rm -f .git/packed-refs").ok();
+    sandbox.agentbox(&["undo"]).ok();
+    assert_eq!(sandbox.unboxed("ls -A").ok(), "mine");
+}
+
+#[test]
+fn another_worktrees_branch_and_held_changes_stay_and_are_named() {
+    let sandbox =
+        project(&format!("git init -qb main; {LIVED_IN}; git worktree add -q ../other side; mkdir .vscode"));
+    let mut stepper = Stepper::start(&sandbox);
+    assert!(stepper.step("git commit -qam box; touch .vscode/new"));
+    sandbox.unboxed(&format!("{IDENTITY}; git -C ../other commit -q --allow-empty -m mine")).ok();
+    assert_eq!(stepper.0.wait(), 0);
+    let undone = sandbox.agentbox(&["undo"]);
+    undone.ok();
+    for part in ["left .git/refs/heads/side: another worktree", "held changes are still pending"] {
+        assert!(undone.stderr.contains(part), "{undone:?}");
+    }
+    assert_eq!(sandbox.unboxed("git show -s --format=%s main side").ok(), "first\nmine");
 }
 
 #[test]
