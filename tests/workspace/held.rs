@@ -104,6 +104,26 @@ fn an_edit_that_the_boxs_version_hid_stays_a_conflict_when_the_box_replaces_its_
 }
 
 #[test]
+fn so_does_a_save_that_the_box_missed_since_it_had_the_file_open() {
+    let sandbox = with_settings();
+    let wait = |name: &str| until(&format!("test -e .vscode/{name}"));
+    let after = format!(
+        "{}; test -e .vscode/two; echo; {}; echo box >> .vscode/settings.json",
+        wait("one"),
+        wait("two")
+    );
+    let mut run = start(&sandbox, "exec 3< .vscode/settings.json; test -e .vscode/one", &after);
+    sandbox.unboxed("cd .vscode; echo mine > saved; mv saved settings.json; touch one").ok();
+    run.send("");
+    run.line();
+    // The box sees this only after a further look at the directory.
+    sandbox.write(".vscode/two", "");
+    assert_eq!(run.wait(), 0);
+    sandbox.agentbox(&["apply"]).exits(1).fails_with("conflict");
+    assert_eq!(sandbox.read(".vscode/settings.json"), "mine\n");
+}
+
+#[test]
 fn a_protected_file_in_it_shows_each_version_that_the_user_saves_and_stays_read_only() {
     let mut sandbox = with_settings();
     sandbox.policy("[harness]\ntiers = true\n[filesystem]\nprotect = [\".vscode/settings.json\"]\n");

@@ -1,27 +1,40 @@
-//! The host's edits in a held directory that the box never saw, since its own version hid them.
+//! The host's edits in a held directory that the box never saw: its own version hid them, or it had the
+//! old file open, which keeps an overlay from looking again.
 //!
-//! At the end only times are left to tell that, and they mislead once the box has replaced its file
-//! again, as `sed -i` does. So each such edit is noted while the run lasts.
+//! At the end only times are left to tell that, and they mislead once the box has written the file
+//! after the edit. So each such edit is noted while the run lasts.
 
 use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, OFlags};
 
 use super::store::{store, upper};
+use crate::fd::open_exact;
 use crate::stored::{self, StoredPath};
 use crate::workspace::files::{FileStatus, Opener, Time};
 use crate::workspace::report::notable;
 use crate::workspace::sweep::record::StartRecord;
 
-/// In one held directory, at each look.
+/// In one held directory at each look, and of the awaited changes.
 const MAX_ENTRIES: usize = 4096;
 
 #[derive(Default)]
-pub struct HiddenEdits(BTreeSet<StoredPath>);
+pub struct HiddenEdits {
+    hidden: BTreeSet<StoredPath>,
+    /// What the host has changed, until the box is seen to have the same.
+    awaited: BTreeSet<PathBuf>,
+}
 
 fn file(run_dir: &Path) -> PathBuf {
     store(run_dir).join("hidden-edits.json")
+}
+
+/// For a path in a held directory, where the box's own version would be.
+pub fn own_place(record: &StartRecord, run_dir: &Path, path: &Path) -> Option<PathBuf> {
+    let layer = record.held.iter().position(|dir| path.starts_with(&**dir) && path != &**dir)?;
+    Some(upper(run_dir, layer).join(path.strip_prefix(&*record.held[layer]).ok()?))
 }
 
 /// The time from which the box's own version of a file has hidden the host's.
@@ -31,15 +44,51 @@ pub(super) fn hidden_since(own: &FileStatus, start: Time) -> Time {
 
 impl HiddenEdits {
     pub(super) fn load(run_dir: &Path) -> Self {
-        Self(stored::load(&file(run_dir)).unwrap_or_default())
+        Self { hidden: stored::load(&file(run_dir)).unwrap_or_default(), ..Self::default() }
     }
 
     pub(super) fn has(&self, path: &Path) -> bool {
-        self.0.contains(&(&path).into())
+        self.hidden.contains(&(&path).into())
     }
 
-    pub fn look(&mut self, record: &StartRecord, opener: &Opener, run_dir: &Path) {
-        let known = self.0.len();
+    pub fn note_change(&mut self, path: &Path) {
+        if self.awaited.len() < MAX_ENTRIES {
+            self.awaited.insert(path.to_owned());
+        }
+    }
+
+    /// Call it once the overlays are refreshed. `root` is the box's.
+    pub fn find_stale(
+        &mut self,
+        record: &StartRecord,
+        opener: &Opener,
+        run_dir: &Path,
+        root: BorrowedFd<'_>,
+    ) {
+        if self.awaited.is_empty() {
+            return;
+        }
+        let before = self.hidden.clone();
+        self.awaited.retain(|path| {
+            let shown = open_exact(root, path, OFlags::PATH).ok().and_then(|file| FileStatus::of(file).ok());
+            let has_own = own_place(record, run_dir, path).is_none_or(|own| own.symlink_metadata().is_ok());
+            let host = opener.status(path).filter(|host| !host.is_dir() && !has_own);
+            let Some((host, shown)) = host.zip(shown) else { return false };
+            if (host.size, host.changed) == (shown.size, shown.changed) {
+                self.hidden.remove(&(&path).into());
+                return false;
+            }
+            self.hidden.insert((&path).into());
+            true
+        });
+        if self.hidden != before {
+            self.save(run_dir);
+        }
+    }
+
+    /// Call it before the overlays are refreshed.
+    pub fn find_covered(&mut self, record: &StartRecord, opener: &Opener, run_dir: &Path) {
+        let known = self.hidden.len();
         for (layer, held) in record.held.iter().enumerate() {
             let upper = upper(run_dir, layer);
             let entries = walkdir::WalkDir::new(&upper).min_depth(1).into_iter();
@@ -50,13 +99,17 @@ impl HiddenEdits {
                 };
                 let sides = FileStatus::at(CWD, entry.path()).ok().zip(opener.status(&path));
                 if sides.is_some_and(|(own, host)| host.changed_since(hidden_since(&own, record.since))) {
-                    self.0.insert((&path).into());
+                    self.hidden.insert((&path).into());
                 }
             }
         }
-        if self.0.len() > known {
-            // On a full disk the box can't replace its file either.
-            let _ = stored::save(&file(run_dir), &self.0);
+        if self.hidden.len() > known {
+            self.save(run_dir);
         }
+    }
+
+    fn save(&self, run_dir: &Path) {
+        // On a full disk the box can't write its file either.
+        let _ = stored::save(&file(run_dir), &self.hidden);
     }
 }

@@ -23,8 +23,8 @@ mod store;
 mod tips;
 
 pub use self::apply::Applied;
-pub use self::hidden_edits::HiddenEdits;
+pub use self::hidden_edits::{HiddenEdits, own_place};
 pub use self::open::{discard, quarantine_of, runs_here};
 pub use self::overlay::{plan, prepare};
 pub use self::select::Item;
-pub use self::store::{Review, is_pending, store, upper};
+pub use self::store::{Review, is_pending, store};

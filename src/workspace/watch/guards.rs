@@ -14,7 +14,7 @@ use crate::policy::plan::{GuardKind, Plan};
 use crate::run::Run;
 use crate::status::OWN_FAILURE;
 use crate::workspace::files::{Anchor, FileKind, FileStatus, Opener};
-use crate::workspace::review::{HiddenEdits, upper};
+use crate::workspace::review::{HiddenEdits, own_place};
 use crate::workspace::show::show;
 use crate::workspace::sweep::SweepFinding;
 use crate::workspace::sweep::record::StartRecord;
@@ -69,7 +69,7 @@ impl Guards {
         let watched = guards.map(|guard| GuardedPath {
             path: guard.path.clone(),
             kind: guard.kind,
-            in_upper: record.as_ref().and_then(|record| in_upper(record, &run.dir, &guard.path)),
+            in_upper: record.as_ref().and_then(|record| own_place(record, &run.dir, &guard.path)),
             applied_to: None,
             was_absent: record.as_ref().is_some_and(|it| it.absent.iter().any(|it| **it == *guard.path)),
             appeared: None,
@@ -132,6 +132,9 @@ impl Guards {
                 (watched.applied_to, is_relevant) = (None, true);
             }
         }
+        if self.record.iter().flat_map(|it| &it.held).any(|dir| changed.starts_with(&**dir)) {
+            self.hidden_edits.note_change(changed);
+        }
         is_relevant
     }
 
@@ -140,7 +143,7 @@ impl Guards {
         let opener = Opener::anchored(&self.anchor);
         if let Some(record) = &self.record {
             self.findings.extend(self.redirection.remove(&self.run, record, &opener));
-            self.hidden_edits.look(record, &opener, &self.run.dir);
+            self.hidden_edits.find_covered(record, &opener, &self.run.dir);
         }
         let (mut is_settled, mut remounted) = (true, None::<PathBuf>);
         for watched in self.watched.iter_mut().filter(|it| self.redirection.path.as_ref() != Some(&it.path)) {
@@ -167,6 +170,10 @@ impl Guards {
             let applied = apply(&self.run, &self.linked, &opener, watched, &now);
             is_settled &= watched.note_result(&self.run, now, applied);
         }
+        if let Some(record) = &self.record {
+            let root = self.run.jail.root(self.run.policy.top_tier());
+            self.hidden_edits.find_stale(record, &opener, &self.run.dir, root);
+        }
         is_settled
     }
 
@@ -176,11 +183,6 @@ impl Guards {
             |it: &GuardedPath| it.vanished.is_some_and(|since| since.elapsed() > LONGEST_REPLACEMENT);
         self.watched.iter().filter(|it| it.was_deleted || is_gone(it)).map(|it| it.path.clone()).collect()
     }
-}
-
-fn in_upper(record: &StartRecord, run_dir: &Path, path: &Path) -> Option<PathBuf> {
-    let layer = record.held.iter().position(|dir| path.starts_with(&**dir) && path != &**dir)?;
-    Some(upper(run_dir, layer).join(path.strip_prefix(&*record.held[layer]).ok()?))
 }
 
 /// A link that the host made, or replaced, may have changed what the policy's paths lead to.
