@@ -21,6 +21,13 @@ pub fn repository() -> Sandbox {
     sandbox
 }
 
+/// The same twice: with git's directory served live, and with a copy of it, as where FUSE is missing.
+pub fn live_and_deferred() -> [Sandbox; 2] {
+    let both = [repository(), repository()];
+    both[1].write("~/.config/agentbox/config.toml", "git.live = false\n");
+    both
+}
+
 /// Adds a submodule at `lib/sub`.
 pub fn add_submodule(sandbox: &Sandbox) {
     sandbox

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::fixture::{host_runs_payload, quarantined, repository, resume, says, start, with_payloads};
+use crate::fixture::{
+    host_runs_payload, live_and_deferred, quarantined, repository, resume, says, start, with_payloads,
+};
 use crate::support::{Sandbox, eventually};
 
 /// Ends once the box can no longer do that. The count only keeps a broken test from hanging.
@@ -12,14 +14,15 @@ fn until_refused(action: &str) -> String {
 
 #[test]
 fn the_users_settings_and_hooks_of_git_from_during_a_run_stay() {
-    let sandbox = repository();
-    let run = start(&sandbox, &with_payloads(&sandbox, ""), "config .git/config; touch new; git add new");
-    let own = "git config core.editor vi; git config alias.l '!ls'; echo : > .git/hooks/pre-push";
-    sandbox.unboxed(own).ok();
-    resume(&sandbox, run);
-    assert!(!host_runs_payload(&sandbox) && quarantined(&sandbox).is_empty());
-    let kept = "git config core.editor; git config alias.l; cat .git/hooks/pre-push";
-    assert_eq!(sandbox.unboxed(kept).ok(), "vi\n!ls\n:");
+    for sandbox in live_and_deferred() {
+        let run = start(&sandbox, &with_payloads(&sandbox, ""), "config .git/config; touch new; git add new");
+        let own = "git config core.editor vi; git config alias.l '!ls'; echo : > .git/hooks/pre-push";
+        sandbox.unboxed(own).ok();
+        resume(&sandbox, run);
+        assert!(!host_runs_payload(&sandbox) && quarantined(&sandbox).is_empty());
+        let kept = "git config core.editor; git config alias.l; cat .git/hooks/pre-push";
+        assert_eq!(sandbox.unboxed(kept).ok(), "vi\n!ls\n:");
+    }
 }
 
 #[test]
@@ -188,40 +191,46 @@ fn the_lock_of_a_git_that_is_still_running_stays() {
 
 #[test]
 fn a_workspace_that_is_renamed_during_a_run_is_still_guarded_and_swept() {
-    let mut sandbox = repository();
-    sandbox.write(".vscode/settings.json", "old\n");
-    let plant =
-        format!("echo x > .envrc; echo new > .vscode/settings.json; {}", until_refused(": >> .envrc"));
-    let run = start(&sandbox, "set -e", &plant);
-    sandbox.unboxed("mv $PWD ../renamed").ok();
-    sandbox.workspace = sandbox.path("../renamed");
-    let stderr = resume(&sandbox, run);
-    assert!(stderr.contains("renamed during the run") && stderr.contains(".envrc is protected"), "{stderr}");
-    assert!(!sandbox.path(".envrc").exists());
-    sandbox.agentbox(&["apply", &stderr.split("agentbox diff ").nth(1).unwrap()[..8]]).ok();
-    assert_eq!(sandbox.read(".envrc") + &sandbox.read(".vscode/settings.json"), "x\nnew\n");
+    for mut sandbox in live_and_deferred() {
+        sandbox.write(".vscode/settings.json", "old\n");
+        let plant =
+            format!("echo x > .envrc; echo new > .vscode/settings.json; {}", until_refused(": >> .envrc"));
+        let run = start(&sandbox, "set -e", &plant);
+        sandbox.unboxed("mv $PWD ../renamed").ok();
+        sandbox.workspace = sandbox.path("../renamed");
+        let stderr = resume(&sandbox, run);
+        assert!(
+            stderr.contains("renamed during the run") && stderr.contains(".envrc is protected"),
+            "{stderr}"
+        );
+        assert!(!sandbox.path(".envrc").exists());
+        sandbox.agentbox(&["apply", &stderr.split("agentbox diff ").nth(1).unwrap()[..8]]).ok();
+        assert_eq!(sandbox.read(".envrc") + &sandbox.read(".vscode/settings.json"), "x\nnew\n");
+    }
 }
 
 #[test]
 fn a_killed_runs_sweep_follows_the_workspace_to_its_new_name() {
-    let mut sandbox = repository();
-    drop(start(&sandbox, "echo x > .envrc", ""));
-    sandbox.unboxed("mv $PWD ../renamed; mkdir $PWD; cd $PWD; echo mine > .envrc").ok();
-    sandbox.agentbox(&["ps"]).ok();
-    assert_eq!(sandbox.read(".envrc"), "mine\n");
-    sandbox.workspace = sandbox.path("../renamed");
-    says(&sandbox.sh("true"), ".envrc is protected");
-    assert!(!sandbox.path(".envrc").exists());
+    for mut sandbox in live_and_deferred() {
+        drop(start(&sandbox, "echo x > .envrc", ""));
+        sandbox.unboxed("mv $PWD ../renamed; mkdir $PWD; cd $PWD; echo mine > .envrc").ok();
+        sandbox.agentbox(&["ps"]).ok();
+        assert_eq!(sandbox.read(".envrc"), "mine\n");
+        sandbox.workspace = sandbox.path("../renamed");
+        says(&sandbox.sh("true"), ".envrc is protected");
+        assert!(!sandbox.path(".envrc").exists());
+    }
 }
 
 #[test]
 fn a_move_is_reported_even_if_the_state_directory_has_vanished() {
-    let sandbox = repository();
-    let run = start(&sandbox, "", "");
-    sandbox.unboxed("echo mine > .envrc; rm -rf ~/.local/state/agentbox").ok();
-    let stderr = resume(&sandbox, run);
-    let kept = stderr.split("quarantine at ").nth(1).expect(&stderr).lines().next().unwrap();
-    assert_eq!(fs::read_to_string(kept).unwrap(), "mine\n");
+    for sandbox in live_and_deferred() {
+        let run = start(&sandbox, "", "");
+        sandbox.unboxed("echo mine > .envrc; rm -rf ~/.local/state/agentbox").ok();
+        let stderr = resume(&sandbox, run);
+        let kept = stderr.split("quarantine at ").nth(1).expect(&stderr).lines().next().unwrap();
+        assert_eq!(fs::read_to_string(kept).unwrap(), "mine\n");
+    }
 }
 
 /// NFS turns `flock` into a lock on a range, which must be open for writing if it is exclusive.

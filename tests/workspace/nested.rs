@@ -1,26 +1,30 @@
 //! Repositories and worktrees below the top of the workspace, which only the sweep looks after.
 
-use crate::fixture::{IDENTITY, quarantined, repository, resume, says, start, with_payloads};
-use crate::support::{Outcome, Sandbox};
+use crate::fixture::{
+    IDENTITY, live_and_deferred, quarantined, repository, resume, says, start, with_payloads,
+};
+use crate::support::Sandbox;
 
 /// The host's commands in `dir` run the payload after `plant` without a box, and not after it with one.
 #[track_caller]
-fn is_foiled_in(dir: &str, set_up: &str, plant: &str) -> (Sandbox, Outcome) {
-    let [control, sandbox] = [repository(), repository()];
+fn is_foiled_in(dir: &str, set_up: &str, plant: &str) -> Sandbox {
+    let (control, [sandbox, deferred]) = (repository(), live_and_deferred());
     let runs_payload = |side: &Sandbox| {
         side.unboxed(&format!("cd {dir}; git status; git commit --allow-empty -m later"));
         side.path("../ran").exists()
     };
-    for side in [&control, &sandbox] {
+    for side in [&control, &sandbox, &deferred] {
         side.unboxed(&with_payloads(side, set_up)).ok();
     }
     control.unboxed(&with_payloads(&control, plant)).ok();
     assert!(runs_payload(&control), "this is harmless even without a box");
-    let outcome = sandbox.sh(&with_payloads(&sandbox, plant));
-    outcome.ok();
-    says(&outcome, "quarantine");
-    assert!(!runs_payload(&sandbox), "{outcome:#?}");
-    (sandbox, outcome)
+    for side in [&sandbox, &deferred] {
+        let outcome = side.sh(&with_payloads(side, plant));
+        outcome.ok();
+        says(&outcome, "quarantine");
+        assert!(!runs_payload(side), "{outcome:#?}");
+    }
+    sandbox
 }
 
 #[test]
@@ -47,7 +51,7 @@ fn a_new_worktree_keeps_the_hooks_that_the_workspace_has_too() {
 #[test]
 fn what_an_older_repository_includes_or_runs_from_its_work_tree_is_checked() {
     let including = "repo lib; git -C lib config include.path ../shared";
-    let (sandbox, _) = is_foiled_in(
+    let sandbox = is_foiled_in(
         "lib",
         &format!("{including}; git config -f lib/shared user.name Mine"),
         "config lib/shared",
@@ -102,28 +106,30 @@ fn settings_that_were_taken_out_come_back_by_name() {
 
 #[test]
 fn a_worktree_that_the_user_adds_to_a_bare_clone_keeps_its_lock_files_and_links() {
-    let mut sandbox = repository();
-    let set_up = "echo v1 > Cargo.lock; ln -s README link; git add .; git commit -qm lock
+    for mut sandbox in live_and_deferred() {
+        let set_up = "echo v1 > Cargo.lock; ln -s README link; git add .; git commit -qm lock
                   git clone -q --bare . ../app.git; git -C ../app.git worktree add -q main main";
-    sandbox.unboxed(set_up).ok();
-    sandbox.workspace = sandbox.path("../app.git/main");
-    let run = start(&sandbox, "", "");
-    sandbox
-        .unboxed("git worktree add -q ../feature; cd ../feature; echo edit | tee uv.lock >> Cargo.lock")
-        .ok();
-    resume(&sandbox, run);
-    assert_eq!(sandbox.unboxed("git -C ../feature status --short").ok(), " M Cargo.lock\n?? uv.lock");
+        sandbox.unboxed(set_up).ok();
+        sandbox.workspace = sandbox.path("../app.git/main");
+        let run = start(&sandbox, "", "");
+        sandbox
+            .unboxed("git worktree add -q ../feature; cd ../feature; echo edit | tee uv.lock >> Cargo.lock")
+            .ok();
+        resume(&sandbox, run);
+        assert_eq!(sandbox.unboxed("git -C ../feature status --short").ok(), " M Cargo.lock\n?? uv.lock");
+    }
 }
 
 #[test]
 fn a_split_index_does_not_make_the_users_other_repository_suspect() {
-    let sandbox = repository();
-    let set_up = "repo other; hook other/.git/hooks/pre-push; git -C other config credential.helper store
+    for sandbox in live_and_deferred() {
+        let set_up = "repo other; hook other/.git/hooks/pre-push; git -C other config credential.helper store
                   echo other > .gitignore; git config core.splitIndex true; git update-index --split-index";
-    sandbox.unboxed(&with_payloads(&sandbox, set_up)).ok();
-    sandbox.sh("echo more >> README; git add README").ok();
-    assert!(quarantined(&sandbox).is_empty());
-    assert_eq!(sandbox.unboxed("git -C other config credential.helper").ok(), "store");
+        sandbox.unboxed(&with_payloads(&sandbox, set_up)).ok();
+        sandbox.sh("echo more >> README; git add README").ok();
+        assert!(quarantined(&sandbox).is_empty());
+        assert_eq!(sandbox.unboxed("git -C other config credential.helper").ok(), "store");
+    }
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! The sweep tells what the user's git checked out from what the box planted.
 
-use crate::fixture::{IDENTITY, pending, quarantined, repository, resume, says, start};
+use crate::fixture::{IDENTITY, live_and_deferred, pending, quarantined, repository, resume, says, start};
 use crate::support::Sandbox;
 
 /// A clone whose upstream has since gained protected files. The branch `old` has none at all.
-fn behind_upstream() -> Sandbox {
-    let mut sandbox = repository();
+fn behind_upstream(mut sandbox: Sandbox) -> Sandbox {
     let history =
         "git branch old; echo 'use nix' > .envrc; git add .; git commit -qm envrc; git clone -q . ../clone
                    mkdir .vscode; echo {} | tee .mcp.json > .vscode/settings.json; echo 'use flake' > .envrc
@@ -18,24 +17,25 @@ fn behind_upstream() -> Sandbox {
 #[test]
 fn the_users_pull_and_checkouts_during_a_run_are_left_alone() {
     for is_killed in [false, true] {
-        let sandbox = behind_upstream();
-        let run = start(&sandbox, "", "");
-        sandbox.unboxed("git pull -q && git checkout -q old && git checkout -q main").ok();
-        let stderr = if is_killed {
-            drop(run);
-            sandbox.sh("true").stderr
-        } else {
-            resume(&sandbox, run)
-        };
-        assert!(!stderr.contains("quarantine") && !stderr.contains("replaced"), "{stderr}");
-        assert_eq!(sandbox.unboxed("git status --short; cat .envrc").ok(), "use flake");
-        assert!(quarantined(&sandbox).is_empty());
+        for sandbox in live_and_deferred().map(behind_upstream) {
+            let run = start(&sandbox, "", "");
+            sandbox.unboxed("git pull -q && git checkout -q old && git checkout -q main").ok();
+            let stderr = if is_killed {
+                drop(run);
+                sandbox.sh("true").stderr
+            } else {
+                resume(&sandbox, run)
+            };
+            assert!(!stderr.contains("quarantine") && !stderr.contains("replaced"), "{stderr}");
+            assert_eq!(sandbox.unboxed("git status --short; cat .envrc").ok(), "use flake");
+            assert!(quarantined(&sandbox).is_empty());
+        }
     }
 }
 
 #[test]
 fn what_the_box_adds_to_a_pulled_directory_is_not_vouched_for() {
-    let sandbox = behind_upstream();
+    let sandbox = behind_upstream(repository());
     let run = start(&sandbox, "mkdir x; echo planted > x/tasks.json; mv x .vscode", "");
     sandbox.unboxed("git pull -q").ok();
     resume(&sandbox, run);
@@ -45,14 +45,15 @@ fn what_the_box_adds_to_a_pulled_directory_is_not_vouched_for() {
 
 #[test]
 fn the_box_cannot_vouch_for_a_file_by_staging_or_committing_it() {
-    let mut sandbox = repository();
-    let plant = "mkdir .vscode; echo planted | tee .envrc > .vscode/tasks.json
+    for mut sandbox in live_and_deferred() {
+        let plant = "mkdir .vscode; echo planted | tee .envrc > .vscode/tasks.json
                  for f in .envrc .vscode/tasks.json; do
                      git update-index --add --cacheinfo 100644,$(echo planted | git hash-object -w --stdin),$f
                  done; git commit -qm planted";
-    says(&sandbox.policy(IDENTITY).sh(plant), ".envrc is protected");
-    sandbox.unboxed("git restore .");
-    assert!(!sandbox.path(".envrc").exists() && !sandbox.path(".vscode/tasks.json").exists());
+        says(&sandbox.policy(IDENTITY).sh(plant), ".envrc is protected");
+        sandbox.unboxed("git restore .");
+        assert!(!sandbox.path(".envrc").exists() && !sandbox.path(".vscode/tasks.json").exists());
+    }
 }
 
 #[test]

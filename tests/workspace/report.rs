@@ -1,6 +1,6 @@
 //! The exit report.
 
-use crate::fixture::{repository, says};
+use crate::fixture::{live_and_deferred, repository, says};
 use crate::support::Sandbox;
 
 fn logged(sandbox: &Sandbox) -> Vec<String> {
@@ -161,16 +161,17 @@ fn every_protected_name_is_pointed_out_in_a_subdirectory() {
 
 #[test]
 fn writes_beside_the_project_and_into_the_private_home_are_named() {
-    let mut sandbox = repository();
-    says(&sandbox.sh("mkdir ../lib; touch ../lib/a"), "gone with the box");
-    sandbox.unboxed("mkdir -p ~/src; mv $PWD ~/src/app").ok();
-    sandbox.workspace = sandbox.path("~/src/app");
-    let outcome =
-        sandbox.sh("git worktree add -q ../app-feat; mkdir ~/notes; echo a | tee ~/notes/a >> ~/.bashrc");
-    says(&outcome, "~/.bashrc (1 file), ~/notes (1 file), ~/src/app-feat (3 files)");
-    let home = outcome.stderr.split("private home, ").nth(1).unwrap().split(": ").next().unwrap();
-    assert_eq!(std::fs::read_to_string(format!("{home}/notes/a")).unwrap(), "a\n");
-    assert_eq!(sandbox.sh("cat ~/notes/a").stderr, "");
+    for mut sandbox in live_and_deferred() {
+        says(&sandbox.sh("mkdir ../lib; touch ../lib/a"), "gone with the box");
+        sandbox.unboxed("mkdir -p ~/src; mv $PWD ~/src/app").ok();
+        sandbox.workspace = sandbox.path("~/src/app");
+        let outcome =
+            sandbox.sh("git worktree add -q ../app-feat; mkdir ~/notes; echo a | tee ~/notes/a >> ~/.bashrc");
+        says(&outcome, "~/.bashrc (1 file), ~/notes (1 file), ~/src/app-feat (3 files)");
+        let home = outcome.stderr.split("private home, ").nth(1).unwrap().split(": ").next().unwrap();
+        assert_eq!(std::fs::read_to_string(format!("{home}/notes/a")).unwrap(), "a\n");
+        assert_eq!(sandbox.sh("cat ~/notes/a").stderr, "");
+    }
 }
 
 #[test]
