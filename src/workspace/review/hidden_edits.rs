@@ -51,10 +51,15 @@ impl HiddenEdits {
         self.hidden.contains(&(&path).into())
     }
 
-    pub fn note_change(&mut self, path: &Path) {
-        if self.awaited.len() < MAX_ENTRIES {
-            self.awaited.insert(path.to_owned());
+    /// Notes the files that the host may have replaced in one of its directories.
+    pub fn note_directory(&mut self, opener: &Opener, dir: &Path, since: Time) {
+        if !opener.status(dir).is_some_and(|status| status.changed_since(since)) {
+            return;
         }
+        let paths = opener.names(dir).into_iter().take(MAX_ENTRIES).map(|name| dir.join(name));
+        let changed = paths.filter(|path| opener.status(path).is_some_and(|it| it.changed_since(since)));
+        let room = MAX_ENTRIES - self.awaited.len();
+        self.awaited.extend(changed.take(room));
     }
 
     /// Call it once the overlays are refreshed. `root` is the box's.

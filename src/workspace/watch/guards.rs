@@ -104,7 +104,7 @@ impl Guards {
 
     /// Watches each path's parent, its ancestors up to one that exists, and what is in held
     /// directories. Returns false if the kernel has no watch to spare.
-    pub fn watch_directories(&self, events: &mut Inotify) -> bool {
+    pub fn watch_directories(&mut self, events: &mut Inotify) -> bool {
         let (opener, mut dirs) = (Opener::anchored(&self.anchor), BTreeSet::new());
         for path in self.paths() {
             for dir in path.ancestors().skip(1) {
@@ -116,9 +116,15 @@ impl Guards {
         for top in self.watched.iter().filter(|it| it.kind == GuardKind::Hold && it.applied_to.is_none()) {
             dirs.extend(held::directories(&opener, &top.path, &self.run.plan.holds.except));
         }
-        let is_held =
-            |dir: &Path| self.record.iter().flat_map(|it| &it.held).any(|top| dir.starts_with(&**top));
-        dirs.iter().filter(|dir| !events.watch(dir, &opener.locate(dir), is_held(dir))).count() == 0
+        let mut is_watched = true;
+        for dir in dirs {
+            let around = self.record.as_ref().filter(|it| it.held.iter().any(|top| dir.starts_with(&**top)));
+            is_watched &= events.watch(&dir, &opener.locate(&dir), around.is_some());
+            if let Some(record) = around {
+                self.hidden_edits.note_directory(&opener, &dir, record.since);
+            }
+        }
+        is_watched
     }
 
     /// Returns whether a change at this path calls for a check.
@@ -131,9 +137,6 @@ impl Guards {
             {
                 (watched.applied_to, is_relevant) = (None, true);
             }
-        }
-        if self.record.iter().flat_map(|it| &it.held).any(|dir| changed.starts_with(&**dir)) {
-            self.hidden_edits.note_change(changed);
         }
         is_relevant
     }
