@@ -21,7 +21,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const STAMP_FILE: &str = "cleaned";
 
 /// The parts of a project's directory that the box writes.
-const HOMES: [&str; 5] = ["home", "harness", "caches", "settings.json", "git"];
+pub const HOMES: [&str; 5] = ["home", "harness", "caches", "settings.json", "git"];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
@@ -154,7 +154,12 @@ impl Trash {
 
     fn put(&mut self, path: &Path) -> Result<()> {
         let (Some(dir), Ok(status)) = (&self.dir, fs::symlink_metadata(path)) else { return Ok(()) };
-        create_private_dir(dir)?;
+        if create_private_dir(dir).is_err() {
+            // On a full disk even a directory is too much to ask for.
+            return Ok(crate::workspace::remove_tree(
+                &resolve(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default()),
+            )?);
+        }
         if status.is_dir() {
             // The box may have taken away the permission that moving a directory needs.
             fs::set_permissions(path, Permissions::from_mode(0o700))?;

@@ -8,14 +8,14 @@ use std::sync::{Mutex, OnceLock};
 use anyhow::Result;
 use rustix::event::EventfdFlags;
 
-use crate::audit::{Event, Log};
+use crate::audit::{Event, Full, Log};
 use crate::jail::Jail;
 use crate::lock;
 use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
 use crate::routes::Routes;
 use crate::runs::Registration;
-use crate::status::OWN_FAILURE;
+use crate::status::{KILLED, OWN_FAILURE};
 use crate::steps::Steps;
 use crate::text::printable_path;
 
@@ -119,6 +119,10 @@ impl Run {
 
     fn stop_unless(&self, logged: io::Result<()>) -> bool {
         let Err(error) = logged else { return true };
+        if let Some(Full(reason)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            self.stop(KILLED, reason.clone());
+            return false;
+        }
         let dir = printable_path(&self.dir);
         self.stop(
             OWN_FAILURE,

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Event, Log};
@@ -104,12 +104,20 @@ pub fn register(policy: &Policy, start: &Event) -> Result<(Registration, Log)> {
         live.lock()?;
         let live_mark = live_marks(dirs).join(&id);
         std::os::unix::fs::symlink(&dir, &live_mark)?;
-        let log = Log::create(&dir)?;
+        let log = Log::create(&dir)?.limited_to(policy.limits.log.value);
         log.append(start).context("cannot write the audit log")?;
         fs::write(dir.join(RUN_FILE), serde_json::to_vec(&RunFile::new(policy))?)?;
         Ok((Registration { id, dir, live_mark, _live: live, project }, log))
     };
-    enter().with_context(|| format!("cannot record the run in {}", printable_path(&dirs.state)))
+    enter().map_err(|error| {
+        let is_full =
+            |cause: &io::Error| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        let remedy = match error.chain().filter_map(|cause| cause.downcast_ref()).any(is_full) {
+            true => ". `agentbox clean --all` removes old logs and private homes",
+            false => "",
+        };
+        anyhow!("cannot record the run in {}: {error:#}{remedy}", printable_path(&dirs.state))
+    })
 }
 
 impl RunFile {

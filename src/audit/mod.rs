@@ -15,4 +15,4 @@ pub use event::*;
 pub use line::{LOG_FILE, Record, VERSION, inert_json};
 pub use read::{Reader, count_steps, records};
 pub use verify::{Ending, Verified, verify};
-pub use write::{Log, clip};
+pub use write::{Full, Log, clip};

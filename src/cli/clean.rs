@@ -48,6 +48,9 @@ pub fn main(args: Args) -> Result<u8> {
     super::output::say(format_args!(
         "{verb} the logs of {runs} run(s) and the private homes of {projects} project(s)"
     ));
+    if runs + projects == 0 && !args.all {
+        super::output::say("nothing is old enough: `--older-than` and `--all` reach further");
+    }
     for pin in cleaned.pins {
         super::output::say(format_args!("{verb} {pin}"));
     }

@@ -22,6 +22,8 @@ pub enum Handle {
     Store,
     /// The store's mirror of the box's paths: executable, read-only, and attached nowhere.
     Mirror,
+    /// The file system of the temporary directories.
+    Temporary,
     /// The device of a live git directory, in a message of its own before the last.
     FileServer,
     /// Standard input, opened again through a read-only mount.

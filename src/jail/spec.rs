@@ -44,6 +44,8 @@ pub struct BoxSpec {
     pub has_promoted_tier: bool,
     pub promoted_has_network: bool,
     pub promotes_read_only_libraries: bool,
+    /// `limits.temporary`
+    pub temporary: Option<u64>,
     /// In bytes, for the box around a guest.
     pub guest_memory: Option<u64>,
 }
@@ -68,6 +70,7 @@ impl BoxSpec {
             has_promoted_tier: policy.has_promoted_tier(),
             promoted_has_network: policy.promoted.network.value,
             promotes_read_only_libraries: plan.promotes_read_only_libraries(policy),
+            temporary: policy.limits.temporary,
             guest_memory: None,
         }
     }

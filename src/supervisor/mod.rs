@@ -9,6 +9,7 @@ mod job;
 pub mod limits;
 pub mod spawn;
 mod standby;
+mod storage;
 pub mod terminal;
 
 use std::os::fd::AsFd;
@@ -30,6 +31,7 @@ use self::grant::Grants;
 use self::handlers::Handlers;
 use self::job::Job;
 use self::limits::Cgroup;
+use self::storage::Storage;
 use self::terminal::Terminal;
 use crate::approvals::Approvals;
 use crate::audit::{self, Event, Exit, Start};
@@ -154,7 +156,9 @@ fn supervise(
     // Last, since from here on a sweep is due.
     let mut watch = workspace::open(run, setups.workspace)?;
 
-    let status = run_command(&state, &grants, command, signals, &mut [&mut egress, &mut control, &mut watch]);
+    let mut storage = Storage::new(run);
+    let services: &mut [&mut dyn Service] = &mut [&mut egress, &mut control, &mut watch, &mut storage];
+    let status = run_command(&state, &grants, command, signals, services);
     run.jail.end();
     debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
@@ -177,7 +181,8 @@ fn supervise(
         Some((status, reason)) => (status, Some(reason)),
         None => (status?, None),
     };
-    let warnings = reason.into_iter().chain(report.warnings).chain(in_granted_paths).collect();
+    let warnings =
+        reason.into_iter().chain(storage.finish()).chain(report.warnings).chain(in_granted_paths).collect();
     Ok(Ending {
         status,
         warnings,

@@ -9,6 +9,7 @@ mod files;
 mod homes;
 mod isolation;
 mod lifetime;
+mod storage;
 mod syscalls;
 mod terminal;
 mod toolchains;

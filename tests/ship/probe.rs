@@ -24,7 +24,7 @@ fn assert_status(report: &str, status: &str, subject: &str) {
 #[test]
 fn every_promise_of_a_policy_is_tried_and_nothing_is_left_behind() {
     let mut sandbox = Sandbox::new();
-    sandbox.unboxed("git init -q; echo dummy >.env; mkdir ../tmp").ok();
+    sandbox.unboxed("git init -q; echo dummy >.env; touch .envrc; mkdir ../tmp").ok();
     let temporary = sandbox.path("../tmp");
     sandbox.env("TMPDIR", temporary).env("TOKEN", "dummy-token-0123456789");
     let files = || sandbox.unboxed("find . ../home ../tmp | sort").ok();

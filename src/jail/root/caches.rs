@@ -20,15 +20,13 @@ pub fn overlay(
     host: &OwnedFd,
     point: &OwnedFd,
     store: Option<&Path>,
-    staging: &OwnedFd,
+    temporary: &OwnedFd,
 ) -> io::Result<OwnedFd> {
     let layer = match store {
         Some(store) => free_layer(store)?,
         None => {
             let name = format!("/cache-{}", rustix::fs::fstat(point)?.st_ino);
-            let scratch = mounts::tmpfs("700")?;
-            mounts::attach(&scratch, points::make(staging.as_fd(), Path::new(&name), Shape::Directory)?, "")?;
-            scratch
+            points::make(temporary.as_fd(), Path::new(&name), Shape::Directory)?
         }
     };
     let make = |name: &str| points::make(layer.as_fd(), Path::new(name), Shape::Directory);

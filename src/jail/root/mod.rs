@@ -13,7 +13,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 pub use self::kernel::proc as new_proc;
@@ -56,6 +56,8 @@ struct Builder<'a> {
     host: OwnedFd,
     root: OwnedFd,
     staging: OwnedFd,
+    /// One file system holds all that the box keeps in memory, so that one limit covers it.
+    temporary: OwnedFd,
     store: OwnedFd,
     mirror: OwnedFd,
     mounted: Vec<Option<OwnedFd>>,
@@ -109,6 +111,14 @@ impl<'a> Builder<'a> {
         mounts::attach(&root, CWD, "/")?;
         let staging = points::make(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
 
+        let size = spec.temporary.map_or("50%".into(), |bytes| bytes.to_string());
+        let temporary = mounts::new("tmpfs", &[("mode", "700"), ("size", &size)], flags_for(Access::Write))?;
+        mounts::attach(
+            &temporary,
+            points::make(staging.as_fd(), Path::new("/temporary"), Shape::Directory)?,
+            "",
+        )?;
+
         let options = [("mode", "755"), ("size", "25%")];
         let store = mounts::new("tmpfs", &options, flags_for(Access::Write))?;
         mounts::attach(&store, points::make(staging.as_fd(), Path::new("/store"), Shape::Directory)?, "")?;
@@ -117,7 +127,7 @@ impl<'a> Builder<'a> {
         }
         let mirror = executable_view(&store, STORE_MIRROR)?;
         let mounted = spec.mounts.iter().map(|_| None).collect();
-        Ok(Self { spec, supervisor, host, root, staging, store, mirror, mounted })
+        Ok(Self { spec, supervisor, host, root, staging, temporary, store, mirror, mounted })
     }
 
     fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
@@ -146,7 +156,7 @@ impl<'a> Builder<'a> {
                 // The box works without it, and the supervisor says that it is missing.
                 match self
                     .on_host(source)
-                    .and_then(|host| caches::overlay(&host, &point, store, &self.staging))
+                    .and_then(|host| caches::overlay(&host, &point, store, &self.temporary))
                 {
                     Ok(overlay) => overlay,
                     Err(_) => return Ok(None),
@@ -163,11 +173,14 @@ impl<'a> Builder<'a> {
                 // It holds the guest's memory, and its initramfs.
                 mounts::new("tmpfs", &[("size", &memory.saturating_add(1 << 30).to_string())], flags)?
             }
-            MountKind::Scratch => mounts::tmpfs(if target.ends_with("tmp") || target.ends_with("shm") {
-                "1777"
-            } else {
-                "700"
-            })?,
+            MountKind::Scratch => {
+                let is_shared = target.ends_with("tmp") || target.ends_with("shm");
+                let name = index.to_string();
+                rustix::fs::mkdirat(&self.temporary, &name, Mode::RWXU)?;
+                let mode = Mode::from_raw_mode(if is_shared { 0o1777 } else { 0o700 });
+                rustix::fs::chmodat(&self.temporary, &name, mode, AtFlags::empty())?;
+                mounts::copy(&self.temporary, &name, flags)?
+            }
             MountKind::View(source) => mounts::copy(self.point(source, Shape::Directory)?, "", flags)?,
             MountKind::Sealed => executable_view(&self.store, STORE_SEALED)?,
             MountKind::Proc => kernel::proc()?,
@@ -244,6 +257,7 @@ impl<'a> Builder<'a> {
             (Handle::Mirror, self.mirror.try_clone()?),
             (Handle::Store, mounts::copy(&self.store, "", none)?),
             (Handle::OwnDir, own_dir),
+            (Handle::Temporary, self.temporary.try_clone()?),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
         let holds = HoldMounts::new(self.spec, &self.host, &self.staging)?;

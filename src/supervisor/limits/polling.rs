@@ -1,28 +1,23 @@
 //! Approximate limits, by reading the box's own `/proc`.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::fs::{Mode, OFlags, ResolveFlags, fstatfs, openat2};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use super::breach::{Breach, field};
 use crate::fd::descriptor_path;
+use crate::jail::protocol::Handle;
 use crate::policy::Limits;
 use crate::run::Run;
 
-/// The box's writable directories that may be held in memory.
-const SCRATCH: [&str; 3] = ["tmp", "var/tmp", "dev/shm"];
-
 pub struct Poller {
     proc: OwnedFd,
-    /// One directory of each such file system.
-    scratch: Vec<File>,
+    temporary: OwnedFd,
 }
 
 /// The time between two looks: short, but a large box mustn't cost more than a tenth of a core.
@@ -35,22 +30,11 @@ impl Poller {
     pub fn new(run: &Run) -> Result<Self> {
         let root = run.jail.root(run.policy.top_tier());
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let open = |path| openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
-        let mut scratch = BTreeMap::new();
-        for dir in SCRATCH.into_iter().filter_map(|path| open(path).ok()).map(File::from) {
-            // A grant can put the host's own directory there, and what that holds is not the box's.
-            let is_granted = |path| {
-                fs::metadata(Path::new("/").join(path))
-                    .is_ok_and(|host| dir.metadata().is_ok_and(|own| own.dev() == host.dev()))
-            };
-            if fstatfs(&dir)?.f_type == libc::TMPFS_MAGIC && !SCRATCH.into_iter().any(is_granted) {
-                scratch.insert(dir.metadata()?.dev(), dir);
-            }
-        }
+        let proc = openat2(root, "proc", flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
         if let Some(count) = run.policy.limits.processes {
             brake_forks(run, count);
         }
-        Ok(Self { proc: open("proc")?, scratch: scratch.into_values().collect() })
+        Ok(Self { proc, temporary: run.jail.standard(Handle::Temporary).try_clone_to_owned()? })
     }
 
     pub fn breach(&self, limits: &Limits) -> Result<Option<Breach>> {
@@ -84,11 +68,11 @@ impl Poller {
         Ok(limits.memory.filter(exceeded).map(Breach::Memory))
     }
 
-    /// In bytes. Shared memory is mostly mapped scratch files, so the two aren't added.
+    /// In bytes. Shared memory is mostly mapped temporary files, so the two aren't added.
     fn total(&self, sizes: impl Iterator<Item = Size>) -> u64 {
         let (private, shared) = sizes.fold((0, 0), |sum, size| (sum.0 + size.private, sum.1 + size.shared));
-        let file_systems = self.scratch.iter().filter_map(|dir| rustix::fs::fstatvfs(dir).ok());
-        let files = file_systems.map(|status| (status.f_blocks - status.f_bfree) * status.f_frsize).sum();
+        let status = rustix::fs::fstatvfs(&self.temporary);
+        let files = status.map_or(0, |status| (status.f_blocks - status.f_bfree) * status.f_frsize);
         private * 1024 + (shared * 1024).max(files)
     }
 }
