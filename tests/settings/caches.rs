@@ -36,11 +36,14 @@ fn a_cache_that_a_setting_moved_is_where_the_tool_looks_in_the_box() {
     );
     let first = sandbox.path("~/big/go");
     sandbox.write("~/.config/go/env", format!("GOPATH={}:/other\n", first.display()));
-    for (path, text) in [("npm/_cacache", "npm "), ("m2", "maven "), ("go/pkg/mod", "go")] {
+    for (path, text) in
+        [("npm/_cacache", "npm "), ("m2", "maven "), ("go/pkg/mod", "go"), ("built", " built")]
+    {
         sandbox.write(&format!("~/big/{path}/x"), text);
     }
-    let script = "cat ~/.npm/_cacache/x ~/.m2/repository/x ~/go/pkg/mod/x";
-    assert_eq!(sandbox.flags(&["--profile", "caches"]).sh(script).ok(), "npm maven go");
+    let script = "cat ~/.npm/_cacache/x ~/.m2/repository/x ~/go/pkg/mod/x ~/.cache/go-build/x";
+    sandbox.env("GOCACHE", first.with_file_name("built"));
+    assert_eq!(sandbox.flags(&["--profile", "caches"]).sh(script).ok(), "npm maven go built");
 }
 
 #[test]
@@ -95,4 +98,17 @@ fn a_program_in_a_cache_is_not_executable_for_being_there() {
     let sandbox = with_crates();
     sandbox.unboxed(&format!("cp /bin/true {PUBLIC} && {PUBLIC}/true")).ok();
     sandbox.sh(&format!("{PUBLIC}/true")).fails_with("Permission denied");
+}
+
+#[test]
+fn pnpm_keeps_the_hosts_store_in_a_monorepos_package() {
+    let mut sandbox = host(&[]);
+    let mirror = Mirror::start(&sandbox);
+    add_npm_package(&sandbox, &mirror, "lib");
+    let login = format!("//{}/:_authToken={TOKEN}\nupdate-notifier=false", mirror.authority);
+    sandbox.write("~/.npmrc", format!("registry={}/npm/\n{login}\n", mirror.url));
+    sandbox.unboxed("git init -q && mkdir web && mv package.json web && cd web && pnpm add lib").ok();
+    drop(mirror);
+    let script = "cd web && pnpm remove lib >&2 && pnpm add --offline lib >&2 && ls -A ..";
+    assert_eq!(sandbox.flags(&["--profile", "caches"]).sh(script).ok(), ".git\nweb");
 }

@@ -101,6 +101,7 @@ fn uv_uses_its_default_index_with_a_login_from_netrc() {
     let other = "machine git.acme.test login me password other-secret\ndefault login a password third-secret";
     sandbox.write("~/.netrc", format!("machine 127.0.0.1\n  login me\n  password {TOKEN}\n{other}\n"));
     assert_installs(&sandbox, "uv pip install --target lib iniconfig", "https://pypi.org/simple/iniconfig/");
+    assert_lacks(&sandbox.sh("uv pip install --target again iniconfig").exits(0).stderr, "hardlink");
     assert_lacks(&all_in_the_box(&sandbox), "-secret");
 }
 

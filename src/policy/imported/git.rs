@@ -225,20 +225,15 @@ impl Copier<'_> {
         } else {
             let copy = self.copy_file(&located)?;
             // An included file may not apply to this repository.
-            if key == "core.excludesfile" && depth == 0 {
-                self.put_ignore_list_in_home(&copy);
+            if key == "core.excludesfile"
+                && depth == 0
+                && let Some(target) = sources::in_private_home(self.policy, "~/.config/git/ignore")
+            {
+                self.put_in_home(&copy, target);
             }
             copy
         };
         Some(path.to_string_lossy().into())
-    }
-
-    fn put_ignore_list_in_home(&mut self, copy: &Path) {
-        let (target, files) = (self.policy.dirs.home.join(".config/git/ignore"), &self.policy.filesystem);
-        let mut grants = files.read.iter().chain(&files.write).chain(&files.execute).map(|it| &it.value);
-        if !target.starts_with(&self.policy.workspace) && !grants.any(|grant| target.starts_with(grant)) {
-            self.put_in_home(copy, target);
-        }
     }
 
     fn grant_hooks(&mut self, located: Located) -> Option<PathBuf> {

@@ -44,6 +44,7 @@ pub fn import(policy: &mut Policy) -> Result<()> {
                 Standing::Denied | Standing::Alterable | Standing::Above => {}
             }
         }
+        add_own_settings(&survey, &mut imported);
         let is_incomplete = survey.lacks_a_registry || imported.losses > warned;
         close_public(&survey, is_incomplete, &mut imported);
         find_private_names(&survey, &mut imported, &mut changes);
@@ -52,6 +53,19 @@ pub fn import(policy: &mut Policy) -> Result<()> {
     policy.imported = imported;
     apply(policy, changes);
     Ok(())
+}
+
+/// A variable or a granted file of the user's stands.
+fn add_own_settings(survey: &Survey<'_>, imported: &mut Imported) {
+    let policy = survey.policy;
+    for (place, text) in &survey.tool.adds {
+        let text = text.replace("{home}", &policy.dirs.home.to_string_lossy());
+        if let Some(name) = place.strip_prefix('$') {
+            imported.variables.entry(name.into()).or_insert(text);
+        } else if let Some(target) = sources::in_private_home(policy, place) {
+            imported.files.entry(target).or_default().extend(text.bytes());
+        }
+    }
 }
 
 /// Why a mirror stays closed, if it does.

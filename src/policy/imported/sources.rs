@@ -107,6 +107,18 @@ fn prefix_of(policy: &Policy, program: &str) -> Option<PathBuf> {
     Some(located.real.parent()?.parent()?.to_owned())
 }
 
+/// A profile's path below `~`, unless a grant shows the host's file there.
+pub fn in_private_home(policy: &Policy, path: &str) -> Option<PathBuf> {
+    let target = policy.dirs.home.join(path.trim_start_matches("~/"));
+    (!is_granted(policy, &target)).then_some(target)
+}
+
+pub fn is_granted(policy: &Policy, path: &Path) -> bool {
+    let files = &policy.filesystem;
+    let grants = files.read.iter().chain(&files.execute).chain(&files.write).map(|grant| &grant.value);
+    grants.chain([&policy.workspace]).any(|grant| path.starts_with(grant))
+}
+
 pub fn absolute(policy: &Policy, path: &Path, base: &Path) -> PathBuf {
     tidy(&path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| policy.dirs.home.join(rest)))
 }

@@ -291,11 +291,7 @@ impl<'a> Survey<'a> {
             } else if word.starts_with(['/', '~']) || word.starts_with("file:") {
                 let path =
                     sources::absolute(self.policy, word.trim_start_matches("file:").as_ref(), "/".as_ref());
-                let files = &self.policy.filesystem;
-                let granted = files.read.iter().chain(&files.execute).chain(&files.write).map(|it| &it.value);
-                if path.exists()
-                    && !granted.chain([&self.policy.workspace]).any(|grant| path.starts_with(grant))
-                {
+                if path.exists() && !sources::is_granted(self.policy, &path) {
                     let subject =
                         format!("{}, which {} names,", sources::shown(self.policy, &path), source.name);
                     imported.leave_out_aloud(self.name, subject, "grant it with --read");

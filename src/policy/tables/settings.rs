@@ -84,6 +84,8 @@ pub struct Tool {
     pub unusable: Vec<String>,
     /// By key that chooses a way of logging in, the one that works in a box.
     pub providers: BTreeMap<String, String>,
+    /// By $NAME or file, what it gets in every box. {home} is the home.
+    pub adds: BTreeMap<String, String>,
     /// Its caches.
     pub caches: Vec<Cache>,
 }
