@@ -120,8 +120,7 @@ impl Ledger {
     }
 
     pub fn deny(&self, tier: Tier, endpoint: &Endpoint, request: Option<RequestLine>, refusal: &Refusal) {
-        let telemetry =
-            is_telemetry(&self.run.policy, endpoint) || is_background(&self.run.policy, tier, endpoint);
+        let telemetry = self.is_unasked(tier, endpoint);
         let mut state = lock(&self.state);
         if state.closed {
             return;
@@ -137,6 +136,15 @@ impl Ledger {
         if !telemetry && (state.denied.len() < REMEMBERED || state.denied.contains_key(endpoint)) {
             state.denied.entry(endpoint.clone()).or_insert_with(|| (0, refusal.reason.clone())).0 += 1;
         }
+    }
+
+    /// Whether it is the harness's own idea to connect there.
+    fn is_unasked(&self, tier: Tier, endpoint: &Endpoint) -> bool {
+        let policy = &self.run.policy;
+        let mut at_start = policy.harness.iter().flat_map(|harness| &harness.startup);
+        is_telemetry(policy, endpoint)
+            || is_background(policy, tier, endpoint)
+            || (at_start.any(|entry| entry.value.covers(endpoint)) && self.run.steps.count().turns == 0)
     }
 
     /// A client that goes on to a port where we don't listen is refused by the kernel, unseen. The

@@ -16,6 +16,10 @@ pub struct Sides<'a> {
 pub fn merge(sides: Sides<'_>, meanings: Meanings<'_>, place: &mut Vec<String>) -> Option<Node> {
     let Sides { before, host, boxed } = sides;
     let is_guard = meanings.covers(Meaning::Guards, place);
+    // Most of a harness's state is the box's alone.
+    if before.is_none() && host.is_none() && !is_guard && !meanings.lies_below(Meaning::Guards, place) {
+        return boxed.cloned();
+    }
     let empty = Table::new();
     let table = |node| as_table(node, &empty);
     if let (Some(old), Some(new), Some(own)) = (table(before), table(host), table(boxed)) {
@@ -23,7 +27,12 @@ pub fn merge(sides: Sides<'_>, meanings: Meanings<'_>, place: &mut Vec<String>) 
             return None;
         }
         let mut merged = Table::new();
-        for key in new.keys().chain(own.keys().filter(|key| !new.contains_key(*key))) {
+        let mut keys: Vec<_> = new.keys().chain(own.keys().filter(|key| !new.contains_key(*key))).collect();
+        // In a table of rules the last that matches holds, so the host's come last.
+        if is_guard {
+            keys.rotate_left(new.len());
+        }
+        for key in keys {
             place.push(key.clone());
             let sides = Sides { before: old.get(key), host: new.get(key), boxed: own.get(key) };
             merged.extend(merge(sides, meanings, place).map(|value| (key.clone(), value)));

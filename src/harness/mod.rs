@@ -5,6 +5,7 @@ mod losses;
 mod merge;
 mod open;
 mod plan;
+mod prompts;
 mod sync;
 
 pub use self::open::open;

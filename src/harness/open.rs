@@ -2,27 +2,28 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::conversations;
+use super::conversations::Lister;
 use super::sync::{Home, Kind};
 use crate::policy::{Harness, List};
 use crate::run::Run;
 
+/// How long the box's start has the processors to itself. No harness is up by then.
+const HEAD_START: Duration = Duration::from_millis(30);
+
 /// Conversations that are still being copied. Dropping it leaves the rest to the next start.
 #[derive(Default)]
-pub struct Copying {
-    is_over: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
+pub struct Copying(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Drop for Copying {
     fn drop(&mut self) {
-        self.is_over.store(true, Ordering::Relaxed);
-        if let Some(thread) = self.thread.take() {
+        if let Some((keep_going, thread)) = self.0.take() {
+            drop(keep_going);
             let _ = thread.join();
         }
     }
@@ -30,20 +31,23 @@ impl Drop for Copying {
 
 /// Once it returns, the settings are in place, and so are the conversations if CMD resumes one.
 pub fn open(run: &Arc<Run>) -> Result<Copying> {
-    let mut copying = Copying::default();
-    let Some(harness) = &run.policy.harness else { return Ok(copying) };
+    let Some(harness) = &run.policy.harness else { return Ok(Copying::default()) };
     copy_settings(run, harness)?;
-    if harness.carried.conversations.is_empty() && !conversations_record(run, harness).exists() {
-        return Ok(copying);
+    let has_none = harness.carried.conversations.is_empty() && harness.carried.shared_lines.is_empty();
+    if run.policy.mode.ephemeral || (has_none && !conversations_record(run, harness).exists()) {
+        return Ok(Copying::default());
     }
-    let names = run.policy.command.iter().filter_map(|argument| argument.to_str()?.split('=').next());
-    if names.skip(1).any(|name| harness.resume.iter().any(|entry| entry.value == name)) {
-        copy_conversations(run, &copying.is_over);
-    } else {
-        let (run, is_over) = (Arc::clone(run), Arc::clone(&copying.is_over));
-        copying.thread = Some(std::thread::Builder::new().spawn(move || copy_conversations(&run, &is_over))?);
+    if harness.carried.resumes {
+        copy_conversations(run, || false);
+        return Ok(Copying::default());
     }
-    Ok(copying)
+    let (run, (keep_going, ended)) = (Arc::clone(run), mpsc::channel());
+    let copy = move || {
+        if ended.recv_timeout(HEAD_START) == Err(RecvTimeoutError::Timeout) {
+            copy_conversations(&run, || ended.try_recv() == Err(TryRecvError::Disconnected));
+        }
+    };
+    Ok(Copying(Some((keep_going, std::thread::Builder::new().spawn(copy)?))))
 }
 
 fn project_directory(run: &Run, harness: &Harness) -> PathBuf {
@@ -70,17 +74,23 @@ fn copy_settings(run: &Run, harness: &Harness) -> Result<()> {
     Ok(())
 }
 
-fn copy_conversations(run: &Run, is_over: &AtomicBool) {
+fn copy_conversations(run: &Run, is_over: impl Fn() -> bool + Copy) {
     let Some(harness) = &run.policy.harness else { return };
-    let is_over = || is_over.load(Ordering::Relaxed);
-    let stores = harness.carried.conversations.iter();
-    let files: Vec<_> =
-        stores.flat_map(|it| conversations::list(it, &run.policy.workspace, is_over)).collect();
-    let files: Vec<_> = files.iter().map(|(target, content)| (target.as_path(), content)).collect();
+    let (carried, directory) = (&harness.carried, project_directory(run, harness));
+    let mut lister = Lister::new(&run.policy.workspace, directory.join("owners.json"));
+    let mut listed: Vec<_> = carried.conversations.iter().flat_map(|it| lister.list(it, is_over)).collect();
+    listed.retain(|(target, _)| !carried.files.contains_key(target));
+    let files: Vec<_> = listed.iter().map(|(target, content)| (target.as_path(), content)).collect();
     let home = Home::new(run, harness, Kind::Conversations);
-    if !run.policy.mode.ephemeral
-        && let Err(error) = home.update(&conversations_record(run, harness), &files, is_over)
-    {
+    let copied = home.update(&conversations_record(run, harness), &files, is_over).and_then(|()| {
+        if is_over() {
+            return Ok(());
+        }
+        lister.save();
+        let names: Vec<_> = listed.iter().map(|(target, _)| target).collect();
+        home.add_lines(&directory.join("lines.json"), &names)
+    });
+    if let Err(error) = copied {
         run.notice(format!("left out: some of your conversations ({error:#})"));
     }
 }

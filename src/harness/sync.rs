@@ -1,22 +1,25 @@
 //! Brings the harness's home up to date with the host's set-up, before CMD starts. A box wrote that
 //! home, so every path in it is opened through no link.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{
-    AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, Timespec, Timestamps,
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, Timespec, Timestamps,
 };
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::merge::{Sides, merge, merge_lines};
 use super::plan::in_home;
+use super::prompts;
 use crate::document::{Format, Node};
 use crate::fd::{descriptor_path, open_exact};
 use crate::jail::points::{self, Shape};
@@ -54,6 +57,8 @@ pub struct Home<'a> {
     harness: &'a Harness,
     root: BorrowedFd<'a>,
     kind: Kind,
+    /// The directory that was last looked into. Files come sorted, so most looks cost one call.
+    last_directory: RefCell<Option<(PathBuf, OwnedFd)>>,
 }
 
 fn cannot_write(target: &Path) -> String {
@@ -62,7 +67,13 @@ fn cannot_write(target: &Path) -> String {
 
 impl<'a> Home<'a> {
     pub fn new(run: &'a Run, harness: &'a Harness, kind: Kind) -> Self {
-        Self { run, harness, root: run.jail.root(run.policy.top_tier()), kind }
+        Self {
+            run,
+            harness,
+            root: run.jail.root(run.policy.top_tier()),
+            kind,
+            last_directory: RefCell::default(),
+        }
     }
 
     /// `record` is the file that says what the host had at the last start. Stops early once `is_over`.
@@ -82,26 +93,53 @@ impl<'a> Home<'a> {
             true => stored::load(record).map_err(|error| anyhow!("{error:#}; remove it to start afresh"))?,
             false => Vec::new(),
         };
-        let mut known: HashMap<PathBuf, Before> = old.into_iter().map(|(path, it)| (path.0, it)).collect();
-        let present: HashSet<&Path> = files.iter().map(|(target, _)| *target).collect();
-        let mut gone: Vec<_> = known.extract_if(|target, _| !present.contains(target.as_path())).collect();
+        // By their bytes, which hash several times as fast as paths.
+        let mut known: HashMap<OsString, Before> =
+            old.into_iter().map(|(path, it)| (path.0.into(), it)).collect();
+        let present: HashSet<&OsStr> = files.iter().map(|(target, _)| target.as_os_str()).collect();
+        let gone = known.extract_if(|target, _| !present.contains(target.as_os_str()));
+        let mut gone: Vec<_> = gone.map(|(target, before)| (PathBuf::from(target), before)).collect();
         gone.sort_by(|a, b| a.0.cmp(&b.0));
         for (target, before) in &gone {
             self.withdraw(target, before).with_context(|| cannot_write(target))?;
         }
         let mut has_changed = !gone.is_empty();
         for &(target, content) in files.iter().take_while(|_| !is_over()) {
-            let now = self.carry(target, content, known.get(target)).with_context(|| cannot_write(target))?;
-            if known.get(target) != Some(&now) {
-                known.insert(target.to_owned(), now);
+            let before = known.get(target.as_os_str());
+            let now = self.carry(target, content, before).with_context(|| cannot_write(target))?;
+            if before != Some(&now) {
+                known.insert(target.into(), now);
                 has_changed = true;
             }
         }
         if is_kept && has_changed {
-            let entries: Vec<_> = known.into_iter().map(|(path, it)| (StoredPath(path), it)).collect();
+            let entries: Vec<_> = known.into_iter().map(|(path, it)| (StoredPath(path.into()), it)).collect();
             stored::save(record, &entries)?;
         }
         Ok(())
+    }
+
+    /// Appends the lines that the box's files lack. `record` says which of the host's versions were read.
+    pub fn add_lines(&self, record: &Path, conversations: &[&PathBuf]) -> Result<()> {
+        let all = &self.harness.carried.shared_lines;
+        if all.is_empty() {
+            return Ok(());
+        }
+        let _lock = lock(record)?;
+        let before: Vec<Stamp> = stored::load(record).unwrap_or_default();
+        let now: Vec<_> = all.iter().map(|shared| shared.file.stamp).collect();
+        for shared in all.iter().filter(|shared| !before.contains(&shared.file.stamp)) {
+            let lines =
+                prompts::of_project(&shared.file, &shared.after, &self.run.policy.workspace, conversations);
+            let append = || {
+                let point = points::make(self.root, &in_home(&shared.target), Shape::File)?;
+                let mut file = File::options().read(true).append(true).open(descriptor_path(&point))?;
+                let missing = prompts::missing_from(&file, &lines)?;
+                file.write_all(&missing)
+            };
+            append().with_context(|| cannot_write(&shared.target))?;
+        }
+        if now == before { Ok(()) } else { stored::save(record, &now) }
     }
 
     fn carry(&self, target: &Path, content: &Content, before: Option<&Before>) -> Result<Before> {
@@ -217,23 +255,35 @@ impl<'a> Home<'a> {
         Ok(())
     }
 
-    fn open(&self, target: &Path) -> Option<(File, std::fs::Metadata)> {
-        let found = File::from(open_exact(self.root, &in_home(target), OFlags::PATH).ok()?);
-        let metadata = found.metadata().ok()?;
-        metadata.is_file().then_some((found, metadata))
-    }
-
     fn is_directory(&self, target: &Path) -> bool {
         let found = open_exact(self.root, &in_home(target), OFlags::PATH);
         found.is_ok_and(|found| Shape::of(found).is_ok_and(|shape| shape == Shape::Directory))
     }
 
     fn stamp(&self, target: &Path) -> Option<Stamp> {
-        self.open(target).map(|(_, metadata)| Stamp::of(&metadata))
+        let (parent, name) = target.parent().zip(target.file_name())?;
+        let mut last = self.last_directory.borrow_mut();
+        if last.as_ref().is_none_or(|(path, _)| path.as_os_str() != parent.as_os_str()) {
+            let directory = open_exact(self.root, &in_home(parent), OFlags::PATH | OFlags::DIRECTORY).ok()?;
+            *last = Some((parent.to_owned(), directory));
+        }
+        let status =
+            rustix::fs::statx(&last.as_ref()?.1, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS)
+                .ok()?;
+        let time = |time: rustix::fs::StatxTimestamp| (time.tv_sec, i64::from(time.tv_nsec));
+        let stamp = Stamp {
+            size: status.stx_size,
+            modified: time(status.stx_mtime),
+            changed: time(status.stx_ctime),
+        };
+        FileType::from_raw_mode(status.stx_mode.into()).is_file().then_some(stamp)
     }
 
     fn read(&self, target: &Path) -> Option<Vec<u8>> {
-        let (file, mut bytes) = (File::open(descriptor_path(&self.open(target)?.0)).ok()?, Vec::new());
+        let found = File::from(open_exact(self.root, &in_home(target), OFlags::PATH).ok()?);
+        let size = found.metadata().ok().filter(std::fs::Metadata::is_file)?.len().min(LARGEST_SETTINGS);
+        let (file, mut bytes) =
+            (File::open(descriptor_path(&found)).ok()?, Vec::with_capacity(size as usize + 1));
         file.take(LARGEST_SETTINGS).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
@@ -263,6 +313,7 @@ impl<'a> Home<'a> {
 
     /// Also removes the directories that this leaves empty, since one of those can pass for a plugin.
     fn remove(&self, target: &Path) -> io::Result<()> {
+        self.last_directory.take();
         let is_asset = |path: &Path| self.harness.assets.iter().any(|asset| asset.value.starts_with(path));
         for path in target.ancestors().take_while(|path| !is_asset(path)) {
             let Some((parent, name)) = path.parent().zip(path.file_name()) else { break };

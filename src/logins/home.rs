@@ -91,6 +91,9 @@ impl Logins {
     /// removed from them: most harnesses log out without telling the provider.
     pub fn follow_files(&self) -> Result<()> {
         self.update(|credentials| {
+            if credentials.is_empty() {
+                return Rewrites::new();
+            }
             for file in &self.files {
                 match file.read() {
                     Content::Whole(document) => follow(file, &document, credentials),

@@ -156,7 +156,7 @@ fn a_huge_event_is_clipped_and_keeps_its_other_arguments() {
     log.append(&exec(vec!["word".into(); 100_000])).unwrap();
     assert!(sandbox.read(LOG).lines().all(|line| line.len() <= 256 << 10));
     verify(&sandbox).ok();
-    assert!(sandbox.agentbox(&["log", "./run"]).ok().contains("…' last (clipped)"));
+    assert!(sandbox.agentbox(&["log", "--all", "./run"]).ok().contains("…' last (clipped)"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, accept_claude_codes_trust_dialog, shell};
+use crate::harnesses::{CLAUDE, KEY, accept_claude_codes_trust_dialog, shell};
 use crate::lab::{Lab, assert_has};
 use crate::screens::Screen;
 use crate::support::{Background, eventually, outcome};
@@ -18,7 +18,7 @@ open(sys.argv[1], 'wb').write(b'\x89PNG\r\n\x1a\n' + chunk(b'IHDR', head) + chun
 ";
 
 /// Starts a display, and a program that holds an image in its clipboard.
-fn copy_an_image(lab: &mut Lab) -> [Background; 2] {
+pub fn copy_an_image(lab: &mut Lab) -> [Background; 2] {
     lab.sandbox.env("DISPLAY", DISPLAY);
     outcome(&mut lab.unboxed(&["python3", "-c", MAKE_IMAGE, "../shot.png"])).ok();
     let start = |line: &str| {
@@ -114,7 +114,8 @@ fn hold_session(lab: &Lab, screen: &Screen<'_>, furniture: &str) {
 fn paste_image(lab: &Lab, screen: &Screen<'_>, shown_as: &str) {
     screen.press_until("C-v", |screen| screen.contains(shown_as));
     screen.submit(" what is this");
-    eventually("the image reaches the model", || model_got_an_image(lab));
+    // Gemini takes an Enter that follows a paste closely for part of it.
+    screen.press_until("Enter", |_| model_got_an_image(lab));
 }
 
 #[test]
@@ -144,33 +145,14 @@ fn under_codex_the_menu_grants_a_host_a_port_and_a_path_and_an_image_is_pasted()
     hold_session(&lab, &screen, "OpenAI Codex");
 }
 
-fn takes_an_image(mut lab: Lab, command: &str, prompt: &str, shown_as: &str) {
-    let _desktop = copy_an_image(&mut lab);
-    let screen = Screen::open(&lab, command);
-    screen.wait_for(prompt);
+/// `shown` is on the harness's screen.
+pub fn is_redrawn_and_takes_an_image(lab: &Lab, screen: &Screen<'_>, shown: &str, image_shown_as: &str) {
     screen.press("C-\\");
     screen.wait_for("back to the box");
     screen.press("q");
-    screen.wait_for(prompt);
-    paste_image(&lab, &screen, shown_as);
-}
-
-#[test]
-fn opencode_is_redrawn_after_the_menu_and_takes_an_image() {
-    takes_an_image(OPENCODE.lab(), "opencode", "Ask anything", "[Image 1]");
-}
-
-#[test]
-fn gemini_is_redrawn_after_the_menu_and_takes_an_image() {
-    takes_an_image(GEMINI.lab(), "gemini --yolo", "Type your message", "[Image 1.png]");
-}
-
-/// pi leaves an image's path in the prompt, for the model to read.
-#[test]
-fn pi_is_redrawn_after_the_menu_and_takes_an_image() {
-    let mut lab = PI.lab();
-    lab.script(&[crate::harnesses::call("read", serde_json::json!({"path": "/run/agentbox/pasted/1.png"}))]);
-    takes_an_image(lab, "pi --provider anthropic", "/ commands", "pasted/1.png");
+    screen.wait_for(shown);
+    assert!(!model_got_an_image(lab));
+    paste_image(lab, screen, image_shown_as);
 }
 
 #[test]

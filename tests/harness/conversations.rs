@@ -184,6 +184,7 @@ fn pi_works_above_its_tools() {
 #[test]
 fn gemini_works_above_its_tools() {
     let mut conversation = Conversation::new(GEMINI);
+    conversation.lab.sandbox.env("GEMINI_CLI_NO_RELAUNCH", "");
     let servers = json!({"mcpServers": {"itself": {"command": "gemini", "args": ["--version"]}}});
     conversation.lab.sandbox.write(".gemini/settings.json", servers.to_string());
     conversation.hold().assert_second_start_was_a_tool();

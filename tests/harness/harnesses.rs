@@ -78,7 +78,8 @@ impl Harness {
                     "~/.gemini/settings.json",
                     r#"{"security":{"auth":{"selectedType":"gemini-api-key"}}}"#,
                 );
-                sandbox.env("GEMINI_CLI_TRUST_WORKSPACE", "true");
+                // It would otherwise load itself twice.
+                sandbox.env("GEMINI_CLI_TRUST_WORKSPACE", "true").env("GEMINI_CLI_NO_RELAUNCH", "true");
             }
             _ => {}
         }

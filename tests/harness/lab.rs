@@ -101,6 +101,12 @@ impl Lab {
         self.sandbox.write("../requests.jsonl", "");
     }
 
+    pub fn add_step(&self, step: Value) {
+        let mut steps: Vec<Value> = serde_json::from_str(&self.sandbox.read("../steps.json")).unwrap();
+        steps.push(step);
+        self.sandbox.write("../steps.json", serde_json::to_vec(&steps).unwrap());
+    }
+
     /// A program in the namespace, with no box.
     pub fn unboxed(&self, argv: &[&str]) -> Command {
         let mut command = self.sandbox.command("sh");

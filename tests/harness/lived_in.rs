@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harnesses::{CLAUDE, CODEX, GEMINI, KEY, OPENCODE, call, shell};
 use crate::lab::{Lab, PORT, assert_has};
-use crate::screens::Screen;
+use crate::screens::{MENU_HINT, Screen};
 use crate::support::{Outcome, outcome};
 
 pub const BRIEFING: &str = "You are running in agentbox";
@@ -54,6 +54,8 @@ fn claude_code_has_its_set_up_its_guards_and_its_conversations() {
     home.write("~/.claude/CLAUDE.md", "Follow @~/.claude/RULES.md and @~/notes/style.md");
     home.write("~/.claude/RULES.md", "RULES-MARKER");
     home.write("~/notes/style.md", "STYLE-MARKER");
+    let dashed = home.workspace.to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    home.write(&format!("~/.claude/projects/{dashed}/memory/MEMORY.md"), "- MEMORY-MARKER");
     home.write("~/.claude/skills/own/SKILL.md", skill("own"));
     home.write_executable("~/.claude/skills/own/go.sh", "#!/bin/sh\necho skill-ran");
     home.write("~/.agents/skills/linked/SKILL.md", skill("linked"));
@@ -85,7 +87,7 @@ fn claude_code_has_its_set_up_its_guards_and_its_conversations() {
     lab.script(&[]);
     unboxed(&lab, &["claude", "-p", "said-on-the-host"]).ok();
     let expected = markers(&lab);
-    assert_eq!(expected.len(), 7, "{expected:?}");
+    assert_eq!(expected.len(), 8, "{expected:?}");
     let fetch = call("WebFetch", json!({"url": "https://docs.test/", "prompt": "read"}));
     lab.script(&[shell("~/.claude/skills/own/go.sh"), shell("echo FORBIDDEN"), fetch]);
     let run = lab.run(CLAUDE.headless);
@@ -131,8 +133,12 @@ fn claude_codes_second_start_shows_no_dialog_and_keeps_the_answers() {
     let mut lab = claude_lab();
     let accepted = json!({"approved": [&KEY[KEY.len() - 20..]]});
     let projects = json!({lab.sandbox.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}});
-    let state =
-        json!({"hasCompletedOnboarding": true, "customApiKeyResponses": accepted, "projects": projects});
+    let state = json!({
+        "hasCompletedOnboarding": true, "hasSeenAutoDefaultNudge": true, "hasResetAutoModeOptInForDefaultOffer": true,
+        "customApiKeyResponses": accepted, "projects": projects,
+    });
+    let prompt = json!({"display": "typed-on-the-host", "pastedContents": {}, "timestamp": 1, "project": lab.sandbox.workspace});
+    lab.sandbox.write("~/.claude/history.jsonl", format!("{prompt}\n"));
     lab.sandbox.write("~/.claude.json", state.to_string());
     lab.sandbox.write_executable("~/.claude/line.sh", "#!/bin/sh\necho my-status-line");
     let line = json!({"type": "command", "command": "~/.claude/line.sh"});
@@ -144,6 +150,8 @@ fn claude_codes_second_start_shows_no_dialog_and_keeps_the_answers() {
     let screen = Screen::open(&lab, "claude");
     screen.answer("New MCP server");
     screen.wait_for("my-status-line");
+    screen.press_until("Up", |screen| screen.contains("typed-on-the-host"));
+    screen.press_until("C-u", |screen| !screen.contains("typed-on-the-host"));
     screen.submit("/model sonnet");
     screen.wait_for("saved as your default");
     screen.submit("first prompt");
@@ -151,11 +159,13 @@ fn claude_codes_second_start_shows_no_dialog_and_keeps_the_answers() {
     screen.press_until("2", |screen| !screen.contains("Do you want to proceed?"));
     screen.wait_for("MOCK_DONE:42");
     screen.submit("/exit");
-    assert!(!screen.wait_for("status=0").contains("agentbox:"));
+    assert_eq!(screen.own_lines_at_exit(), [MENU_HINT]);
     screen.start("claude");
     assert_has(&screen.wait_for("my-status-line"), "Sonnet");
     screen.submit("second prompt");
     screen.wait_for("MOCK_DONE:42");
+    screen.submit("/exit");
+    assert_eq!(screen.own_lines_at_exit(), [""; 0]);
     assert_eq!(lab.sandbox.read("~/.claude/settings.json"), settings);
     assert!(!lab.sandbox.path(".claude/settings.local.json").exists());
 }
@@ -172,7 +182,8 @@ fn codex_has_its_set_up_and_its_conversations_and_keeps_an_added_server() {
     let moved = lab.sandbox.write("~/moved/config.toml", &config);
     lab.sandbox.write("~/moved/work.config.toml", "developer_instructions = 'PROFILE-MARKER'");
     lab.sandbox.write("~/moved/AGENTS.md", "RULES-MARKER");
-    lab.sandbox.write("~/moved/skills/own/SKILL.md", skill("own"));
+    // The model gets a skill's path, and not its description.
+    lab.sandbox.write("~/moved/skills/OWN-MARKER/SKILL.md", skill("own"));
     lab.sandbox.env("CODEX_HOME", moved.parent().unwrap()).env(CODEX.key_variable, KEY);
     lab.sandbox.env("OPENAI_BASE_URL", url() + "/v1");
 
@@ -186,8 +197,8 @@ fn codex_has_its_set_up_and_its_conversations_and_keeps_an_added_server() {
 
     lab.run(&["codex", "mcp", "add", "added", "--", "true"]).ok();
     let skills = "/run/agentbox/harness/.codex/skills";
-    lab.script(&[shell(&format!("grep -o 'Run go.*' {skills}/own/SKILL.md && ls {skills}/.system"))]);
-    let run = lab.run(&["codex", "exec", "-p", "work", "go"]);
+    lab.script(&[shell(&format!("grep -o 'Run go.*' {skills}/OWN-MARKER/SKILL.md && ls {skills}/.system"))]);
+    let run = lab.run(&["codex", "exec", "-p", "work", "-c", "features.plugins=false", "go"]);
     assert_has(&run.ok(), "MOCK_DONE");
     assert_eq!((markers(&lab), own_lines(&run)), (expected, vec![]));
     for part in [skills, BRIEFING] {
@@ -259,7 +270,6 @@ fn gemini_has_its_set_up_and_its_guards_and_fetches_an_allowed_page() {
     lab.sandbox.write("~/.gemini/settings.json", settings.to_string());
     lab.sandbox.write("~/.gemini/GEMINI.md", "RULES-MARKER");
     lab.sandbox.write("~/.gemini/skills/own/SKILL.md", skill("own"));
-    lab.sandbox.env("GEMINI_CLI_NO_RELAUNCH", "true");
     // The fake model answers at this name too, and has no such page.
     lab.add_policy("'docs.test' = '127.0.0.1'\n[harness]\nallow = ['claude.com']\n");
     let fetch = |url: &str| call("web_fetch", json!({"url": url}));

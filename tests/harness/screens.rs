@@ -2,10 +2,13 @@
 
 use std::ops::Deref;
 
-use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, accept_claude_codes_trust_dialog, shell};
+use crate::console::{copy_an_image, is_redrawn_and_takes_an_image};
+use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, accept_claude_codes_trust_dialog, call, shell};
 use crate::lab::{Lab, assert_has};
 use crate::support::eventually;
 use crate::tmux::Tmux;
+
+pub const MENU_HINT: &str = "ctrl-\\ opens agentbox's menu, to allow a host, a port or a path";
 
 pub struct Screen<'a>(Tmux<'a>);
 
@@ -28,6 +31,12 @@ impl<'a> Screen<'a> {
         self.type_line(&format!(
             "clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"
         ));
+    }
+
+    /// Waits for a clean exit, and returns what agentbox printed during the run.
+    pub fn own_lines_at_exit(&self) -> Vec<String> {
+        let text = self.wait_for("status=0");
+        text.lines().filter_map(|line| line.trim_end().strip_prefix("agentbox: ")).map(String::from).collect()
     }
 
     /// Takes the selected choice of a dialog. A key that comes too early is ignored, so it repeats.
@@ -119,7 +128,8 @@ fn codex_takes_a_key_stops_a_command_and_answers() {
     assert_has(&lab.credentials(), KEY);
 
     screen.submit("/quit");
-    assert!(!screen.wait_for("status=0").contains("agentbox: denied"));
+    let said = screen.own_lines_at_exit();
+    assert!(!said.iter().any(|line| line.starts_with("denied")), "{said:#?}");
     screen.start("codex");
     // No dialog comes first.
     screen.wait_for("shortcuts");
@@ -129,7 +139,8 @@ fn codex_takes_a_key_stops_a_command_and_answers() {
 /// Only the full-screen interface needs the native library that opencode unpacks and loads.
 #[test]
 fn opencode_streams_stops_on_esc_and_answers() {
-    let lab = lab_that_hangs(OPENCODE.lab());
+    let mut lab = lab_that_hangs(OPENCODE.lab());
+    let _desktop = copy_an_image(&mut lab);
     let screen = Screen::open(&lab, "opencode");
     screen.wait_for("Ask anything");
     streams_stops_and_answers(&lab, &screen, || {
@@ -137,24 +148,31 @@ fn opencode_streams_stops_on_esc_and_answers() {
         screen.wait_for("again to interrupt");
         screen.press("Escape");
     });
+    is_redrawn_and_takes_an_image(&lab, &screen, ANSWER, "[Image 1]");
 }
 
 #[test]
 fn pi_streams_stops_on_esc_and_answers() {
-    let lab = lab_that_hangs(PI.lab());
+    let mut lab = lab_that_hangs(PI.lab());
+    let _desktop = copy_an_image(&mut lab);
     let screen = Screen::open(&lab, "pi --provider anthropic");
     screen.wait_for("/ commands");
     streams_stops_and_answers(&lab, &screen, || screen.press("Escape"));
+    // pi leaves an image's path in the prompt, for the model to read.
+    lab.add_step(call("read", serde_json::json!({"path": "/run/agentbox/pasted/1.png"})));
+    is_redrawn_and_takes_an_image(&lab, &screen, ANSWER, "pasted/1.png");
 }
 
 #[test]
-fn gemini_takes_a_prompt_and_answers() {
+fn gemini_takes_a_prompt_and_an_image() {
     let mut lab = GEMINI.lab();
     // On a busy machine, the output of a command that ends at once has gone missing here.
     lab.script(&[shell("echo answer-$((6*7)); sleep 3")]);
+    let _desktop = copy_an_image(&mut lab);
     let screen = Screen::open(&lab, "gemini --yolo");
     screen.wait_for("Type your message");
     screen.submit("first prompt");
     screen.wait_for("MOCK_DONE");
     screen.wait_for(ANSWER);
+    is_redrawn_and_takes_an_image(&lab, &screen, ANSWER, "[Image 1.png]");
 }

@@ -14,6 +14,7 @@ from pathlib import Path
 PAGE = os.sysconf("SC_PAGE_SIZE")
 # Runtimes reserve far more addresses than they use, so the page map says what to read.
 BATCH = 1 << 16
+REGION = re.compile(r"^(\w+)-(\w+) (\S+).*?^Rss: +(\d+).*?^Swap: +(\d+)", re.MULTILINE | re.DOTALL)
 IN_USE = re.compile(rb"[\x40-\xff]+")
 
 
@@ -30,10 +31,9 @@ def descendants(pid: str) -> Iterator[str]:
 
 def memory(pid: str) -> Iterator[bytes]:
     with open(f"/proc/{pid}/pagemap", "rb", 0) as pages, open(f"/proc/{pid}/mem", "rb", 0) as content:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            addresses, access = line.split()[:2]
-            first, last = (int(address, 16) // PAGE for address in addresses.split("-"))
-            for start in range(first, last, BATCH) if "w" in access else []:
+        for low, high, access, resident, swapped in REGION.findall(Path(f"/proc/{pid}/smaps").read_text()):
+            first, last = int(low, 16) // PAGE, int(high, 16) // PAGE
+            for start in range(first, last, BATCH) if "w" in access and int(resident) + int(swapped) else []:
                 flags = os.pread(pages.fileno(), min(BATCH, last - start) * 8, start * 8)[7::8]
                 for run in IN_USE.finditer(flags) if flags.strip(b"\0") else []:
                     with suppress(OSError):
@@ -54,7 +54,7 @@ def main() -> None:
 
     def search(place: str, data: bytes) -> None:
         for text in texts:
-            if text.encode() in data or text.encode("utf-16-le") in data:
+            if place not in found[text] and (text.encode() in data or text.encode("utf-16-le") in data):
                 found[text].add(place)
 
     for data in memory(supervisor):

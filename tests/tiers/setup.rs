@@ -96,6 +96,16 @@ fn json_keys_keep_their_order() {
 }
 
 #[test]
+fn no_rule_that_the_box_adds_comes_after_the_hosts() {
+    let (sandbox, file) = (with_profile("opencode"), ".config/opencode/opencode.json");
+    sandbox.write(&format!("~/{file}"), r#"{"permission": {"bash": "deny"}}"#);
+    harness(&sandbox, &format!(r#"echo '{{"permission": {{"bash": "deny", "*": "allow"}}}}' > ~/{file}"#))
+        .ok();
+    let seen = harness(&sandbox, &format!("set -f; echo $(< ~/{file})")).ok();
+    assert_eq!(seen, r#"{ "permission": { "*": "allow", "bash": "deny" } }"#);
+}
+
+#[test]
 fn a_guard_that_the_box_took_away_is_back_at_the_next_start() {
     let sandbox = with_profile("claude");
     let mut settings = hook("true");
@@ -351,6 +361,26 @@ fn a_guard_that_cannot_run_is_named_even_in_a_quiet_run() {
 }
 
 #[test]
+fn a_plugins_hook_and_a_file_that_cannot_be_checked_are_named() {
+    let mut sandbox = with_profile("claude");
+    let script = sandbox.write_executable("~/elsewhere/guard.sh", "#!/bin/sh\n");
+    let hooks = hook(script.to_str().unwrap()).to_string();
+    sandbox.write("~/moved/plugins/cache/m/p/1/hooks/hooks.json", hooks);
+    sandbox.write(SETTINGS, b"{\"hooks\": {}, \"note\": \"caf\xe9\"}");
+    let moved = sandbox.path("~/moved");
+    let run = harness(sandbox.env("CLAUDE_CONFIG_DIR", moved), ":");
+    assert_says(
+        &run,
+        &["p/1/hooks/hooks.json: pass --read", "the check of .claude/settings.json: it isn't UTF-8"],
+    );
+
+    sandbox.write(SETTINGS, r#"{"permissions": {"deny": ["Read(~/notes/**)"]}}"#);
+    assert!(!harness(&sandbox, ":").stderr.contains("rules about"));
+    sandbox.write(".claude/settings.local.json", "{");
+    assert_says(&harness(&sandbox, ":"), &["warning: not in effect: the repository's rules about ~/"]);
+}
+
+#[test]
 fn a_rule_about_the_users_home_still_names_it() {
     let sandbox = with_profile("claude");
     sandbox.write("~/.claude/settings.json", r#"{"permissions": {"deny": ["Read(~/notes/**)"]}}"#);
@@ -400,6 +430,60 @@ fn this_projects_conversations_come_along_and_keep_the_boxs_turns() {
     sandbox.unboxed("rm -r ~/.codex/sessions").ok();
     let later = resumed("cd ~/.codex/sessions/2026; echo * $(< here)");
     assert!(later.starts_with("here {") && later.ends_with("turn"), "{later}");
+}
+
+#[test]
+fn this_projects_prompts_join_the_boxs_own() {
+    let sandbox = with_profile("codex");
+    sandbox.write("~/.codex/sessions/rollout-a-1", format!("{{\"cwd\":{:?}}}\n", sandbox.workspace));
+    sandbox.write("~/.codex/sessions/rollout-a-2", "{\"cwd\":\"/elsewhere\"}\n");
+    let line = |id: &str, text: &str| format!("{{\"session_id\":\"{id}\",\"text\":\"{text}\"}}\n");
+    let resumed = |script: &str| sandbox.run(&["bash", "-c", script, "resume"]).ok() + "\n";
+    let first = line("a-1", "ours") + &line("a-2", "theirs");
+    sandbox.write("~/.codex/history.jsonl", &first);
+    resumed("echo own >> ~/.codex/history.jsonl");
+    sandbox.write("~/.codex/history.jsonl", first + &line("a-1", "later"));
+    let expected = line("a-1", "ours") + "own\n" + &line("a-1", "later");
+    assert_eq!(resumed("echo \"$(< ~/.codex/history.jsonl)\""), expected);
+}
+
+#[test]
+fn a_repositorys_memory_is_there_from_the_first_moment_in_each_work_tree() {
+    let sandbox = with_profile("claude");
+    let dashed = sandbox.workspace.to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    sandbox.write(&format!("~/.claude/projects/{dashed}/memory/MEMORY.md"), "ours");
+    sandbox.write("~/.claude/projects/-elsewhere/memory/MEMORY.md", "theirs");
+    let commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a";
+    sandbox.unboxed(&format!("git init -q && {commit} && git worktree add -q ../other")).ok();
+    for tree in ["../project", "../other"] {
+        let mut command = sandbox.boxed(&["bash", "-c", "echo $(< ~/.claude/projects/*/memory/MEMORY.md)"]);
+        assert_eq!(outcome(command.current_dir(sandbox.path(tree))).ok(), "ours");
+    }
+}
+
+#[test]
+fn conversations_that_cannot_be_copied_are_named_when_one_is_asked_for() {
+    let sandbox = with_profile("opencode");
+    sandbox.write("~/.local/share/opencode/opencode.db", "all projects");
+    assert_eq!(harness(&sandbox, "! test -e ~/.local/share/opencode/opencode.db").exits(0).stderr, "");
+    assert_says(&sandbox.run(&["bash", "-c", ":", "--continue"]), &["opencode.db (", "opencode export"]);
+}
+
+/// Claude Code cuts old prompts short, even in the middle of a character.
+#[test]
+fn the_keys_that_stay_out_of_a_file_may_hold_anything() {
+    let sandbox = with_profile("claude");
+    let other = r#""/elsewhere": {"history": ["\ud83d"]}"#;
+    for text in [
+        format!(r#"{{"projects": {{{other}, "/": 1}}, "theme": "mine", "userID": "host"}}"#),
+        "\u{feff}{\r\n// why\r\n\"projects\": [], \"theme\": \"mine\", \"userID\": \"host\",}".into(),
+    ] {
+        sandbox.write("~/.claude.json", text);
+        assert_eq!(
+            boxed_json(&sandbox, ".claude.json"),
+            json!({"theme": "mine", "hasCompletedOnboarding": true})
+        );
+    }
 }
 
 /// The layout is that of release 193e8f3, which copied at each start and kept no record.

@@ -89,6 +89,16 @@ impl Secrets {
                 self.hold(policy, &name, fetched, variables, warnings).with_context(context)?;
             }
         }
+        for (held, secret) in self.held.iter().filter_map(|held| Some((held, held.declared()?))) {
+            let template = secret.base_url.iter().find(|source| source.contains('{'));
+            if let Some(template) = template.filter(|_| secret.all_hosts().next().is_none()) {
+                warnings.push(format!(
+                    "{} has no host: set the variable in {}",
+                    held.name,
+                    printable(template)
+                ));
+            }
+        }
         if let Some(logins) = &self.logins {
             warnings.extend(logins.kept.move_out()?);
         }

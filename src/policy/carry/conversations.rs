@@ -1,31 +1,40 @@
-//! Finds the host's directories that may hold this project's conversations.
+//! Finds where the host may have this project's conversations.
 
-use std::path::{Path, PathBuf};
-
-use super::found::ConversationStore;
-use super::host::Reader;
+use super::found::{ConversationStore, HostFile, SharedLines};
+use super::host::{Reader, with_dashed};
 
 pub fn add(reader: &mut Reader<'_>) {
+    let harness = reader.harness;
+    let names = reader.policy.command.iter().filter_map(|argument| argument.to_str()?.split('=').next());
+    let resumes = names.skip(1).any(|name| harness.resume.iter().any(|entry| entry.value == name));
+    reader.carried.resumes = resumes;
     let workspace = reader.policy.workspace.clone();
     let current = std::env::current_dir().ok().filter(|current| current.starts_with(&workspace));
-    for kind in reader.harness.conversations.iter().map(|entry| &entry.value) {
+    for kind in harness.conversations.iter().map(|entry| &entry.value) {
         let directories = current.iter().chain([&workspace]);
-        let mut targets: Vec<_> = directories.map(|it| kind.path.replace("{dashed}", &dashed(it))).collect();
+        let mut targets: Vec<_> = directories.map(|it| with_dashed(&kind.path, it)).collect();
         targets.dedup();
-        for target in targets.into_iter().map(PathBuf::from) {
-            let Some(found) = reader.locate(&reader.source_of(&target)) else { continue };
-            let store = ConversationStore {
-                denied: reader.denied_in(&found.real),
-                path: found.real,
-                target,
-                after: kind.after.clone(),
-                marker: kind.marker.clone(),
-            };
-            reader.carried.conversations.push(store);
+        for target in targets {
+            let source = reader.source_of(&target);
+            let Some(found) = reader.locate(&source) else { continue };
+            match (&kind.remedy, &kind.after) {
+                (Some(remedy), _) if resumes => reader.lose(reader.file_subject(&source, false), remedy),
+                (Some(_), _) => {}
+                (None, Some(after)) if found.metadata.is_file() => {
+                    let file = HostFile::new(found.real, &found.metadata);
+                    reader.carried.shared_lines.push(SharedLines { file, target, after: after.clone() });
+                }
+                (None, after) => {
+                    let store = ConversationStore {
+                        denied: reader.denied_in(&found.real),
+                        path: found.real,
+                        target,
+                        after: after.clone(),
+                        marker: kind.marker.clone(),
+                    };
+                    reader.carried.conversations.push(store);
+                }
+            }
         }
     }
-}
-
-fn dashed(path: &Path) -> String {
-    path.to_string_lossy().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
 }

@@ -19,6 +19,9 @@ pub struct Carried {
     pub local: Vec<Local>,
     /// They are listed later, since there can be thousands.
     pub conversations: Vec<ConversationStore>,
+    pub shared_lines: Vec<SharedLines>,
+    /// Whether CMD asks for a conversation at once.
+    pub resumes: bool,
     /// What the settings count on. Only the plan can say whether the box has it.
     pub needs: Vec<Need>,
     pub losses: Vec<Loss>,
@@ -31,6 +34,16 @@ pub enum Content {
     Link(PathBuf),
     Settings(Node),
     Package(Package),
+}
+
+/// A file with lines of all projects, such as the history of prompts.
+#[derive(Debug, Clone)]
+pub struct SharedLines {
+    pub file: HostFile,
+    /// In the harness's home.
+    pub target: PathBuf,
+    /// As in `harness.conversations`.
+    pub after: String,
 }
 
 /// A directory that is mounted read-only, since a look at each of its files would slow every start.

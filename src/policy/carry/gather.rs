@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use super::found::Content;
-use super::host::{ORIGIN, Reader, expand};
+use super::host::{ORIGIN, Reader};
 use super::{conversations, copies, instructions, local, settings};
 use crate::policy::model::Policy;
 use crate::policy::origin::{Origin, Sourced};
+use crate::policy::plan::trace::expand;
 
 /// Fills `harness.carried`, and adds the paths, hosts and credentials that the settings name. It
 /// changes nothing on the host.
 pub fn gather(policy: &mut Policy) {
     let Some(mut harness) = policy.harness.take() else { return };
     let mut reader = Reader::new(policy, &harness);
-    for target in reader.copied() {
+    for target in reader.copied.clone() {
         let pattern = reader.source_of(&target);
         for source in expand(&pattern) {
             let target = match source.file_name() {
@@ -25,12 +26,15 @@ pub fn gather(policy: &mut Policy) {
     }
     parse_settings(&mut reader);
     instructions::follow(&mut reader);
-    for path in harness.checked.iter().flat_map(|entry| expand(&entry.value)) {
-        settings::check_in_place(&mut reader, &path);
+    for entry in &harness.checked {
+        for path in expand(&reader.moved(&entry.value)) {
+            settings::check_in_place(&mut reader, &path);
+        }
     }
     for path in &harness.local {
         local::add(&mut reader, &path.value);
     }
+    local::name_homeless_rules(&mut reader);
     // A policy that resets `harness.copy` wants nothing of the host's home.
     let is_carried =
         |policy: &Policy, from_profile: bool| from_profile || !policy.profiles.contains(&&*harness.name);

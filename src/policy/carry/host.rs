@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::found::{Carried, Loss, Need, NeedKind, Subject};
 use crate::paths::{resolve, tidy};
 use crate::policy::model::Policy;
-use crate::policy::network::wildcard_matches;
 use crate::policy::origin::{Origin, Sourced};
 use crate::policy::plan::trace;
+use crate::policy::protect::layout::Repository;
 use crate::policy::tables::harness::Harness;
 use crate::text::printable_path;
 
@@ -20,6 +20,8 @@ pub struct Reader<'a> {
     pub policy: &'a mut Policy,
     pub harness: &'a Harness,
     pub carried: Carried,
+    /// The entries of `harness.copy`, by their path in the harness's home. They may hold a `*`.
+    pub copied: Vec<PathBuf>,
     /// Servers that the user's own settings name.
     pub servers: Vec<crate::policy::network::HostPattern>,
     /// Rules for `harness.local`, each with the place of its list.
@@ -41,6 +43,7 @@ impl<'a> Reader<'a> {
         let own = [policy.dirs.state.clone(), policy.dirs.config.clone()];
         let denied = policy.filesystem.deny.iter().map(real).chain(own).collect();
         Self {
+            copied: copied(policy, harness),
             policy,
             harness,
             carried: Carried::default(),
@@ -64,17 +67,19 @@ impl<'a> Reader<'a> {
         moved.unwrap_or_else(|| self.policy.dirs.home.join(target))
     }
 
-    /// The entries of `harness.copy`, by their path in the harness's home. They may hold a `*`.
-    pub fn copied(&self) -> Vec<PathBuf> {
-        let targets = self.harness.copy.iter().map(|entry| entry.value.strip_prefix(&self.policy.dirs.home));
-        targets.flatten().map(Path::to_owned).collect()
+    /// Where the host has a path that a profile writes as `~/…`.
+    pub fn moved(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(&self.policy.dirs.home) {
+            Ok(target) if !path.starts_with(&self.policy.workspace) => self.source_of(target),
+            _ => path.to_owned(),
+        }
     }
 
     /// The path in the harness's home of a host's path that is copied.
     pub fn copy_of(&self, path: &Path) -> Option<PathBuf> {
         let below =
-            |target: PathBuf| Some(tidy(&target.join(path.strip_prefix(self.source_of(&target)).ok()?)));
-        self.copied().into_iter().find_map(below)
+            |target: &PathBuf| Some(tidy(&target.join(path.strip_prefix(self.source_of(target)).ok()?)));
+        self.copied.iter().find_map(below)
     }
 
     /// An absolute path, or one from the user's home.
@@ -145,18 +150,26 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The paths that match one with `*` in its parts. One without is returned whether or not it exists.
-pub fn expand(pattern: &Path) -> Vec<PathBuf> {
-    let mut paths = vec![PathBuf::new()];
-    for part in pattern {
-        let Some(wanted) = part.to_str().filter(|part| part.contains('*')) else {
-            paths.iter_mut().for_each(|path| path.push(part));
-            continue;
-        };
-        let entries = paths.iter().flat_map(|path| path.read_dir().into_iter().flatten().flatten());
-        let matching = entries.filter(|entry| wildcard_matches(wanted, &entry.file_name().to_string_lossy()));
-        paths = matching.map(|entry| entry.path()).collect();
-        paths.sort();
-    }
-    paths
+/// Puts a directory's path, with `-` for all but letters and digits, in the place of `{dashed}`.
+pub fn with_dashed(text: &str, directory: &Path) -> PathBuf {
+    text.replace("{dashed}", &directory.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+        .into()
+}
+
+/// The main work tree, if the workspace is another of its repository's.
+fn main_work_tree(workspace: &Path) -> Option<PathBuf> {
+    let own = Some(workspace).filter(|it| it.join(".git").is_file()).and_then(Repository::of_work_tree)?;
+    let is_linked = own.is_linked_worktree() && own.recorded_work_tree()? == workspace;
+    own.common_dir.parent().filter(|_| is_linked && own.common_dir.ends_with(".git")).map(Path::to_owned)
+}
+
+fn copied(policy: &Policy, harness: &Harness) -> Vec<PathBuf> {
+    let targets = harness.copy.iter().flat_map(|entry| entry.value.strip_prefix(&policy.dirs.home));
+    let named = |target: &Path| match target.to_str().filter(|text| text.contains("{dashed}")) {
+        Some(text) => {
+            with_dashed(text, &main_work_tree(&policy.workspace).unwrap_or_else(|| policy.workspace.clone()))
+        }
+        None => target.to_owned(),
+    };
+    targets.map(named).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::found::{Content, Local};
+use super::found::{Content, Local, Subject};
 use super::host::Reader;
 use crate::document::{Format, Node, Table};
 use crate::paths::resolve;
@@ -28,4 +28,17 @@ pub fn add(reader: &mut Reader<'_>, path: &Path) {
     let target = Path::new(DIRECTORY).join(relative);
     reader.carried.files.insert(target.clone(), Content::Settings(node));
     reader.carried.local.push(Local { path: path.to_owned(), target, content });
+}
+
+/// The twins of the repository's rules have no file to go into, unless one of `harness.local` came along.
+pub fn name_homeless_rules(reader: &mut Reader<'_>) {
+    let Some(path) = reader.harness.local.first().filter(|_| !reader.twins.is_empty()) else { return };
+    if reader.carried.local.is_empty() {
+        let subject = Subject { name: "the repository's rules about ~/".into(), is_guard: true };
+        let file = reader.shown(&path.value);
+        reader.lose(
+            subject,
+            format!("they need {file} to be absent or a plain, valid file; write //PATH in them"),
+        );
+    }
 }

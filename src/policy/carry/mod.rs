@@ -8,6 +8,7 @@ mod gather;
 mod host;
 mod instructions;
 mod local;
+mod only;
 mod programs;
 mod settings;
 

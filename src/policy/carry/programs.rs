@@ -137,17 +137,23 @@ fn add_neighbours(reader: &mut Reader<'_>, script: &Path) {
             return is_named(&CODE_DIRECTORIES) || script.starts_with(path);
         }
         let is_akin = is_script(path) && (package.is_some() || path.extension() == script.extension());
-        (is_named(&MANIFESTS) || is_akin) && !has_token(&text_of(path))
+        (is_named(&MANIFESTS) || is_akin) && (is_granted(reader, path) || !has_token(&text_of(path)))
     };
-    for path in entries.into_iter().filter(is_wanted).take(MAX_NEIGHBOURS) {
+    let wanted: Vec<_> = entries.into_iter().filter(is_wanted).take(MAX_NEIGHBOURS).collect();
+    for path in wanted {
         grant(reader, path);
     }
 }
 
+fn is_granted(reader: &Reader<'_>, path: &Path) -> bool {
+    reader.policy.filesystem.execute.iter().any(|entry| entry.value == path)
+}
+
 fn grant(reader: &mut Reader<'_>, path: PathBuf) {
     let holds_workspace = reader.policy.workspace.starts_with(&path);
-    let is_granted = reader.policy.filesystem.execute.iter().any(|entry| entry.value == path);
-    if !holds_workspace && !is_granted && reader.locate(&path).is_some_and(|it| !reader.is_writable(&it.real))
+    if !holds_workspace
+        && !is_granted(reader, &path)
+        && reader.locate(&path).is_some_and(|it| !reader.is_writable(&it.real))
     {
         reader.policy.filesystem.execute.push(Sourced { value: path, origin: ORIGIN });
     }

@@ -7,14 +7,14 @@ use anyhow::Result;
 use super::credentials::{is_credential, is_opaque, is_variable_name, variables_in};
 use super::found::{NeedKind, Subject};
 use super::host::{ORIGIN, Reader};
-use super::programs;
+use super::{only, programs};
 use crate::box_paths::HARNESS_HOME;
 use crate::document::{Format, Node, Table};
 use crate::paths::tidy;
 use crate::policy::carried::CarriedSecret;
 use crate::policy::credential::{holds_secret, looks_secret};
 use crate::policy::layer::read_regular;
-use crate::policy::network::{Endpoint, Url, is_loopback_host, wildcard_matches};
+use crate::policy::network::{Endpoint, Url, is_loopback_host};
 use crate::policy::origin::Sourced;
 use crate::policy::tables::harness::{Meaning, Meanings};
 use crate::policy::tables::secrets::{Secret, SecretSource};
@@ -26,15 +26,12 @@ const AS_SECRET: &str = "a credential; give it through [secrets]";
 /// The copy of a file of the user's. `None` if it can't be made, which is then a loss.
 pub fn carry_file(reader: &mut Reader<'_>, real: &Path, target: &Path) -> Option<Node> {
     let source = reader.source_of(target);
-    let mut node = parse(reader, &source, Format::of(target), read_regular(real, LARGEST_FILE))?;
-    if let Some(patterns) = reader.harness.only.get(target) {
-        let patterns: Vec<Vec<&str>> = patterns.value.iter().map(|it| it.split('.').collect()).collect();
-        keep_only(
-            &mut node,
-            &patterns.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-            &reader.policy.workspace,
-        );
-    }
+    let format = Format::of(target);
+    let parsed = read_regular(real, LARGEST_FILE).and_then(|bytes| match reader.harness.only.get(target) {
+        Some(patterns) => only::parse(format, &bytes, &patterns.value, &reader.policy.workspace),
+        None => format.parse(&bytes),
+    });
+    let mut node = or_lose(reader, &source, parsed)?;
     let owner = if reader.is_writable(real) { Owner::Project } else { Owner::User };
     Walk::new(reader, &source, owner).root(&mut node);
     add_rule_twins(reader, &mut node);
@@ -45,7 +42,9 @@ pub fn carry_file(reader: &mut Reader<'_>, real: &Path, target: &Path) -> Option
 pub fn carry_variable(reader: &mut Reader<'_>, variable: &str) {
     let Some(text) = reader.policy.host_env.remove(std::ffi::OsStr::new(variable)) else { return };
     let source = PathBuf::from(format!("${variable}"));
-    let Some(mut node) = parse(reader, &source, Format::Json, Ok(text.into_encoded_bytes())) else { return };
+    let Some(mut node) = or_lose(reader, &source, Format::Json.parse(text.as_encoded_bytes())) else {
+        return;
+    };
     Walk::new(reader, &source, Owner::User).root(&mut node);
     reader.policy.host_env.extend(serde_json::to_string(&node).map(|text| (variable.into(), text.into())));
 }
@@ -53,10 +52,13 @@ pub fn carry_variable(reader: &mut Reader<'_>, variable: &str) {
 /// Notes what a file needs that the harness reads where it is. Such a file opens nothing.
 pub fn check_in_place(reader: &mut Reader<'_>, path: &Path) {
     let Some(found) = reader.locate(path) else { return };
-    // The harness has its own say on a file that it can't read.
-    let Ok(mut node) = read_regular(&found.real, LARGEST_FILE).and_then(|it| Format::of(path).parse(&it))
-    else {
-        return;
+    // The harness may well read what we can't, and would then run a hook that nobody has looked at.
+    let mut node = match read_regular(&found.real, LARGEST_FILE).and_then(|it| Format::of(path).parse(&it)) {
+        Ok(node) => node,
+        Err(error) => {
+            let subject = Subject { name: format!("the check of {}", reader.shown(path)), is_guard: true };
+            return reader.lose(subject, format!("{error:#}; mend the file"));
+        }
     };
     if reader.harness.local.iter().all(|local| local.value != path) {
         take_over_rules(reader, &node);
@@ -88,29 +90,9 @@ fn rule_twins(reader: &Reader<'_>, node: &Node, meaning: Meaning) -> Vec<(Vec<St
     twins
 }
 
-fn parse(reader: &mut Reader<'_>, source: &Path, format: Format, bytes: Result<Vec<u8>>) -> Option<Node> {
-    let parsed = bytes.and_then(|bytes| format.parse(&bytes));
+fn or_lose(reader: &mut Reader<'_>, source: &Path, parsed: Result<Node>) -> Option<Node> {
     let subject = reader.file_subject(source, true);
     parsed.map_err(|error| reader.lose(subject, format!("{error:#}; mend the file"))).ok()
-}
-
-/// In a pattern, `{project}` is a directory in the workspace and `{above}` one that holds it.
-fn keep_only(node: &mut Node, patterns: &[&[&str]], workspace: &Path) {
-    let Node::Table(table) = node else { return };
-    table.retain(|key, value| {
-        let matches = |step: &str| match step {
-            "{project}" => Path::new(key).starts_with(workspace),
-            "{above}" => key.starts_with('/') && workspace.starts_with(key),
-            _ => wildcard_matches(step, key),
-        };
-        let steps = patterns.iter().filter_map(|pattern| pattern.split_first());
-        let rests: Vec<_> = steps.filter(|(step, _)| matches(step)).map(|(_, rest)| rest).collect();
-        if rests.iter().any(|rest| rest.is_empty()) {
-            return true;
-        }
-        keep_only(value, &rests, workspace);
-        matches!(value, Node::Table(kept) if !kept.is_empty())
-    });
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

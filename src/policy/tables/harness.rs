@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::str::Split;
 
 use anyhow::{Context as _, Result, ensure};
 use serde::de::IntoDeserializer;
@@ -81,6 +82,8 @@ table! {
         telemetry: Many<String, HostPattern> = host,
         /// Hosts that the harness tries unasked. Its own refusals there get no mention; those of tools do.
         background: Many<String, HostPattern> = host,
+        /// Hosts that it has a tool try as it starts. Refusals there get no mention until the model has called a tool.
+        startup: Many<String, HostPattern> = host,
         /// Ports of the harness, such as its login callback, reachable on the host's loopback.
         publish: Many<NonZeroU16, u16> = port,
         /// false: one tier, for machines without the seccomp listener.
@@ -142,18 +145,28 @@ impl Name for Meaning {
 #[derive(Debug, Clone, Copy)]
 pub struct Meanings<'a>(pub &'a BTreeMap<Meaning, Sourced<Vec<String>>>);
 
-impl Meanings<'_> {
+impl<'a> Meanings<'a> {
     /// Whether the key at this place, or one above it, has that meaning. Lists add no step to a place.
     pub fn covers(self, meaning: Meaning, place: &[String]) -> bool {
         (0..=place.len()).any(|length| self.names(meaning, &place[..length]))
     }
 
+    /// Whether a key below this place can have that meaning.
+    pub fn lies_below(self, meaning: Meaning, place: &[String]) -> bool {
+        self.rests(meaning, place).any(|mut rest| rest.next().is_some())
+    }
+
     pub fn names(self, meaning: Meaning, place: &[String]) -> bool {
-        let mut patterns = self.0.get(&meaning).into_iter().flat_map(|patterns| &patterns.value);
-        patterns.any(|pattern| {
+        self.rests(meaning, place).any(|mut rest| rest.next().is_none())
+    }
+
+    /// The further steps of each pattern that leads through this place.
+    fn rests(self, meaning: Meaning, place: &[String]) -> impl Iterator<Item = Split<'a, char>> {
+        let patterns = self.0.get(&meaning).into_iter().flat_map(|patterns| &patterns.value);
+        patterns.filter_map(|pattern| {
             let mut steps = pattern.split('.');
             let matches = |key: &String| steps.next().is_some_and(|step| wildcard_matches(step, key));
-            place.iter().all(matches) && steps.next().is_none()
+            place.iter().all(matches).then_some(steps)
         })
     }
 }
@@ -162,12 +175,14 @@ impl Meanings<'_> {
 #[derive(Debug, Clone, Default, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Conversations {
-    /// A directory, relative to the home. {dashed} is the project's path with - for all but letters and digits.
+    /// A directory, or a file of lines, relative to the home. {dashed} is the project's path with - for all but letters and digits.
     pub path: String,
-    /// Text that stands before the project's path, near the start of each file or of its marker.
+    /// Text that stands before the project's path, near the start of each file or of its marker. In a line, a conversation's id may follow it instead.
     pub after: Option<String>,
     /// The name of a file that speaks for its whole directory.
     pub marker: Option<String>,
+    /// They can't be copied, and a start that resumes one says this.
+    pub remedy: Option<String>,
 }
 
 impl Shown for Conversations {
@@ -179,7 +194,7 @@ impl Shown for Conversations {
 fn conversations(context: &Context<'_>, written: &Conversations) -> Result<Conversations> {
     in_home(context, &written.path.replace("{dashed}", "x"))?;
     ensure!(
-        written.after.is_some() || written.path.contains("{dashed}"),
+        written.after.is_some() || written.remedy.is_some() || written.path.contains("{dashed}"),
         "it would copy every project's conversations: give `after`, or put {{dashed}} in the path"
     );
     Ok(written.clone())
@@ -196,8 +211,8 @@ fn private_path(context: &Context<'_>, text: &str) -> Result<PathBuf> {
 
 /// A path in which `*` stands for any part of a name.
 fn pattern(context: &Context<'_>, text: &str) -> Result<PathBuf> {
-    let plain =
-        text.find('*').map_or(text.len(), |star| text[..star].rfind('/').map_or(0, |slash| slash + 1));
+    let first_open = text.find('*').or_else(|| text.find("{dashed}"));
+    let plain = first_open.map_or(text.len(), |open| text[..open].rfind('/').map_or(0, |slash| slash + 1));
     let (start, rest) = text.split_at(plain);
     let start = path(context, if start.is_empty() && !rest.is_empty() { "." } else { start })?;
     Ok(crate::paths::tidy(&start.join(rest)))

@@ -4,7 +4,8 @@ mod images;
 mod menu;
 mod view;
 
-use std::io::{IsTerminal, stdin, stdout};
+use std::fs::File;
+use std::io::{ErrorKind, IsTerminal, stdin, stdout};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
@@ -15,14 +16,23 @@ use super::terminal::Terminal;
 use super::terminal::input::{Kind, Token};
 use crate::jail::channel;
 use crate::jail::protocol::ChildCommand;
-use crate::policy::Policy;
+use crate::policy::{Permission, Policy};
 use crate::run::Run;
+use crate::state::create_private_dir;
 
-/// A question only rings the bell, so the user of a harness must know the key beforehand.
+/// A question only rings the bell, so the user of a harness must know the key beforehand. It is told
+/// once, and at each start under a policy that asks.
 pub fn menu_hint(policy: &Policy) -> Option<String> {
     let key = policy.gate.key.value.filter(|_| policy.harness.is_some())?;
     let is_interactive = stdin().is_terminal() && stdout().is_terminal();
-    is_interactive.then(|| format!("{key} opens agentbox's menu, to allow a host, a port or a path"))
+    let asks = [policy.network.unlisted.value, policy.gate.commands.value].contains(&Permission::Ask);
+    let was_told = || {
+        let _ = create_private_dir(&policy.dirs.state);
+        let made = File::create_new(policy.dirs.state.join("menu-told"));
+        made.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
+    };
+    (is_interactive && (asks || !was_told()))
+        .then(|| format!("{key} opens agentbox's menu, to allow a host, a port or a path"))
 }
 
 pub struct Console<'a> {

@@ -1,5 +1,5 @@
 //! Keeps from the user's terminal the sequences that would reach past its screen: those that use the
-//! clipboard, command the terminal or its multiplexer, or have it type text that the box chose.
+//! clipboard or the host's files, command the terminal or its multiplexer, or have it type text that the box chose.
 //!
 //! Terminals disagree about malformed sequences. So each is held until its kind is known, and goes out
 //! in a form that all of them read alike. Of the strings, only the kinds that are listed here pass.
@@ -76,8 +76,13 @@ impl Filter {
         let is_string = !is_in_head || matches!(self.head.first(), Some(b']' | b'P' | b'X' | b'^' | b'_'));
         let ends_string = byte == ESCAPE || CANCELS.contains(&byte) || (byte == BELL && self.ends_at_bell);
         if is_string && ends_string {
-            // A command may be a number alone.
-            if is_in_head && command_number(&self.head[1..]).is_some_and(is_harmless) && self.ends_at_bell {
+            // A command may be a number alone, and one of Kitty's may have no data.
+            if is_in_head
+                && match self.head.as_slice() {
+                    [b']', number @ ..] => command_number(number).is_some_and(is_harmless),
+                    head => head.starts_with(b"_G") && names_no_file(head),
+                }
+            {
                 self.open(State::Passing, output);
             }
             if self.is_in_string() {
@@ -160,17 +165,38 @@ fn command(body: &[u8]) -> State {
         {
             State::Copying
         }
-        (Some(1337), Some(INLINE_IMAGE), _) => State::Passing,
         (Some(1337), Some(start), _) if INLINE_IMAGE.starts_with(start) => State::Head,
+        (Some(1337), Some(start), _) if start.starts_with(INLINE_IMAGE) => match body.strip_suffix(b":") {
+            None => State::Head,
+            Some(command) if is_inline(command) => State::Passing,
+            Some(_) => State::Dropping,
+        },
         _ => State::Dropping,
     }
+}
+
+/// A terminal saves any other file among the user's downloads.
+fn is_inline(command: &[u8]) -> bool {
+    let is_about_it =
+        |argument: &&[u8]| memchr::memmem::find(&argument.to_ascii_lowercase(), b"inline").is_some();
+    let arguments = command.splitn(2, |byte| *byte == b'=').nth(1).unwrap_or_default();
+    arguments.split(|byte| *byte == b';').filter(is_about_it).eq([&b"inline=1"[..]])
+}
+
+/// Kitty's `t` can have the terminal read a file of the host's, and remove it.
+fn names_no_file(head: &[u8]) -> bool {
+    let mut keys = head[b"_G".len()..].split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
+    keys.all(|key| !key.starts_with(b"t") || key == b"t=d")
 }
 
 /// The same for the other strings: images, and questions about the terminal's abilities.
 fn other_string(head: &[u8]) -> State {
     match head {
         [_] | [b'P', .., b'0'..=b'9' | b';'] | b"P$" | b"P+" => State::Head,
-        [b'P', .., b'q'] | b"_G" => State::Passing,
+        [b'P', .., b'q'] => State::Passing,
+        [b'_', b'G', .., b';'] if names_no_file(head) => State::Passing,
+        [b'_', b'G', .., b';'] => State::Dropping,
+        [b'_', b'G', ..] => State::Head,
         _ => State::Dropping,
     }
 }
@@ -231,6 +257,23 @@ mod tests {
             assert_eq!(filtered(false, format!("a{spelling}b").as_bytes()), b"ab", "{spelling:?}");
         }
         assert_eq!(filtered(false, b"\xc2\x1b]52;c;a\x07\x9d52;"), "¿52;".as_bytes());
+    }
+
+    #[test]
+    fn an_image_passes_only_with_its_pixels_and_only_to_the_screen() {
+        for image in ["\x1b_Ga=T,t=d;AA\x1b\\", "\x1b_Ga=d\x1b\\", "\x1b]1337;File=name=YQ==;inline=1:AA\x07"]
+        {
+            assert_eq!(filtered(false, image.as_bytes()), image.as_bytes());
+        }
+        let with_files = [
+            "\x1b_Ga=T,t=f;AA\x1b\\",
+            "\x1b_Gt=d,t=t;AA\x1b\\",
+            "\x1b]1337;File=name=YQ==:AA\x07",
+            "\x1b]1337;File=inline=1;inline=0:AA\x07",
+        ];
+        for sequence in with_files {
+            assert_eq!(filtered(false, format!("a{sequence}b").as_bytes()), b"ab", "{sequence:?}");
+        }
     }
 
     #[test]
