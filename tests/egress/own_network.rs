@@ -173,3 +173,15 @@ fn github_read_clones_and_reads_but_does_not_write() {
         assert_eq!(server.seen().len(), before);
     });
 }
+
+#[test]
+fn the_docs_profile_reads_reference_sites_and_sends_them_nothing() {
+    in_own_network(|_| {
+        let (server, mut sandbox) = (Server::at("0.0.0.0:80", None), Sandbox::new());
+        let read = "curl -sSf http://docs.python.org/3/";
+        sandbox.sh(read).fails_with("403");
+        assert_eq!(sandbox.flags(&["--profile", "docs"]).sh(read).ok(), "hello");
+        sandbox.sh(&format!("{read} -d x")).fails_with("403");
+        assert_eq!(server.seen().len(), 1);
+    });
+}

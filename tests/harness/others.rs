@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::harnesses::{CLAUDE, KEY, PI, shell};
+use crate::harnesses::{CLAUDE, KEY, OPENCODE, PI, shell};
 use crate::lab::{Lab, PORT, assert_has};
 use crate::lived_in::{BRIEFING, markers, skill};
 use crate::support::{Background, outcome};
@@ -109,4 +109,20 @@ fn a_program_can_drive_a_boxed_harness_through_its_pipes() {
     claude.send(&json!({"type": "user", "message": {"role": "user", "content": "go"}}).to_string());
     let mut lines = std::iter::repeat_with(|| claude.line()).take_while(|line| !line.is_empty());
     assert_has(&lines.find(|line| line.contains(r#""type":"result""#)).unwrap(), &report_of_a_tool(&lab));
+}
+
+#[test]
+fn an_editor_can_open_a_session_over_acp() {
+    let lab = OPENCODE.lab();
+    let mut command = lab.boxed(&["opencode", "acp"]);
+    let mut agent = Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    let calls = [
+        ("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}), "agentCapabilities"),
+        ("session/new", json!({"cwd": lab.sandbox.workspace, "mcpServers": []}), "sessionId"),
+    ];
+    for (method, params, answer) in calls {
+        agent.send(&json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}).to_string());
+        let mut lines = std::iter::repeat_with(|| agent.line()).take_while(|line| !line.is_empty());
+        assert_has(&lines.find(|line| line.contains(&format!(r#""id":"{method}""#))).unwrap(), answer);
+    }
 }

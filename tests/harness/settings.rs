@@ -99,3 +99,30 @@ fn harnesses_start_in_a_read_only_workspace_with_empty_homes() {
         assert_has(&outcome(&mut lab.agentbox_run(&words)).ok(), "Read-only file system");
     }
 }
+
+#[test]
+fn claude_code_gives_its_version_in_the_home_and_is_refused_the_background() {
+    let lab = CLAUDE.lab();
+    let version = lab.run_in(&lab.sandbox.home, &["claude", "--version"]);
+    assert_has(&version.ok(), "(Claude Code)");
+    assert_eq!(version.stderr, "");
+    lab.run(&["claude", "--bg", "go"]).exits(125).fails_with("under tmux");
+}
+
+#[test]
+fn an_administrators_inner_sandbox_is_named_before_it_stops_claude_codes_commands() {
+    let mut lab = CLAUDE.lab();
+    lab.script(&[shell("touch made")]);
+    lab.sandbox.unboxed("cp -a /etc .. 2>/dev/null; true").ok();
+    let managed = json!({"sandbox": {"enabled": true, "failIfUnavailable": true}});
+    lab.sandbox.write("../etc/claude-code/managed-settings.json", managed.to_string());
+    let boxed = lab.boxed(CLAUDE.headless);
+    let mut command =
+        lab.unboxed(&["unshare", "-Urm", "sh", "-c", "mount --rbind ../etc /etc && exec \"$@\"", "sh"]);
+    // The first two words enter the lab, which this command has done.
+    let run = outcome(command.args(boxed.get_args().skip(1)));
+    assert_has(&run.stderr, "sandbox.enabled in /etc/claude-code/managed-settings.json");
+    assert!(!lab.sandbox.path("made").exists(), "{run:#?}");
+    lab.run(CLAUDE.headless).ok();
+    assert!(lab.sandbox.path("made").exists());
+}
