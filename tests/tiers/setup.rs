@@ -456,7 +456,8 @@ fn a_repositorys_memory_is_there_from_the_first_moment_in_each_work_tree() {
     let commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a";
     sandbox.unboxed(&format!("git init -q && {commit} && git worktree add -q ../other")).ok();
     for tree in ["../project", "../other"] {
-        let mut command = sandbox.boxed(&["bash", "-c", "echo $(< ~/.claude/projects/*/memory/MEMORY.md)"]);
+        // `-c` would ask for a conversation, and so wait for all of them.
+        let mut command = sandbox.boxed(&["bash", "-ec", "echo $(< ~/.claude/projects/*/memory/MEMORY.md)"]);
         assert_eq!(outcome(command.current_dir(sandbox.path(tree))).ok(), "ours");
     }
 }
@@ -465,8 +466,12 @@ fn a_repositorys_memory_is_there_from_the_first_moment_in_each_work_tree() {
 fn conversations_that_cannot_be_copied_are_named_when_one_is_asked_for() {
     let sandbox = with_profile("opencode");
     sandbox.write("~/.local/share/opencode/opencode.db", "all projects");
-    assert_eq!(harness(&sandbox, "! test -e ~/.local/share/opencode/opencode.db").exits(0).stderr, "");
-    assert_says(&sandbox.run(&["bash", "-c", ":", "--continue"]), &["opencode.db (", "opencode export"]);
+    sandbox.write("script", "! test -e ~/.local/share/opencode/opencode.db");
+    assert_eq!(sandbox.run(&["bash", "script"]).exits(0).stderr, "");
+    assert_says(
+        sandbox.run(&["bash", "script", "--continue"]).exits(0),
+        &["opencode.db (", "opencode export"],
+    );
 }
 
 /// Claude Code cuts old prompts short, even in the middle of a character.
