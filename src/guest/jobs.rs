@@ -62,7 +62,7 @@ impl Jobs {
         let commands = Arc::clone(&control);
         in_background(move || {
             while messages::receive(&*commands, MAX_MESSAGE)
-                .is_ok_and(|command| obey(command, &init, master.as_ref()).is_ok())
+                .is_ok_and(|command| carry_out(command, &init, master.as_ref()).is_ok())
             {}
             // Init takes this for a hang-up.
             let _ = init.shutdown(Shutdown::Write);
@@ -125,7 +125,7 @@ impl Jobs {
     pub fn carry(&self, job: u32, index: usize, stream: Stream) -> io::Result<()> {
         let end = lock(&self.waiting).remove(&(job, index)).ok_or(io::ErrorKind::NotFound)?;
         if index == 0 {
-            return copy(&stream, &end.file).map(drop);
+            return copy(&stream, &end.file);
         }
         let stream = Arc::new(stream);
         if index == TERMINAL {
@@ -156,7 +156,7 @@ impl End {
     }
 }
 
-fn obey(command: JobCommand, init: &UnixStream, master: Option<&OwnedFd>) -> io::Result<()> {
+fn carry_out(command: JobCommand, init: &UnixStream, master: Option<&OwnedFd>) -> io::Result<()> {
     match command {
         JobCommand::Signal { number, whole_group } => {
             channel::send(init, &ChildCommand::Signal { number, whole_group }, &[])

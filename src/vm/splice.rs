@@ -1,7 +1,7 @@
 //! Joins a stream of the link to a socket.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -27,15 +27,24 @@ pub fn both_ways(stream: &Stream, socket: impl Into<OwnedFd>) {
     std::thread::scope(|scope| {
         if thread().spawn_scoped(scope, inward).is_ok() {
             match copy(&socket, stream) {
-                Ok(_) => stream.end(),
+                Ok(()) => stream.end(),
                 Err(_) => stream.abort(),
             }
         }
     });
 }
 
-pub fn copy(from: impl Read, mut to: impl Write) -> io::Result<u64> {
-    io::copy(&mut BufReader::with_capacity(MAX_PAYLOAD, from), &mut to)
+/// `io::copy` would splice, and a splice that waits for a socket keeps a pipe's reader out meanwhile.
+pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut chunk = vec![0; MAX_PAYLOAD];
+    loop {
+        match from.read(&mut chunk) {
+            Ok(0) => return Ok(()),
+            Ok(count) => to.write_all(&chunk[..count])?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 /// If no thread can start, the work is dropped, which closes whatever it held.

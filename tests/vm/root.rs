@@ -64,7 +64,7 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
         try 'see /etc' 'ls /share/etc/passwd'; try 'see processes' 'ls -d /share/proc/1 || ls /share/proc/self/mem'
         try 'see /sys' 'ls /share/sys/kernel'; try 'see /dev' 'ls /share/dev/null || ls /share/dev/shm'
         search() {{ find /share/run/agentbox /share/etc/hosts /share{home} -type f -size -1000 | xargs grep -l "$1" | grep .; }}
-        try 'find a variable' 'search in-the-open'; try 'find the secret' 'search Dummy0Value1'
+        try 'find a granted text' 'search content.of'; try 'find the secret' 'search Dummy0Value1'
         exec 3<>$(ls /dev/vport*); cat /api.query >&3; cat <&3 >/heard &
         until_heard 'api.test'; cat /api.request >&3; try 'reach a listed host' 'until_heard " 200 "'
         cat /other.query >&3; until_heard 'other.test'; cat /other.request >&3; try 'hear a refusal' 'until_heard " 403 "'"#,
@@ -90,7 +90,7 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
         "read a granted file",
         "write the workspace",
         "see /etc",
-        "find a variable",
+        "find a granted text",
         "reach a listed host",
         "hear a refusal",
     ];
@@ -117,6 +117,12 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
     for path in ["/proc/1", "/sys/kernel", "/dev/null"] {
         assert!(sees("qemu-system", path) && !sees("virtiofsd", path), "{path}");
     }
+
+    // The guest can ask its stand-in for the command's variables.
+    let variables =
+        std::fs::read(format!("/proc/{}/environ", process_named(run.0.id(), "stand-in"))).unwrap();
+    let variables = String::from_utf8_lossy(&variables);
+    assert!(variables.contains("in-the-open") && variables.contains("TOKEN=") && !variables.contains(REAL));
 
     let processes = descendants(run.0.id());
     send_signal(run.0.id(), Signal::SIGKILL);
