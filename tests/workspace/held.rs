@@ -127,6 +127,7 @@ fn so_does_a_save_that_the_box_missed_since_it_had_the_file_open() {
 fn a_protected_file_in_it_shows_each_version_that_the_user_saves_and_stays_read_only() {
     let mut sandbox = with_settings();
     sandbox.policy("[harness]\ntiers = true\n[filesystem]\nprotect = [\".vscode/settings.json\"]\n");
+    sandbox.flags(&["--quiet"]);
     let look = "for word in one two three; do echo ready; read _
                 until grep -q $word .vscode/settings.json; do sleep 0.02; done
                 (echo box > .vscode/settings.json) 2>/dev/null && echo wrote; done; echo end";
