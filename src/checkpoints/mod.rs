@@ -11,6 +11,7 @@ mod format;
 mod git;
 mod guarded;
 mod ignore;
+mod index;
 mod node;
 mod opened;
 mod pins;

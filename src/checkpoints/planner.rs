@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use super::content::Content;
 use super::git::{self, Tracker};
 use super::guarded::Guarded;
+use super::index;
 use super::node::{Change, Node, RawPath, Subject, Unsaved, same};
 use super::restore::DRAFT_NAME;
 use super::scan::link_or_fifo;
@@ -137,12 +138,23 @@ impl<'a> Planner<'a> {
                 _ if elsewhere.contains(subject) => {
                     _ = self.left.insert(action.subject, Left::CheckedOutElsewhere)
                 }
-                Ok(true) if self.blobs.can_provide(&action, self.store)? => {
-                    _ = self.actions.insert(action.subject.clone(), action)
-                }
-                Ok(true) => _ = self.left.insert(action.subject, Left::ContentIsGone),
+                Ok(true) => self.add(action, history)?,
                 Err(why) => _ = self.left.insert(action.subject, why),
             }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, mut action: Change, history: &History<'_>) -> Result<()> {
+        let first = history.changes.first().and_then(|(_, change)| change.before.as_ref());
+        let is_the_users =
+            action.after.as_ref().is_none_or(|wanted| self.was_outside_the_run(wanted, history));
+        if !self.blobs.can_provide(&action, self.store)? {
+            self.left.insert(action.subject, Left::ContentIsGone);
+        } else if is_the_users || index::make_safe(&self.timeline.header, self.store, first, &mut action)? {
+            self.actions.insert(action.subject.clone(), action);
+        } else {
+            self.left.insert(action.subject, Left::MadeByTheBox);
         }
         Ok(())
     }

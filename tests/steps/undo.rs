@@ -312,6 +312,26 @@ fn nor_does_it_bring_back_what_the_sweep_would_have_taken_out() {
 }
 
 #[test]
+fn nor_an_index_that_hides_a_change_or_leads_into_a_repository() {
+    let set_up = "git init -qb main; echo a > f; git add f; git commit -qm1; git clone -q . lib";
+    for hide in ["git update-index --assume-unchanged f", "git add lib 2>&1"] {
+        let sandbox = project(set_up);
+        run_steps(&sandbox, &[&format!("{hide}; echo b > f"), "git read-tree HEAD; echo c > f"]);
+        let undone = sandbox.agentbox(&["undo", "--step", "2"]);
+        assert!(undone.stderr.contains("left .git/index: the host would act"), "{undone:?}");
+        assert_eq!(sandbox.unboxed("cat f; git status --short").ok(), "b\n M f\n?? lib/");
+    }
+    // The entry has the times of a file whose content it doesn't name.
+    let sandbox = project(&format!("{set_up}; git config core.trustctime false"));
+    let forge =
+        "echo b > f; touch -d @1000 f; git add f; echo c > f; touch -d @1000 f; touch new; git add new";
+    let states = run_steps(&sandbox, &[forge, "git read-tree HEAD"]);
+    assert!(!states[1].git.contains("MM"), "{states:?}");
+    sandbox.agentbox(&["undo", "--step", "2"]).ok();
+    assert_eq!(sandbox.unboxed("git status --short f").ok(), "MM f");
+}
+
+#[test]
 fn an_edit_in_the_second_of_its_staging_still_shows_after_an_undo() {
     let sandbox = project(
         "git init -qb main; git config core.trustctime false; echo a > f; touch -d @1000 f; git add f
