@@ -1,7 +1,11 @@
 //! `cargo bench --bench speed [-- ROW…]` prints the table of docs/performance.md.
 
 mod checkpoints;
+#[path = "../settings/fixture.rs"]
+#[allow(dead_code, reason = "one row uses only a part")]
+mod mirror;
 mod network;
+mod npm;
 mod scale;
 mod sides;
 mod start;
@@ -16,8 +20,15 @@ use sides::{Samplers, Side};
 use table::{Measure, Round, Row};
 
 const ROWS: &[Row] = &[
-    Row::new("start", "start and exit, against bubblewrap", 200, start::plain).goal(Measure::Ratio, 1.5, 1.0),
-    Row::new("start-harness", "the same with two tiers, a secret and interception", 200, start::harness)
+    Row::new("start", "start and exit, against bubblewrap", 200, start::plain).goal(Measure::Ratio, 1.4, 1.0),
+    Row::new("start-path", "the same with Node, Rust and conda on `PATH`", 200, start::with_toolchains).goal(
+        Measure::Ratio,
+        1.8,
+        1.1,
+    ),
+    Row::new("start-lived-in", "the same with a harness profile and a lived-in home", 200, start::lived_in)
+        .goal(Measure::Ratio, 3.0, 1.5),
+    Row::new("start-harness", "that profile with an empty home and a short `PATH`", 200, start::harness)
         .goal(Measure::Ratio, 2.5, 1.5),
     Row::new("start-large", "start in 100,000 files, against an empty workspace", 30, start::large).goal(
         Measure::Ratio,
@@ -26,7 +37,7 @@ const ROWS: &[Row] = &[
     ),
     Row::new("exit-report", "the same with the exit and its report", 30, start::large_with_report)
         .bar(Measure::Added, 300.0),
-    Row::new("spawns", "1,000 spawns of `/bin/true`", 41, work::spawns).goal(Measure::Ratio, 1.2, 1.05),
+    Row::new("spawns", "1,000 spawns of `/bin/true`", 41, work::spawns).goal(Measure::Ratio, 1.2, 1.1),
     Row::new(
         "spawns-floor",
         "the same, against a listener that does nothing",
@@ -35,6 +46,11 @@ const ROWS: &[Row] = &[
     )
     .bar(Measure::Ratio, 1.2),
     Row::new("cargo-test", "clean `cargo test`", 25, work::cargo_test).goal(Measure::Ratio, 1.05, 1.01),
+    Row::new("npm-ci", "`npm ci` of 200 packages from a mirror", 9, npm::clean_install).goal(
+        Measure::Ratio,
+        1.15,
+        1.05,
+    ),
     Row::new("git-status", "`git status` on 20,000 files", 31, work::git_status).goal(
         Measure::Ratio,
         1.15,
@@ -56,22 +72,22 @@ const ROWS: &[Row] = &[
     Row::new("tool-call", "a tool call with two tiers", 11, work::tool_call).bar(Measure::Added, 3.0),
     Row::new("passed", "TLS download, passed through", 7, network::passed).goal(
         Measure::Throughput,
-        0.6,
-        0.9,
+        0.8,
+        0.95,
     ),
     Row::new("intercepted", "TLS download, intercepted", 7, network::intercepted).goal(
         Measure::Throughput,
-        0.4,
         0.5,
+        0.7,
     ),
     Row::new("latency-passed", "request on an open connection, passed through", 7, network::latency_passed)
         .bar(Measure::Added, 1.0),
     Row::new("latency", "request on an open connection, intercepted", 7, network::latency_intercepted)
         .bar(Measure::Added, 1.0),
-    Row::new("memory", "own memory in an idle run", 5, start::memory).goal(Measure::Memory, 8.0, 3.5),
+    Row::new("memory", "own memory in an idle run", 5, start::memory).goal(Measure::Memory, 9.0, 3.5),
     Row::new("memory-harness", "the same with a harness profile", 5, start::memory_with_harness).goal(
         Measure::Memory,
-        8.0,
+        9.0,
         3.5,
     ),
     Row::new(

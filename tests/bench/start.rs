@@ -5,8 +5,10 @@ use std::io::Read;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use serde_json::{Map, json};
+
 use crate::sides::{Samplers, Side, install_harness, repository, samplers};
-use crate::support::{Background, Sandbox, outcome};
+use crate::support::{Background, SYSTEM_PATH, Sandbox, outcome, tool};
 
 pub fn plain() -> Samplers {
     against_bubblewrap(repository(0), "/bin/true", &[Side::Baseline, Side::Agentbox, Side::Srt])
@@ -14,6 +16,45 @@ pub fn plain() -> Samplers {
 
 pub fn harness() -> Samplers {
     against_bubblewrap(with_claude_profile("/bin/true"), "claude", &[Side::Baseline, Side::Agentbox])
+}
+
+pub fn with_toolchains() -> Samplers {
+    let mut sandbox = repository(0);
+    sandbox.env("PATH", long_path());
+    against_bubblewrap(sandbox, "/bin/true", &[Side::Baseline, Side::Agentbox])
+}
+
+/// Settings, skills, a plugin, 200 other projects and 50 conversations in this one.
+pub fn lived_in() -> Samplers {
+    let mut sandbox = with_claude_profile("/bin/true");
+    sandbox.env("PATH", format!("{}:{}", sandbox.path("../agents").display(), long_path()));
+    sandbox.write("package.json", "{}");
+    sandbox.write("~/.gitconfig", "[alias]\nst = status\n[core]\nexcludesFile = ~/.gitignore\n");
+    sandbox.write("~/.gitignore", ".env.local\n");
+    sandbox.write("~/.npmrc", "ignore-scripts=true\n");
+    sandbox.write("~/.claude/CLAUDE.md", "Write short commit messages.\n".repeat(50));
+    sandbox.write_executable("~/.claude/hooks/guard", "#!/bin/sh\n");
+    let hook = json!([{ "hooks": [{ "type": "command", "command": "~/.claude/hooks/guard" }] }]);
+    sandbox.write("~/.claude/settings.json", json!({ "hooks": { "PreToolUse": hook } }).to_string());
+    let project = json!({ "hasTrustDialogAccepted": true, "lastSessionId": "x".repeat(400) });
+    let projects: Map<_, _> = (0..200).map(|number| (format!("/src/{number}"), project.clone())).collect();
+    sandbox.write("~/.claude.json", json!({ "theme": "dark", "projects": projects }).to_string());
+    let dashed = sandbox.workspace.to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    for number in 0..50 {
+        for file in ["skills/N/SKILL.md", "plugins/cache/market/plugin/1.0/N.js", "commands/N.md"] {
+            sandbox.write(
+                &format!("~/.claude/{}", file.replace('N', &number.to_string())),
+                "text\n".repeat(200),
+            );
+        }
+        sandbox.write(&format!("~/.claude/projects/{dashed}/{number}.jsonl"), "{}\n".repeat(30_000));
+    }
+    against_bubblewrap(sandbox, "claude", &[Side::Baseline, Side::Agentbox])
+}
+
+fn long_path() -> String {
+    let directories = ["npm/node_modules/.bin", "conda/bin", "rust/bin"];
+    directories.map(|directory| format!("{}:", tool(directory).display())).concat() + SYSTEM_PATH
 }
 
 pub fn large() -> Samplers {

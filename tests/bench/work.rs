@@ -117,7 +117,7 @@ fn committed_repository() -> Sandbox {
 }
 
 /// Prints the microseconds of one `work`, as the mean of `times`.
-fn script(before: &str, work: &str, times: usize) -> String {
+pub fn script(before: &str, work: &str, times: usize) -> String {
     format!(
         "set -e; unset TMPDIR; {before} >/dev/null; start=${{EPOCHREALTIME/./}}\n\
          for ((i = 0; i < {times}; i++)); do {work}; done >/dev/null\n\
@@ -125,11 +125,14 @@ fn script(before: &str, work: &str, times: usize) -> String {
     )
 }
 
+/// From what a [`script`] printed.
+pub fn milliseconds(printed: &str) -> f64 {
+    printed.parse::<f64>().unwrap() / 1e3
+}
+
 fn timed(sandbox: Sandbox, sides: &[Side], shell: &'static str, script: &str) -> Samplers {
     sandbox.write("work.sh", script);
-    samplers(sandbox, sides, move |sandbox, side| {
-        side.output(sandbox, &[shell, "work.sh"]).parse::<f64>().unwrap() / 1e3
-    })
+    samplers(sandbox, sides, move |sandbox, side| milliseconds(&side.output(sandbox, &[shell, "work.sh"])))
 }
 
 /// The baseline runs under `floor.c`, with only this mechanism of the kernel's.
@@ -139,6 +142,6 @@ fn against_floor(sandbox: Sandbox, mechanism: &'static str, script: &str) -> Sam
     sandbox.unboxed("cc -O2 -Wall -Wextra -Werror -pthread -o ../floor ../floor.c").ok();
     samplers(sandbox, &[Side::Baseline, Side::Agentbox], move |sandbox, side| {
         let floor: &[&str] = if side == Side::Baseline { &["../floor", mechanism] } else { &[] };
-        side.output(sandbox, &[floor, &["bash", "work.sh"]].concat()).parse::<f64>().unwrap() / 1e3
+        milliseconds(&side.output(sandbox, &[floor, &["bash", "work.sh"]].concat()))
     })
 }

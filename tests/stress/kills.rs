@@ -15,7 +15,7 @@ fn children(pid: u32) -> Vec<u32> {
 }
 
 /// The supervisor, init or the harness; the one above it if it doesn't exist yet.
-fn victim(supervisor: u32, depth: usize) -> u32 {
+pub fn victim(supervisor: u32, depth: usize) -> u32 {
     (0..depth).fold(supervisor, |parent, _| children(parent).last().copied().unwrap_or(parent))
 }
 

@@ -2,8 +2,12 @@
 //! `cargo test --release --test stress -- --ignored`.
 
 mod connections;
+mod everything;
 mod execs;
 mod kills;
+#[path = "../logins/provider.rs"]
+#[allow(dead_code, reason = "the soaks use only a part")]
+mod provider;
 #[path = "../egress/servers/mod.rs"]
 mod servers;
 mod signals;
