@@ -1,7 +1,7 @@
 //! Builds a pack's index from the pack alone. An index of the box's could give a real object's name
 //! to other content, and the host's `gc` would then delete the real one.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::rc::Rc;
@@ -20,6 +20,8 @@ const CACHE: usize = 32 << 20;
 /// A pack may unfold to this many times its size, and 4 GiB more.
 const MAX_GROWTH: u64 = 2000;
 const MAX_OBJECTS: usize = 1 << 24;
+/// Versions of one tree name mostly the same objects.
+const RECENT_LINKS: usize = 1 << 16;
 
 pub struct Indexed {
     /// Sorted by name.
@@ -42,8 +44,12 @@ struct Indexer<'a> {
     zlib: Inflater,
     budget: u64,
     gaps: &'a Gaps,
-    /// What its objects name.
-    links: HashSet<Id>,
+    /// What its objects name, less what `sift_links` found among them.
+    links: Vec<Id>,
+    /// How many links the last sifting left.
+    unmet: usize,
+    /// By its first two bytes, the latest link.
+    recent: Vec<Option<Id>>,
     entries: Vec<Entry>,
     /// The deltas of each base, by their positions in `entries`.
     by_offset: BTreeSet<(u64, u32)>,
@@ -61,20 +67,24 @@ struct Base {
 pub fn index(file: &File, hash: Hash, gaps: &Gaps) -> io::Result<Indexed> {
     let budget = file.metadata()?.len().saturating_mul(MAX_GROWTH).saturating_add(4 << 30);
     let (zlib, links, entries, by_offset, by_name) = Default::default();
-    let mut indexer = Indexer { file, hash, zlib, budget, gaps, links, entries, by_offset, by_name };
-    let (wholes, checksum) = indexer.scan()?;
+    let (unmet, recent) = (0, vec![None; RECENT_LINKS]);
+    let mut indexer =
+        Indexer { file, hash, zlib, budget, gaps, links, unmet, recent, entries, by_offset, by_name };
+    let (mut wholes, checksum) = indexer.scan()?;
+    // Objects get their names before those that link to them, so that few links are unmet at a time.
+    wholes.sort_by_key(|(_, kind)| (*kind != Kind::Blob, *kind != Kind::Tree));
     for (position, kind) in wholes {
         indexer.resolve(position, kind)?;
     }
+    indexer.sift_links();
     let mut entries = indexer.entries;
     entries.sort_unstable_by_key(|entry| entry.id);
     let is_whole = entries.first().is_none_or(|first| !first.id.is_zero());
     if !is_whole || entries.windows(2).any(|pair| pair[0].id == pair[1].id) {
         return Err(refused("the pack lacks a delta's base, or holds an object twice"));
     }
-    let needs =
-        indexer.links.into_iter().filter(|id| entries.binary_search_by_key(id, |entry| entry.id).is_err());
-    Ok(Indexed { needs: needs.collect(), entries, checksum })
+    indexer.links.shrink_to_fit();
+    Ok(Indexed { needs: indexer.links, entries, checksum })
 }
 
 impl Indexer<'_> {
@@ -85,8 +95,31 @@ impl Indexer<'_> {
 
     fn note_links(&mut self, id: Id, kind: Kind, content: &[u8]) -> io::Result<()> {
         let needs = self.gaps.needs(id, kind, content, self.hash);
-        self.links.extend(needs.ok_or_else(|| refused("the pack holds a malformed object"))?);
-        if self.links.len() > MAX_OBJECTS { Err(damaged()) } else { Ok(()) }
+        for link in needs.ok_or_else(|| refused("the pack holds a malformed object"))? {
+            let slot = usize::from(u16::from_be_bytes([link.as_bytes()[0], link.as_bytes()[1]]));
+            if self.recent[slot].replace(link) != Some(link) {
+                self.links.push(link);
+            }
+        }
+        if self.links.len() > 2 * self.unmet + RECENT_LINKS.max(self.entries.len() / 2) {
+            self.sift_links();
+        }
+        if self.unmet > MAX_OBJECTS { Err(damaged()) } else { Ok(()) }
+    }
+
+    /// Drops the links to objects that have their names already.
+    fn sift_links(&mut self) {
+        self.links.sort_unstable();
+        self.links.dedup();
+        let mut is_met = vec![false; self.links.len()];
+        for entry in self.entries.iter().filter(|entry| !entry.id.is_zero()) {
+            if let Ok(position) = self.links.binary_search(&entry.id) {
+                is_met[position] = true;
+            }
+        }
+        let mut is_met = is_met.into_iter();
+        self.links.retain(|_| is_met.next() == Some(false));
+        self.unmet = self.links.len();
     }
 
     /// Reads the pack once. Returns the entries that are no deltas, and the pack's checksum.
@@ -210,7 +243,8 @@ impl Indexed {
 
     /// The index, in version 2.
     pub fn encode(&self, hash: Hash) -> Vec<u8> {
-        let mut data = INDEX_HEADER.to_vec();
+        let mut data = Vec::with_capacity(2048 + self.entries.len() * (hash.length() + 8));
+        data.extend_from_slice(INDEX_HEADER);
         for byte in 0..=u8::MAX {
             let count = self.entries.partition_point(|entry| entry.id.as_bytes()[0] <= byte);
             data.extend((count as u32).to_be_bytes());
