@@ -26,6 +26,11 @@ impl Stamp {
         let (modified, changed) = ((stat.st_mtime, stat.st_mtime_nsec), (stat.st_ctime, stat.st_ctime_nsec));
         Self(stat.st_ino, stat.st_size, modified, changed)
     }
+
+    /// One that stays the same when the file is renamed.
+    pub fn of_content(stat: &Stat) -> Self {
+        Self(stat.st_ino, stat.st_size, (stat.st_mtime, stat.st_mtime_nsec), (0, 0))
+    }
 }
 
 pub fn kind_of(stat: &Stat) -> FileType {

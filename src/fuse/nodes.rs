@@ -22,6 +22,8 @@ pub struct Node {
     pub backing: Option<FileId>,
     /// The file as it was when the kernel began to cache it.
     pub cached: Option<Stamp>,
+    /// Its content as the box left it, which the kernel's cache has from the writes.
+    pub written: Option<Stamp>,
     pub open: Weak<File>,
     lookups: u64,
 }

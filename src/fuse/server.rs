@@ -67,6 +67,8 @@ struct State {
 struct OpenFile {
     file: Arc<File>,
     appends: bool,
+    /// Whether all that the file holds is written through the kernel's cache.
+    is_cached: bool,
     is_dirty: bool,
 }
 
@@ -102,10 +104,13 @@ impl State {
         let mut answer = FopenFlags::empty();
         answer.set(FopenFlags::FOPEN_NOFLUSH, !writes && !is_dirty);
         answer.set(FopenFlags::FOPEN_DIRECT_IO, flags.contains(OFlags::WRONLY));
-        answer.set(FopenFlags::FOPEN_KEEP_CACHE, node.cached == Some(Stamp::of(&stat)));
+        let is_as_written = node.written.take() == Some(Stamp::of_content(&stat));
+        answer.set(FopenFlags::FOPEN_KEEP_CACHE, is_as_written || node.cached == Some(Stamp::of(&stat)));
         (node.backing, node.open) = (Some(identity(&stat)), Arc::downgrade(&file));
         node.cached = if writes { None } else { Some(Stamp::of(&stat)) };
-        self.files.insert(handle, OpenFile { file, appends: flags.contains(OFlags::APPEND), is_dirty });
+        let appends = flags.contains(OFlags::APPEND);
+        let is_cached = flags.contains(OFlags::RDWR | OFlags::CREATE | OFlags::EXCL) && !appends;
+        self.files.insert(handle, OpenFile { file, appends, is_cached, is_dirty });
         Ok((FileHandle(handle), answer))
     }
 
@@ -467,6 +472,10 @@ impl<V: View> fuser::Filesystem for Server<V> {
     fn flush(&self, _: &Request, node: INodeNo, handle: FileHandle, _: LockOwner, reply: ReplyEmpty) {
         let work = |view: &mut V, state: &mut State| {
             let was_dirty = std::mem::take(&mut state.file(handle)?.is_dirty);
+            if was_dirty && state.file(handle)?.is_cached {
+                let stat = rustix::fs::fstat(&state.file(handle)?.file)?;
+                state.nodes.get(node.0)?.written = Some(Stamp::of_content(&stat));
+            }
             match state.nodes.path(node.0) {
                 Ok(path) if was_dirty => view.flush(&path),
                 _ => Ok(()),

@@ -43,7 +43,9 @@ impl Mirror {
             _ => false,
         };
         self.answers.remove(&place.path);
-        if !may_keep || self.answers.len() >= MAX_ANSWERS {
+        // Many refs must not crowd out the directories that lead to them.
+        let is_near_top = found.is_some() && !is_file && place.name.matches('/').count() < 3;
+        if !may_keep || self.answers.len() >= if is_near_top { 2 * MAX_ANSWERS } else { MAX_ANSWERS } {
             return Duration::ZERO;
         }
         let source = self.base.files.get(&place.path).and_then(|known| known.source);

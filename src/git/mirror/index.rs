@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::place::Place;
 use super::state::{Mirror, list};
@@ -24,7 +25,8 @@ struct Protected {
 
 #[derive(Default)]
 struct Merged {
-    entries: Vec<Entry>,
+    /// `None` if they are all the box's.
+    entries: Option<Vec<Entry>>,
     /// The path, the host's entries and the box's.
     held: Vec<(Vec<u8>, Vec<Entry>, Vec<Entry>)>,
     conflicts: Vec<Vec<u8>>,
@@ -142,11 +144,11 @@ impl Mirror {
         let hash = repository.format.hash;
         let (old, cached) = match self.indexes.remove(path) {
             Some(parsed) => parsed,
-            None => (self.base_index(place)?, None),
+            None => (Arc::new(self.base_index(place)?), None),
         };
         let source = self.base.files.get(path).and_then(|known| known.source);
         // `git commit` rewrites it for its cache of trees alone, of which the next change takes care.
-        let is_enough = |(_, host): &(_, Index)| host.outdated_trees() <= MAX_OUTDATED_TREES;
+        let is_enough = |(_, host): &(_, Arc<Index>)| host.outdated_trees() <= MAX_OUTDATED_TREES;
         if cached.as_ref().is_some_and(is_enough)
             && new.entries == old.entries
             && new.resolved == old.resolved
@@ -154,7 +156,7 @@ impl Mirror {
             let is_stale = self.base.files.get(path).is_some_and(|known| known.is_stale);
             let known = self.settle(path, Some(data));
             (known.source, known.is_stale) = (source, is_stale);
-            self.indexes.insert(path.into(), (new, cached));
+            self.indexes.insert(path.into(), (Arc::new(new), cached));
             return Ok(());
         }
         // `git status` rewrites the index for its cached times alone, which must never fail it.
@@ -175,8 +177,8 @@ impl Mirror {
             Some((_, index)) => index,
             None => match dir.read("index", LARGEST)? {
                 Some(data) if self.base_content(path) == Some(&data) => old.clone(),
-                Some(data) => self.parse_index(place, &data)?,
-                None => Index::default(),
+                Some(data) => Arc::new(self.parse_index(place, &data)?),
+                None => Arc::default(),
             },
         };
         let tree = self.work_tree(place);
@@ -191,7 +193,15 @@ impl Mirror {
         let written = stat.map_or(0, |stat| stat.st_mtime);
         let Merged { entries, held, conflicts, taken } =
             merge([&old, &new, &host], written, &protected, &mut is_whole)?;
-        let mut merged = new.with_entries(entries);
+        let is_frozen = self.base.frozen.get(&place.git_dir).is_some_and(|paths| {
+            let is_loose =
+                |entry: &Entry| entry.is_checked_out() && paths.iter().any(|it| is_within(&entry.path, it));
+            paths.is_empty() || !new.entries.iter().any(is_loose)
+        });
+        let (mut merged, new) = match entries {
+            Some(entries) => (new.with_entries(entries), Some(Arc::new(new))),
+            None => (new, None),
+        };
         if merged.has_clash() && !host.has_clash() {
             return Err(refused("it has a path as both a file and a directory"));
         }
@@ -211,7 +221,7 @@ impl Mirror {
         });
         merged.verify_trees(&host, hash, &|id| repository.objects.has(id));
         self.hold(place, tree.as_deref(), held)?;
-        if merged != host || stamp.is_none() {
+        if merged != *host || stamp.is_none() {
             let written = self.written.entry(path.into()).or_default();
             for (path, is_marked) in taken {
                 *written.entry(path).or_default() |= is_marked;
@@ -228,14 +238,10 @@ impl Mirror {
             let paths = list(conflicts);
             self.warn(format!("{paths}: staged on both sides, and your index keeps yours"));
         }
-        let is_frozen = self.base.frozen.get(&place.git_dir).is_some_and(|paths| {
-            let is_loose =
-                |entry: &Entry| entry.is_checked_out() && paths.iter().any(|it| is_within(&entry.path, it));
-            paths.is_empty() || !new.entries.iter().any(is_loose)
-        });
         let known = self.settle(path, Some(data));
         known.is_stale = stamp != source || !is_frozen;
-        let now = known.source;
+        let (now, merged) = (known.source, Arc::new(merged));
+        let new = new.unwrap_or_else(|| merged.clone());
         self.indexes.insert(path.into(), (new, now.map(|stamp| (stamp, merged))));
         Ok(())
     }
@@ -274,7 +280,6 @@ fn merge(
     is_whole: &mut dyn FnMut(&Entry) -> bool,
 ) -> io::Result<Merged> {
     let (mut merged, mut rests) = (Merged::default(), indexes.map(|index| index.entries.as_slice()));
-    merged.entries.reserve(rests[1].len());
     while let Some(path) =
         rests.iter().filter_map(|rest| rest.first()).map(|entry| entry.path.as_slice()).min()
     {
@@ -302,9 +307,13 @@ fn merge(
             let is_marked = |entries: &[Entry]| entries.iter().any(Entry::is_marked);
             merged.taken.push((path.to_vec(), is_marked(new) && !is_marked(host)));
         }
-        match takes_new {
-            true => merged.entries.extend_from_slice(new),
-            false => merged.entries.extend(host.iter().map(|entry| entry.doubted_since(written))),
+        if takes_new {
+            merged.entries.iter_mut().for_each(|entries| entries.extend_from_slice(new));
+        } else {
+            let all = &indexes[1].entries;
+            let earlier = || all[..all.len() - rests[1].len() - new.len()].to_vec();
+            let entries = merged.entries.get_or_insert_with(earlier);
+            entries.extend(host.iter().map(|entry| entry.doubted_since(written)));
         }
     }
     Ok(merged)

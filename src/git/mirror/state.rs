@@ -43,8 +43,7 @@ pub struct Mirror {
     pub base: Base,
     repositories: HashMap<String, (FileId, Arc<Repository>)>,
     pub(super) importers: HashMap<String, Importer>,
-    /// By path: the index of the base, parsed, and the host's as it was when it had that stamp.
-    pub(super) indexes: HashMap<String, (Index, Option<(Stamp, Index)>)>,
+    pub(super) indexes: HashMap<String, Parsed>,
     /// By the path of each index that the box changed.
     pub(super) written: HashMap<String, Written>,
     /// By path, what the kernel may still remember.
@@ -57,6 +56,9 @@ pub struct Mirror {
     /// Whether this process made the copy, and nothing but its mount points was looked at since.
     pub is_unused: bool,
 }
+
+/// The index of the base, and the host's as it was when it had that stamp. They are mostly the same one.
+type Parsed = (Arc<Index>, Option<(Stamp, Arc<Index>)>);
 
 /// The last state on which the copy and the host agreed.
 #[derive(Default, Serialize, Deserialize)]
