@@ -153,6 +153,38 @@ fn a_shallow_clone_is_deepened_and_never_cut() {
 }
 
 #[test]
+fn a_partial_clone_fetches_what_it_lacks() {
+    let set_up =
+        "c f one; c f two; git clone -q --bare . ../up; git -C ../up config uploadpack.allowFilter true
+                  rm -rf .git *; git clone -q --filter=blob:none file://$PWD/../up .; mv ../up up
+                  echo up > .git/info/exclude; git remote set-url origin file://$PWD/up";
+    let work = "git switch -qc old HEAD~1; c g three; git gc -q";
+    same_as_unboxed(Repo::new, &BOTH, set_up, work, "mv up gone; git show HEAD:f; git log --format=%s");
+}
+
+#[test]
+fn two_live_boxes_share_a_repository() {
+    let repo = Repo::new(Mode::Live);
+    let mut shells = [repo.shell(), repo.shell()];
+    for (n, shell) in shells.iter_mut().enumerate() {
+        shell.run.send(&format!(
+            "for i in 1 2 3; do echo $i > f{n}; until git commit-tree -p $(git rev-parse HEAD | tee /tmp/old) \
+             -m {n}$i HEAD^{{tree}} > /tmp/new && git update-ref HEAD $(cat /tmp/new /tmp/old); do :; done; \
+             until git add f{n}; do :; done; done"
+        ));
+    }
+    for mut shell in shells {
+        assert_eq!(shell.run.line(), "0");
+        shell.finish();
+    }
+    assert_eq!(
+        repo.host("git log --format=%s | sort | xargs; git status -s"),
+        "01 02 03 11 12 13 first\nA  f0\nA  f1"
+    );
+    repo.assert_whole();
+}
+
+#[test]
 fn a_copy_and_a_local_clone_made_in_the_box_work_on_the_host() {
     let work = "git clone -q . clone; mkdir copy; cp -r .git copy";
     let look = "rm -rf .git; for d in clone copy; do git -C $d fsck --no-dangling 2>&1; git -C $d log --format=%s; done";

@@ -33,6 +33,21 @@ fn rebase_merge_and_switch_cross_a_teammates_change_and_never_revert_it() {
 }
 
 #[test]
+fn work_goes_on_from_a_commit_that_lacks_a_protected_file() {
+    for mode in BOTH {
+        let repo = teammate_changed(mode, ".mcp.json");
+        let ignored = repo.read(".git/info/exclude");
+        let work = "git switch -qc old HEAD~2; git status -s; echo x > n; git add -A; git commit -qm n
+                    git switch -q feat; git status -s; echo own >> .git/info/exclude";
+        assert_eq!(repo.boxed(work), "");
+        assert_eq!(repo.host("git status -s; git show --format= --name-only old"), "n");
+        assert_eq!(repo.read(".git/info/exclude"), ignored);
+        repo.host("git rm -q .mcp.json");
+        assert_eq!(repo.boxed("git check-ignore own .mcp.json"), "own");
+    }
+}
+
+#[test]
 fn apply_brings_a_held_file_and_its_staging() {
     for mode in MODES {
         let repo = teammate_changed(mode, ".vscode/settings.json");
@@ -86,9 +101,22 @@ fn a_denied_or_hidden_file_is_no_change() {
 
 #[test]
 fn a_new_worktree_has_the_protected_files_too() {
-    let repo = teammate_changed(Mode::Live, ".mcp.json");
-    assert_eq!(repo.boxed("git worktree add -q wt main; cat wt/.mcp.json"), "new");
-    assert_eq!(repo.host("git -C wt status -s; git -C wt ls-files -t .mcp.json"), "H .mcp.json");
+    for mode in BOTH {
+        let repo = teammate_changed(mode, ".mcp.json");
+        assert_eq!(repo.boxed("git worktree add -q wt main; cat wt/.mcp.json"), "new");
+        assert_eq!(repo.host("git -C wt status -s; git -C wt ls-files -t .mcp.json"), "H .mcp.json");
+    }
+}
+
+#[test]
+fn a_sparse_checkout_beside_a_protected_file_is_the_hosts_too() {
+    for mode in BOTH {
+        let repo = teammate_changed(mode, ".mcp.json");
+        repo.host("c docs/d one");
+        assert_eq!(repo.boxed("git sparse-checkout set --cone src; git status -s"), "");
+        let look = "git sparse-checkout list; git status -s; git ls-files -t docs .mcp.json";
+        assert_eq!(repo.host(look), "src\nH .mcp.json\nS docs/d", "{mode:?}");
+    }
 }
 
 // As husky's `prepare` script does at each `npm install`.

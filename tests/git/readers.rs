@@ -8,7 +8,7 @@ use std::fs;
 use agentbox::fuse::Dir;
 use agentbox::git::config;
 use agentbox::git::id::Hash;
-use agentbox::git::index::{Index, is_valid_path};
+use agentbox::git::index::{Entry, Index, is_valid_path};
 use agentbox::git::objects::{Gaps, indexer};
 use agentbox::git::refs::{Target, is_valid_name};
 use agentbox::git::repository::Repository;
@@ -95,6 +95,15 @@ fn they_do_so_on_reftable_with_sha256() {
 }
 
 #[test]
+fn an_index_whose_entry_has_no_name_is_refused() {
+    let id = Hash::Sha1.of_object("blob", b"");
+    for (path, is_valid) in [("a", true), ("", false)] {
+        let index = Index::default().with_entries(vec![Entry::new(path.into(), 0o100644, id)]);
+        assert_eq!(Index::parse(&index.encode(Hash::Sha1), Hash::Sha1, &|_| None).is_some(), is_valid);
+    }
+}
+
+#[test]
 fn each_of_many_packed_refs_is_found_and_blocks_its_neighbours() {
     let repo = Repo::new(Mode::Live);
     let listed = repo.host(
@@ -168,4 +177,9 @@ fn a_packs_index_is_the_one_that_git_builds() {
         assert_eq!(indexed.encode(Hash::Sha1), fs::read(repo.path(&format!("../p-{name}.idx"))).unwrap());
         assert!(indexed.needs.is_empty());
     }
+    let name = repo.host("echo HEAD~1..HEAD | git rev-list --objects --stdin | git pack-objects -q ../p");
+    let pack = fs::File::open(repo.path(&format!("../p-{name}.pack"))).unwrap();
+    let needs = indexer::index(&pack, Hash::Sha1, &Gaps::default()).unwrap().needs;
+    let needs: Vec<_> = needs.iter().map(ToString::to_string).collect();
+    assert_eq!(needs.join("\n"), repo.host("git rev-parse HEAD~1 HEAD:README HEAD:src | sort"));
 }

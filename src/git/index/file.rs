@@ -61,7 +61,9 @@ impl Index {
                 _ => return None,
             }
         }
-        if index.is_ordered() { Some(index) } else { None }
+        // With `index.skipHash`, git writes a split index that has lost its shared half and its names.
+        let is_named = index.entries.first().is_none_or(|entry| !entry.path.is_empty());
+        if is_named && index.is_ordered() { Some(index) } else { None }
     }
 
     fn is_ordered(&self) -> bool {

@@ -8,6 +8,7 @@ use std::path::Path;
 use rustix::fs::{OFlags, Stat};
 
 use super::place::{Place, is_within, join, parent};
+use super::sparse::IGNORED;
 use super::state::{Known, Mirror};
 use crate::fuse::{Dir, Stamp, is_absent, kind_of, read_whole};
 use crate::git::refs::{LARGEST, Snapshot, Stack};
@@ -154,8 +155,9 @@ impl Mirror {
                 known => known?,
             },
         };
+        let is_ignore_list = place.name == IGNORED && !known.is_dir;
         self.base.files.insert(path.into(), known);
-        Ok(())
+        if is_ignore_list { self.ignore_frozen(path) } else { Ok(()) }
     }
 
     /// What the copy should show: whether it is the box's own from an earlier run, and its status.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::place::Place;
-use super::sparse::{PATTERNS, SETTINGS};
+use super::sparse::{IGNORED, PATTERNS};
 use super::state::Mirror;
 use crate::fuse::kind_of;
 use crate::git::config::{self, Key, Values};
@@ -14,6 +14,7 @@ use crate::git::memory::OwnSetting;
 use crate::paths::tidy;
 use crate::policy::protect::credentials::without_credentials;
 use crate::policy::protect::git_config;
+use crate::policy::protect::git_settings::include_sparse_settings;
 use crate::policy::protect::layout::{LARGEST_CONFIG, named_path};
 
 impl Mirror {
@@ -40,11 +41,11 @@ impl Mirror {
         for git_dir in git_dirs {
             let other = self.locate(&git_dir);
             if other.common_dir == place.common_dir && !self.frozen(&other)?.is_empty() {
-                for (section, name, value) in SETTINGS {
-                    config::set(&mut entries, &config::key(section, name), &[value.into()]);
-                }
+                entries.push(include_sparse_settings(&self.on_host(&other.git_dir)));
                 self.mark_stale(&other.sibling(PATTERNS));
                 self.pull(&other.sibling(PATTERNS))?;
+                self.pull(&other.shared(IGNORED))?;
+                self.ignore_frozen(&other.shared(IGNORED))?;
             }
         }
         Ok(Some(git_config::encode(&entries)))
@@ -75,9 +76,7 @@ impl Mirror {
             // The user's change during a deferred run wins.
             let is_unchanged = self.is_live() || {
                 let now = config::values(&host, key);
-                now.is_empty()
-                    || old.get(key) == Some(&now)
-                    || self.base.frozen.values().any(|it| !it.is_empty())
+                now.is_empty() || old.get(key) == Some(&now)
             };
             if is_open && may_cross && is_unchanged {
                 carried.push((key.clone(), values));

@@ -13,16 +13,11 @@ use crate::git::errors::refused;
 use crate::git::lock::Lock;
 
 pub const PATTERNS: &str = "info/sparse-checkout";
+pub const IGNORED: &str = "info/exclude";
+/// Precedes each line that agentbox adds to the box's `info/exclude`.
+const OURS: &[u8] = b"# The box can't change this path:\n";
 const EVERYTHING: &[u8] = b"/*\n";
 const LARGEST: u64 = 16 << 20;
-
-/// What the box's git needs in order to honour the patterns.
-pub const SETTINGS: [(&str, &str, &str); 4] = [
-    ("core", "sparsecheckout", "true"),
-    ("core", "sparsecheckoutcone", "false"),
-    ("index", "sparse", "false"),
-    ("sparse", "expectfilesoutsideofpatterns", "true"),
-];
 
 fn exclusion(path: &[u8]) -> Vec<u8> {
     let mut line = b"!/".to_vec();
@@ -86,6 +81,32 @@ impl Mirror {
         }
         patterns.extend(frozen.iter().flat_map(|path| exclusion(path)));
         Ok(Some(patterns))
+    }
+
+    /// On a commit that lacks such a file, git would find it untracked, and `git add -A` would fail.
+    pub(super) fn ignore_frozen(&mut self, path: &str) -> io::Result<()> {
+        let Ok(before) = self.read_copy(path, LARGEST).map(Option::unwrap_or_default) else { return Ok(()) };
+        let (mut lines, mut text) = (before.split_inclusive(|byte| *byte == b'\n'), Vec::new());
+        while let Some(line) = lines.next() {
+            if line == OURS { _ = lines.next() } else { text.extend_from_slice(line) }
+        }
+        let common_dir = self.locate(path).common_dir;
+        for (git_dir, frozen) in self.base.frozen.clone() {
+            if !frozen.is_empty() && self.locate(&git_dir).common_dir == common_dir {
+                if !text.is_empty() && !text.ends_with(b"\n") {
+                    text.push(b'\n');
+                }
+                text.extend(frozen.iter().flat_map(|path| [OURS, &exclusion(path)[1..]].concat()));
+            }
+        }
+        if text != before {
+            let is_pulled = !self.is_changed(path);
+            self.copy.replace(path, &text, 0o644)?;
+            if is_pulled {
+                self.base.files.entry(path.into()).or_default().copy = self.copy.stamp(path);
+            }
+        }
+        Ok(())
     }
 
     /// The patterns that the box itself chose. `git worktree add` copies ours to the new worktree too.

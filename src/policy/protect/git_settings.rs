@@ -13,7 +13,26 @@ use super::survey::Survey;
 use crate::box_paths::OWN_DIR;
 use crate::policy::Policy;
 
-pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &mut WorkspaceRules) {
+/// What the box's git needs in order to leave out the files that it can't write.
+const SPARSE: &str = "[core]\n\tsparseCheckout = true\n\tsparseCheckoutCone = false\n[index]\n\tsparse = false\n\
+                      [sparse]\n\texpectFilesOutsideOfPatterns = true\n";
+
+fn sparse_path() -> String {
+    format!("{OWN_DIR}/gitconfig-sparse")
+}
+
+/// For this git directory alone, since `git worktree add` copies the patterns to a new one.
+pub fn include_sparse_settings(git_dir: &Path) -> Entry {
+    Entry {
+        section: "includeif".into(),
+        subsection: Some(format!("gitdir:{}", glob_for(git_dir)).into()),
+        name: "path".into(),
+        value: sparse_path().into(),
+        span: 0..0,
+    }
+}
+
+pub(super) fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &mut WorkspaceRules) {
     let mut own = String::from("[commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n");
     if let Some(identity) = &policy.git.identity {
         let (name, email) = (quote(&identity.name), quote(&identity.email));
@@ -21,6 +40,9 @@ pub fn provide(policy: &Policy, survey: &Survey, repository: &[Entry], rules: &m
         own.push_str("[author]\n\tname =\n\temail =\n[committer]\n\tname =\n\temail =\n");
     }
     provide_defaults(policy, &own, rules);
+    if !survey.repositories.is_empty() {
+        rules.files.push((sparse_path().into(), SPARSE.into()));
+    }
 
     let signs = |entry: &Entry| entry.is("commit", "gpgsign") || entry.is("tag", "gpgsign");
     let names = |entry: &Entry| ["user", "author", "committer"].contains(&entry.section.as_str());

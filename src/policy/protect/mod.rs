@@ -2,7 +2,7 @@
 
 pub mod credentials;
 pub mod git_config;
-mod git_settings;
+pub mod git_settings;
 pub mod layout;
 mod rules;
 pub mod served;
