@@ -21,7 +21,7 @@ pub fn load_policy(request: Request, may_ask: bool) -> Result<Policy> {
     }
     let loaded = policy::load_on(&host, &request);
     let is_settled =
-        loaded.as_ref().is_ok_and(|policy| !has_hidden_plugins(policy) || needs_no_project(policy));
+        loaded.as_ref().is_ok_and(|policy| !has_hidden_plugins(policy) || policy.needs_no_project());
     if is_settled || !may_ask || !is_on_terminal() {
         return loaded;
     }
@@ -50,14 +50,7 @@ fn without_project(host: &Host, request: Request) -> Option<Policy> {
     let empty = host.dirs.home.join(".cache/agentbox/no-project");
     create_private_dir(&empty).ok()?;
     let mode = Mode { plan: true, review: false, ..request.mode };
-    policy::load_on(host, &Request { workspace: Some(empty), mode, ..request }).ok().filter(needs_no_project)
-}
-
-fn needs_no_project(policy: &Policy) -> bool {
-    let arguments = policy.command.get(1..).unwrap_or_default();
-    let starts_arguments = |words: &str| {
-        let mut arguments = arguments.iter();
-        words.split(' ').all(|word| arguments.next().is_some_and(|argument| argument == word))
-    };
-    policy.harness.iter().flat_map(|harness| &harness.anywhere).any(|words| starts_arguments(&words.value))
+    policy::load_on(host, &Request { workspace: Some(empty), mode, ..request })
+        .ok()
+        .filter(Policy::needs_no_project)
 }

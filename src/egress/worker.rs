@@ -1,11 +1,11 @@
 //! The thread that serves the network.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{PipeReader, PipeWriter};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use tokio::net::{TcpListener, UdpSocket, UnixListener};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
@@ -26,7 +26,8 @@ use crate::tier::Tier;
 const DRAIN_TIME: Duration = Duration::from_millis(250);
 
 pub struct Worker {
-    awake: Arc<AtomicBool>,
+    /// Closing it wakes a thread that still sleeps.
+    alarm: PipeWriter,
     stop: oneshot::Sender<()>,
     drained: mpsc::Receiver<()>,
 }
@@ -35,15 +36,15 @@ impl Worker {
     /// The thread sleeps, with no runtime, until the box first uses the network.
     pub fn spawn(approvals: &Arc<Approvals>, ledger: &Arc<Ledger>, setup: Setup) -> Result<Self> {
         let Setup { secrets, observer, trust, identity, listeners } = setup;
-        // The box may have sent its last words already, and end before the thread first runs.
-        let awake = Arc::new(AtomicBool::new(is_used(&listeners, Some(&Timespec::default()))));
+        let (ended, alarm) = std::io::pipe()?;
         let (stop, stopped) = oneshot::channel();
         let (report, drained) = mpsc::channel();
         let (run, approvals) = (approvals.run.clone(), approvals.clone());
-        let (ledger, woken) = (ledger.clone(), awake.clone());
+        let ledger = ledger.clone();
         let work = move || {
-            is_used(&listeners, None);
-            woken.store(true, Ordering::SeqCst);
+            if !await_use(&listeners, &ended) {
+                return;
+            }
             let gateway = Arc::new(Gateway {
                 proxies: ParentProxies::from_host(&run.policy),
                 run: run.clone(),
@@ -60,20 +61,24 @@ impl Worker {
             }
         };
         std::thread::Builder::new().name("egress".into()).spawn(work).context("cannot start a thread")?;
-        Ok(Self { awake, stop, drained })
+        Ok(Self { alarm, stop, drained })
     }
 
     /// Lets what the box wrote just before it died reach its server, and stops serving.
     pub fn drain(self) {
-        if self.stop.send(()).is_ok() && self.awake.load(Ordering::SeqCst) {
+        drop(self.alarm);
+        if self.stop.send(()).is_ok() {
             let _ = self.drained.recv_timeout(DRAIN_TIME * 4);
         }
     }
 }
 
-fn is_used(listeners: &[Listener], timeout: Option<&Timespec>) -> bool {
+/// False if the box has ended without a word.
+fn await_use(listeners: &[Listener], ended: &PipeReader) -> bool {
     let mut polled: Vec<_> = listeners.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)).collect();
-    rustix::io::retry_on_intr(|| poll(&mut polled, timeout)) != Ok(0)
+    polled.push(PollFd::new(ended, PollFlags::IN));
+    let ready = rustix::io::retry_on_intr(|| poll(&mut polled, None));
+    ready.is_err() || polled[..listeners.len()].iter().any(|each| !each.revents().is_empty())
 }
 
 fn serve(

@@ -10,6 +10,7 @@ use crate::policy::{Harness, Permission, Policy};
 use crate::text::{printable, printable_path};
 use crate::tier::Tier;
 
+pub const GUARD_WARNING: &str = "warning: not in effect";
 /// Beyond these, the line at start gives a count.
 const MOST_NAMED: usize = 12;
 
@@ -24,7 +25,7 @@ pub fn lines(policy: &Policy, harness: &Harness, plan: &Plan) -> Vec<String> {
     let (guards, others): (Vec<_>, Vec<_>) = losses.iter().partition(|loss| loss.subject.is_guard);
     let mut lines: Vec<_> = guards
         .iter()
-        .map(|loss| format!("warning: not in effect: {}: {}", loss.subject.name, loss.remedy))
+        .map(|loss| format!("{GUARD_WARNING}: {}: {}", loss.subject.name, loss.remedy))
         .collect();
     if !others.is_empty() {
         let named: Vec<_> = others

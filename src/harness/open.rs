@@ -1,5 +1,6 @@
 //! The order in which the harness's home is filled at the start of a run.
 
+use std::io::{IsTerminal, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
@@ -9,12 +10,17 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::conversations::Lister;
+use super::losses::GUARD_WARNING;
 use super::sync::{Home, Kind};
 use crate::policy::{Harness, List};
 use crate::run::Run;
 
+/// What the host had of the settings at the last start.
+const RECORD: &str = "carried.json";
 /// How long the box's start has the processors to itself. No harness is up by then.
 const HEAD_START: Duration = Duration::from_millis(30);
+/// How long a warning about a guard is shown, before a full-screen harness covers it.
+const READING_TIME: Duration = Duration::from_secs(3);
 
 /// Conversations that are still being copied. Dropping it leaves the rest to the next start.
 #[derive(Default)]
@@ -33,6 +39,9 @@ impl Drop for Copying {
 pub fn open(run: &Arc<Run>) -> Result<Copying> {
     let Some(harness) = &run.policy.harness else { return Ok(Copying::default()) };
     copy_settings(run, harness)?;
+    if run.plan.warnings.iter().any(|line| line.starts_with(GUARD_WARNING)) && stdout().is_terminal() {
+        std::thread::sleep(READING_TIME);
+    }
     let has_none = harness.carried.conversations.is_empty() && harness.carried.shared_lines.is_empty();
     if run.policy.mode.ephemeral || (has_none && !conversations_record(run, harness).exists()) {
         return Ok(Copying::default());
@@ -63,15 +72,12 @@ fn copy_settings(run: &Run, harness: &Harness) -> Result<()> {
     let within = |parts: &List<PathBuf>, target: &Path| parts.iter().any(|it| target.starts_with(&it.value));
     let is_shared = |target: &Path| within(&harness.login, target) && !within(&harness.history, target);
     let is_briefing = |target: &Path| harness.briefing.iter().any(|entry| entry.value == target);
+    let files = harness.carried.files.iter().map(|(target, content)| (target.as_path(), content));
+    let (shared, own): (Vec<_>, Vec<_>) =
+        files.filter(|(target, _)| !is_briefing(target)).partition(|(target, _)| is_shared(target));
     let home = Home::new(run, harness, Kind::Settings);
-    for (directory, shared) in
-        [(project_directory(run, harness), false), (run.policy.dirs.login(&harness.name), true)]
-    {
-        let files = harness.carried.files.iter().map(|(target, content)| (target.as_path(), content));
-        let due = files.filter(|(target, _)| is_shared(target) == shared && !is_briefing(target));
-        home.update(&directory.join("carried.json"), &due.collect::<Vec<_>>(), || false)?;
-    }
-    Ok(())
+    home.update(&project_directory(run, harness).join(RECORD), &own, || false)?;
+    home.update(&run.policy.dirs.login(&harness.name).join(RECORD), &shared, || false)
 }
 
 fn copy_conversations(run: &Run, is_over: impl Fn() -> bool + Copy) {

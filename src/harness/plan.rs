@@ -33,8 +33,10 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<()> {
     }
     keep_absent_paths_empty(harness, plan);
     add_briefing(harness, plan);
-    let lines = losses::lines(policy, harness, plan);
-    plan.warnings.extend(lines);
+    if !policy.needs_no_project() {
+        let lines = losses::lines(policy, harness, plan);
+        plan.warnings.extend(lines);
+    }
     Ok(())
 }
 

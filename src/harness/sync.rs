@@ -17,6 +17,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::losses::GUARD_WARNING;
 use super::merge::{Sides, merge, merge_lines};
 use super::plan::in_home;
 use super::prompts;
@@ -167,7 +168,10 @@ impl<'a> Home<'a> {
 
     /// Takes away what the host no longer has.
     fn withdraw(&self, target: &Path, before: &Before) -> Result<()> {
-        if self.run.plan.mount_over(&in_home(target)).is_some_and(|mount| !mount.kind.is_private()) {
+        let is_mounted = self.run.plan.mount_over(&in_home(target)).is_some_and(|it| !it.kind.is_private());
+        // A conversation that `harness.copy` now names has only changed hands.
+        if is_mounted || (self.kind == Kind::Conversations && self.harness.carried.files.contains_key(target))
+        {
             return Ok(());
         }
         let is_conversation = self.kind == Kind::Conversations;
@@ -204,7 +208,7 @@ impl<'a> Home<'a> {
                 Err(Errno::NOENT) => return Ok(()),
                 Err(errno) => {
                     let line = format!(
-                        "warning: not in effect: {}: {}",
+                        "{GUARD_WARNING}: {}: {}",
                         printable_path(&file.path),
                         io::Error::from(errno)
                     );

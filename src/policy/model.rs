@@ -73,6 +73,15 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether CMD only asks a harness for its version, its help or a login.
+    pub fn needs_no_project(&self) -> bool {
+        let starts_arguments = |words: &str| {
+            let mut arguments = self.command.iter().skip(1);
+            words.split(' ').all(|word| arguments.next().is_some_and(|argument| argument == word))
+        };
+        self.harness.iter().flat_map(|harness| &harness.anywhere).any(|words| starts_arguments(&words.value))
+    }
+
     /// One of the host's variables, unless it is empty.
     pub fn host_variable(&self, name: &str) -> Option<&str> {
         self.host_env.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())

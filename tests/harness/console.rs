@@ -2,6 +2,8 @@
 
 use std::process::Stdio;
 
+use serde_json::Value;
+
 use crate::harnesses::{CLAUDE, KEY, accept_claude_codes_trust_dialog, shell};
 use crate::lab::{Lab, assert_has};
 use crate::screens::Screen;
@@ -35,7 +37,9 @@ pub fn copy_an_image(lab: &mut Lab) -> [Background; 2] {
 }
 
 fn model_got_an_image(lab: &Lab) -> bool {
-    lab.requests().iter().any(|request| request["has_image"] == true)
+    // A request for a title has no tools, and may go to another model.
+    let is_turn = |request: &Value| request["asked"].to_string().contains(r#""tools":[{"#);
+    lab.requests().iter().any(|request| request["has_image"] == true && is_turn(request))
 }
 
 /// Picks the menu's row that has this text. A menu that has just been drawn takes no yes, so it repeats.
@@ -114,7 +118,7 @@ fn hold_session(lab: &Lab, screen: &Screen<'_>, furniture: &str) {
 fn paste_image(lab: &Lab, screen: &Screen<'_>, shown_as: &str) {
     screen.press_until("C-v", |screen| screen.contains(shown_as));
     screen.submit(" what is this");
-    // Gemini takes an Enter that follows a paste closely for part of it.
+    // Gemini asks before it reads a file outside the workspace.
     screen.press_until("Enter", |_| model_got_an_image(lab));
 }
 

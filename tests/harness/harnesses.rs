@@ -68,7 +68,7 @@ impl Harness {
             // Else it refuses root the flag that skips its questions.
             "claude" => drop(sandbox.env("IS_SANDBOX", "1")),
             "opencode" => {
-                let provider = json!({"anthropic": {"models": {"mock": {}}}});
+                let provider = json!({"anthropic": {"models": {"mock": {"modalities": {"input": ["text", "image"], "output": ["text"]}}}}});
                 let config = json!({"permission": "allow", "model": "anthropic/mock", "provider": provider});
                 sandbox.env("OPENCODE_CONFIG_CONTENT", config.to_string());
                 sandbox.env("OPENCODE_DISABLE_MODELS_FETCH", "1");

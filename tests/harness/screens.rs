@@ -174,5 +174,9 @@ fn gemini_takes_a_prompt_and_an_image() {
     screen.submit("first prompt");
     screen.wait_for("MOCK_DONE");
     screen.wait_for(ANSWER);
+    // It doesn't ask about the files of a prompt that had to wait.
+    eventually("the turn has ended", || !screen.screen().contains("esc to cancel"));
+    // It attaches no image, boxed or not, so the model must read it.
+    lab.add_step(call("read_file", serde_json::json!({"file_path": "/run/agentbox/pasted/1.png"})));
     is_redrawn_and_takes_an_image(&lab, &screen, ANSWER, "[Image 1.png]");
 }

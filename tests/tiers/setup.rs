@@ -1,10 +1,12 @@
 //! The user's set-up of a harness, under the real profiles. Bash stands in for the harness: its
 //! built-ins are the harness's own file tools, and whatever it starts is a tool.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::HARNESS;
-use crate::support::{Outcome, Sandbox, outcome};
+use crate::support::{Outcome, Sandbox, binary, outcome};
 
 const TOKEN: &str = "ghp_dummy0123456789abcdefghijDUMMY";
 const SETTINGS: &str = ".claude/settings.json";
@@ -361,6 +363,17 @@ fn a_guard_that_cannot_run_is_named_even_in_a_quiet_run() {
 }
 
 #[test]
+fn on_a_terminal_a_warning_about_a_guard_stays_long_enough_to_be_read() {
+    let sandbox = Sandbox::new();
+    sandbox.write("~/.claude/settings.json", "{");
+    let (run, started) = (format!("{} run --profile claude -- true", binary().display()), Instant::now());
+    assert!(
+        sandbox.unboxed(&format!("script -qec '{run}' /dev/null")).ok().contains("warning: not in effect")
+    );
+    assert!(started.elapsed() >= Duration::from_secs(3));
+}
+
+#[test]
 fn a_plugins_hook_and_a_file_that_cannot_be_checked_are_named() {
     let mut sandbox = with_profile("claude");
     let script = sandbox.write_executable("~/elsewhere/guard.sh", "#!/bin/sh\n");
@@ -430,6 +443,25 @@ fn this_projects_conversations_come_along_and_keep_the_boxs_turns() {
     sandbox.unboxed("rm -r ~/.codex/sessions").ok();
     let later = resumed("cd ~/.codex/sessions/2026; echo * $(< here)");
     assert!(later.starts_with("here {") && later.ends_with("turn"), "{later}");
+}
+
+/// Users of release 193e8f3 brought their conversations so.
+#[test]
+fn a_conversation_stays_when_the_policy_begins_to_copy_it() {
+    let mut sandbox = with_profile("codex");
+    sandbox.write("~/.codex/sessions/one", format!("{{\"cwd\":{:?}}}\n", sandbox.workspace));
+    let resume = ["bash", "-c", "test -s ~/.codex/sessions/one", "resume"];
+    sandbox.run(&resume).ok();
+    sandbox.policy("harness.copy = ['~/.codex/sessions']").flags(&["--profile", "codex"]).run(&resume).ok();
+}
+
+#[test]
+fn what_codexs_installer_puts_beside_it_runs_and_its_login_stays_out() {
+    let sandbox = with_profile("codex");
+    let program = "~/.codex/packages/standalone/releases/1/codex-path/rg";
+    sandbox.write_executable(program, std::fs::read("/bin/echo").unwrap());
+    sandbox.write("~/.codex/auth.json", "{}");
+    assert_eq!(tool(&sandbox, &format!("! test -e ~/.codex/auth.json && {program} ran")).ok(), "ran");
 }
 
 #[test]
@@ -530,6 +562,8 @@ fn version_help_and_login_need_no_project_and_see_none() {
     let sandbox = Sandbox::new();
     let program = sandbox.write_executable("../bin/claude", "#!/bin/sh\nls -A; echo $EDITOR \"${3-}\"");
     sandbox.write("~/private", "");
+    // No warning about the set-up concerns these.
+    sandbox.write("~/.claude/settings.json", "{");
     let start = |argument: &str| {
         let mut command = sandbox.boxed(&[program.to_str().unwrap(), argument]);
         outcome(command.current_dir(&sandbox.home).env("EDITOR", "nano"))
@@ -546,10 +580,8 @@ fn version_help_and_login_need_no_project_and_see_none() {
 fn an_administrators_inner_sandbox_is_named() {
     let sandbox = Sandbox::new();
     sandbox.write("../etc/claude-code/managed-settings.json", r#"{"sandbox": {"enabled": true}}"#);
-    let script = format!(
-        "mount --bind ../etc /etc && {} run --dry-run --profile claude -- true",
-        crate::support::binary().display()
-    );
+    let script =
+        format!("mount --bind ../etc /etc && {} run --dry-run --profile claude -- true", binary().display());
     let run = outcome(sandbox.command("unshare").args(["-Urm", "sh", "-c", &script]));
     assert_says(&run, &["sandbox.enabled in /etc/claude-code/managed-settings.json", "administrator"]);
 }

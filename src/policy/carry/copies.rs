@@ -45,7 +45,7 @@ pub fn add(reader: &mut Reader<'_>, source: &Path, target: &Path) {
             let (name, path) = (entry.file_name(), entry.path());
             let Ok(metadata) = entry.metadata() else { continue };
             let child = here.join(&name);
-            if name == ".git" || reader.is_denied(&path) {
+            if name == ".git" || reader.is_denied_entry(&path) {
                 continue;
             }
             if is_asset && is_credential_file(&name) {

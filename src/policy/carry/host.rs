@@ -40,8 +40,8 @@ impl<'a> Reader<'a> {
     pub fn new(policy: &'a mut Policy, harness: &'a Harness) -> Self {
         let real = |entry: &Sourced<PathBuf>| resolve(&entry.value);
         let writable = policy.filesystem.write.iter().map(real).chain([policy.workspace.clone()]).collect();
-        let own = [policy.dirs.state.clone(), policy.dirs.config.clone()];
-        let denied = policy.filesystem.deny.iter().map(real).chain(own).collect();
+        let own = [&policy.dirs.state, &policy.dirs.config].map(|path| trace::on_host(path).real);
+        let denied = policy.filesystem.deny.iter().map(real).chain(own).map(|path| tidy(&path)).collect();
         Self {
             copied: copied(policy, harness),
             policy,
@@ -115,6 +115,11 @@ impl<'a> Reader<'a> {
 
     pub fn is_denied(&self, real: &Path) -> bool {
         self.denied.iter().any(|denied| real.starts_with(denied))
+    }
+
+    /// The same for an entry of a directory that isn't denied, at a fraction of the cost.
+    pub fn is_denied_entry(&self, real: &Path) -> bool {
+        self.denied.iter().any(|denied| denied.as_os_str() == real.as_os_str())
     }
 
     pub fn denied_in(&self, real: &Path) -> Vec<PathBuf> {
