@@ -95,7 +95,14 @@ const VARIABLE: &str =
     "has a variable, and those are not expanded: write ~ for your home, or the path itself";
 
 fn misspelling(text: &str) -> Option<&'static str> {
-    if text.contains('$') {
+    // Every start checks the built-in profiles' paths, which are all this plain.
+    if text
+        .trim_start_matches("~/")
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte))
+    {
+        None
+    } else if text.contains('$') {
         Some(VARIABLE)
     } else if text.contains(['*', '?', '[', '{']) {
         Some(

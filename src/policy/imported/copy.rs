@@ -7,7 +7,7 @@ use base64::prelude::*;
 use super::formats::format::Format;
 use super::mirror::{Mirror, split_url, words};
 use super::model::{Imported, Outcome};
-use super::pattern::{capture, matches, normal};
+use super::pattern::{capture, capture_one, is_same_key, matches, normal};
 use super::survey::{Kind, Source, Survey, reference};
 use crate::policy::CarriedSecret;
 use crate::policy::credential::{holds_secret, looks_secret};
@@ -79,7 +79,7 @@ impl Copier<'_> {
         };
         let edited = if holds_secret(key) {
             Err(anyhow::anyhow!(CREDENTIAL))
-        } else if let Some((_, usable)) = tool.providers.iter().find(|(it, _)| matches(&[(*it).clone()], key))
+        } else if let Some((_, usable)) = tool.providers.iter().find(|(it, _)| capture_one(it, key).is_some())
         {
             if value != usable {
                 self.leave_out_login(subject);
@@ -156,7 +156,7 @@ impl Copier<'_> {
             return None;
         }
         let belongs = |mirror: &&Mirror| {
-            names.iter().any(|name| normal(name) == normal(&mirror.name) || mirror.is_within(name))
+            names.iter().any(|name| is_same_key(name, &mirror.name) || mirror.is_within(name))
         };
         Some(self.open.iter().filter(belongs).cloned().collect())
     }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::copy::Copier;
 use super::mirror::{Mirror, split_url, words};
 use super::model::{Imported, Outcome};
-use super::pattern::{capture, matches, normal};
+use super::pattern::{capture_one, matches, normal};
 use super::sources::{self, Standing};
 use super::survey::Survey;
 use crate::policy::network::Rule;
@@ -192,7 +192,7 @@ fn close_public(survey: &Survey<'_>, is_incomplete: bool, imported: &mut Importe
 fn find_private_names(survey: &Survey<'_>, imported: &mut Imported, changes: &mut Changes) {
     for (pattern, places) in &survey.tool.private {
         for (source, key, value) in survey.settings() {
-            let Some(scope) = capture(std::slice::from_ref(pattern), key) else { continue };
+            let Some(scope) = capture_one(pattern, key) else { continue };
             let names: Vec<_> = match scope {
                 "" => words(value).map(|(word, _)| word.trim_end_matches('/')).collect(),
                 _ => vec![scope],

@@ -12,6 +12,7 @@ use crate::paths::{is_program, on_path, resolve, tidy};
 use crate::policy::Policy;
 use crate::policy::network::wildcard_matches;
 use crate::policy::plan::trace;
+use crate::policy::within::is_within;
 use crate::text::printable_path;
 
 const MAX_SIZE: u64 = 1 << 20;
@@ -132,7 +133,7 @@ pub fn judge(policy: &Policy, named: PathBuf, target: PathBuf) -> Option<Located
     let files = &policy.filesystem;
     let writable: Vec<_> = files.write.iter().map(|grant| resolve(&grant.value)).collect();
     let is_writable = |step: &Path| writable.iter().chain([&policy.workspace]).any(|it| step.starts_with(it));
-    let covers = |path: &Path| trace.real.starts_with(path) || named.starts_with(path);
+    let covers = |path: &Path| is_within(&trace.real, path) || is_within(&named, path);
     let mut own_grants = files.read.iter().chain(&files.execute).filter(|grant| grant.origin.is_users());
     let standing = if denials(policy).any(|denied| covers(&denied)) {
         Standing::Denied

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::formats::format::Format;
 use super::mirror::{Mirror, split_url, words};
 use super::model::{Imported, Outcome};
-use super::pattern::{capture, matches, normal};
+use super::pattern::{capture, capture_one, is_same_key, matches};
 use super::sources::{self, Located, Standing};
 use crate::policy::Policy;
 use crate::policy::network::wildcard_matches;
@@ -195,7 +195,7 @@ impl<'a> Survey<'a> {
             }
         };
         let mut higher = self.sources.iter().filter(outranks).flat_map(|other| &other.settings);
-        higher.any(|(other, _)| normal(other) == normal(key))
+        higher.any(|(other, _)| is_same_key(other, key))
     }
 
     fn find_mirrors(&mut self, imported: &mut Imported) {
@@ -254,7 +254,7 @@ impl<'a> Survey<'a> {
     }
 
     fn chooses_registry(&self, key: &str, value: &str) -> bool {
-        let makes_private = self.tool.private.keys().any(|it| matches(std::slice::from_ref(it), key));
+        let makes_private = self.tool.private.keys().any(|it| capture_one(it, key).is_some());
         !self.names_public(value)
             && (matches(&self.tool.mirrors, key) || makes_private || self.replaces(key, value))
     }
@@ -263,11 +263,11 @@ impl<'a> Survey<'a> {
         self.tool.replaces.iter().any(|condition| match condition.split_once('=') {
             Some((pattern, wanted)) => {
                 let is_excepted = value.contains("!central");
-                matches(&[pattern.into()], key)
+                capture_one(pattern, key).is_some()
                     && !is_excepted
                     && words(value).any(|(word, _)| word == wanted)
             }
-            None => matches(std::slice::from_ref(condition), key) && !value.is_empty(),
+            None => capture_one(condition, key).is_some() && !value.is_empty(),
         })
     }
 

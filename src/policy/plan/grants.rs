@@ -1,12 +1,14 @@
 //! Resolves the grants of host paths, and settles how they nest.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::trace::{self, Trace};
 use super::{Access, Basis, Guard, GuardKind, Mount, MountKind, Plan, system};
+use crate::policy::within::is_within;
 use crate::policy::{Origin, Policy, Sourced};
 use crate::text::printable_path;
 
@@ -82,7 +84,7 @@ impl Grants {
         }
         let real = trace.real.clone();
         // A directory that holds a private one, such as / or the home, would bring far more than programs.
-        let holds_own = plan.mounts.iter().any(|mount| mount.target.starts_with(&real));
+        let holds_own = plan.mounts.iter().any(|mount| is_within(&mount.target, &real));
         if holds_own || system::is_reserved(&real) {
             return None;
         }
@@ -93,7 +95,8 @@ impl Grants {
 
     /// The access that the innermost grant gives a real path.
     pub fn access_to(&self, path: &Path) -> Option<Access> {
-        path.ancestors().find_map(|ancestor| self.by_real_path.get(ancestor)).map(|grant| grant.access)
+        let up_to_it = self.by_real_path.range::<Path, _>((Bound::Unbounded, Bound::Included(path)));
+        up_to_it.rev().find(|(real, _)| is_within(path, real)).map(|(_, grant)| grant.access)
     }
 
     pub fn user_named_part_of(&self, path: &Path) -> bool {
@@ -162,7 +165,7 @@ impl Grants {
             }
         }
         for (link, content) in self.links {
-            let is_occupied = plan.mounts.iter().any(|mount| mount.target.starts_with(&link));
+            let is_occupied = plan.mounts.iter().any(|mount| is_within(&mount.target, &link));
             if !plan.shows_host(&link) && !is_occupied && !system::is_reserved(&link) {
                 plan.add_own(link, MountKind::Symlink(content), "a link to a granted path");
             }

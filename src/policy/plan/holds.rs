@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{GuardKind, Holds, MountKind, Plan, trace};
+use crate::policy::within::is_within;
 use crate::policy::{Origin, Policy, Sourced};
 
 /// Lists the held directories, and takes git's hooks in them off the read-only list: husky writes
@@ -23,12 +24,12 @@ pub fn list(plan: &mut Plan, policy: &Policy) {
     let real = |path: &Sourced<PathBuf>| trace::on_host(&path.value).real;
     // A link in place of a data directory must not open up what it leads to.
     let within = |path: &Sourced<PathBuf>| {
-        let dir = listed.iter().find(|dir| path.value.starts_with(&dir.value))?;
+        let dir = listed.iter().find(|dir| is_within(&path.value, &dir.value))?;
         Some(real(dir).join(path.value.strip_prefix(&dir.value).ok()?))
     };
     let except: Vec<_> = policy.filesystem.hold_except.iter().filter_map(within).collect();
     let is_held = |path: &Path| {
-        listed.iter().any(|dir| path.starts_with(&dir.value))
+        listed.iter().any(|dir| is_within(path, &dir.value))
             && !except.iter().any(|dir| path.starts_with(dir))
             && trace::on_host(path).links.is_empty()
     };
@@ -54,7 +55,7 @@ impl Plan {
         // One inside a stronger guard, or inside another of its kind, needs none.
         let is_covered = |path: &Path| {
             self.guards.iter().any(|outer| {
-                outer.kind != GuardKind::Pin && outer.path != path && path.starts_with(&outer.path)
+                outer.kind != GuardKind::Pin && is_within(path, &outer.path) && outer.path != path
             })
         };
         let is_hosts =
@@ -67,6 +68,6 @@ impl Plan {
         if self.holds.except.iter().any(|dir| path.starts_with(dir)) {
             return None;
         }
-        self.guards.iter().find(|guard| guard.kind == GuardKind::Hold && path.starts_with(&guard.path))
+        self.guards.iter().find(|guard| guard.kind == GuardKind::Hold && is_within(path, &guard.path))
     }
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use super::trace::{self, expand};
 use super::{Access, Mount, MountKind, Plan};
 use crate::policy::Policy;
+use crate::policy::within::is_within;
 use crate::shebang;
 
 /// Runs once the guards are known. `path` is the box's `PATH`.
@@ -66,12 +67,12 @@ impl Plan {
 /// A directory stays as it is if the user granted it, or if any other rule is about a part of it.
 fn movable_mount<'a>(plan: &'a Plan, directory: &Path) -> Option<&'a Mount> {
     let mount = plan.mount_over(directory).filter(|mount| mount.target == directory)?;
-    let mut mounts = plan.mounts.iter().filter(|other| other.target.starts_with(directory));
+    let mut mounts = plan.mounts.iter().filter(|other| is_within(&other.target, directory));
     let is_movable = mount.kind == MountKind::Host(Access::Execute)
         && !mount.origin.is_users()
         && plan.mount_over(directory.parent()?)?.kind.is_private()
         && mounts.all(|other| other.target == directory)
-        && !plan.guards.iter().any(|guard| guard.path.starts_with(directory));
+        && !plan.guards.iter().any(|guard| is_within(&guard.path, directory));
     is_movable.then_some(mount)
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::promotable::Promotable;
 use super::{Access, Basis, Guard, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, trace};
 use crate::policy::protect::WorkspaceRules;
+use crate::policy::within::is_within;
 use crate::policy::{List, Origin, Policy, Sourced};
 
 pub type Environment = BTreeMap<OsString, OsString>;
@@ -122,7 +123,7 @@ impl Plan {
     }
 
     pub(super) fn is_writable_area(&self, path: &Path) -> bool {
-        self.writable.iter().any(|area| path.starts_with(area))
+        self.writable.iter().any(|area| is_within(path, area))
     }
 
     pub(super) fn shows_host(&self, path: &Path) -> bool {

@@ -13,6 +13,7 @@ use super::trace::{self, Node};
 use super::{Access, Action, Basis, Guard, GuardKind, Mount, MountKind, Plan};
 use crate::box_paths::HARNESS_HOME;
 use crate::fd::descriptor_path;
+use crate::policy::within::is_within;
 use crate::policy::{Origin, Permission, Policy, Verdict};
 use crate::text::{printable, printable_path};
 use crate::tier::Tier;
@@ -136,8 +137,8 @@ impl Plan {
         }
         let applies = |guard: &&Guard| match guard.kind {
             GuardKind::Pin | GuardKind::Hold => false,
-            GuardKind::Protect => action == Action::Write && path.starts_with(&guard.path),
-            GuardKind::Hide | GuardKind::Deny => path.starts_with(&guard.path),
+            GuardKind::Protect => action == Action::Write && is_within(path, &guard.path),
+            GuardKind::Hide | GuardKind::Deny => is_within(path, &guard.path),
         };
         let guard = self
             .guards
