@@ -1,9 +1,13 @@
 //! Paths as text: their simplest spelling, and searches of `PATH`.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 
 /// Removes `.` and `..` without looking at the file system.
 pub fn tidy(path: &Path) -> PathBuf {
@@ -20,10 +24,27 @@ pub fn tidy(path: &Path) -> PathBuf {
 
 /// Follows the links in as much of an absolute path as exists.
 pub fn resolve(path: &Path) -> PathBuf {
+    // One look settles the common case, where `canonicalize` takes one for each name.
+    if open_without_links(path).is_some() {
+        return path.components().collect();
+    }
     match (path.canonicalize(), path.parent(), path.file_name()) {
         (Ok(real), ..) => real,
         (_, Some(parent), Some(name)) => resolve(parent).join(name),
         _ => path.to_owned(),
+    }
+}
+
+/// `None` unless the path is its own real path. Then it gives what is there, if anything, as `O_PATH`.
+pub fn open_without_links(path: &Path) -> Option<Option<File>> {
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        return None;
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(found) => Some(Some(found.into())),
+        Err(Errno::NOENT) => Some(None),
+        Err(_) => None,
     }
 }
 

@@ -10,3 +10,4 @@ mod fixture;
 mod git;
 mod markers;
 mod mirrors;
+mod variables;

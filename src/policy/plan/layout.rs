@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::as_bytes;
+use crate::policy::within::is_within;
 use crate::policy::{List, Origin};
 use crate::text::printable_path;
 
@@ -179,8 +180,8 @@ pub fn names_a_file(path: &Path) -> bool {
 
 /// The innermost of some mounts, which are sorted by target, at or above a path.
 pub fn mount_over<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    let position = |target: &Path| mounts.binary_search_by(|mount| mount.target.as_path().cmp(target)).ok();
-    path.ancestors().find_map(position).map(|index| &mounts[index])
+    let up_to_it = &mounts[..mounts.partition_point(|mount| mount.target.as_path() <= path)];
+    up_to_it.iter().rev().find(|mount| is_within(path, &mount.target))
 }
 
 /// Why the plan has a mount or a guard. Those that decide anything have a variant of their own.

@@ -4,9 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
-
+use crate::paths::open_without_links;
 use crate::policy::network::wildcard_matches;
 
 const MAX_LINKS: usize = 40;
@@ -39,14 +37,9 @@ pub fn on_host(path: &Path) -> Trace {
 
 /// One look settles the common case: a plain path with no link on it, present or not.
 fn without_links(path: &Path) -> Option<Trace> {
-    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-        return None;
-    }
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let file_type = match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        Ok(found) => Some(fs::File::from(found).metadata().ok()?.file_type()),
-        Err(Errno::NOENT) => None,
-        Err(_) => return None,
+    let file_type = match open_without_links(path)? {
+        Some(found) => Some(found.metadata().ok()?.file_type()),
+        None => None,
     };
     Some(Trace { real: path.components().collect(), links: Vec::new(), file_type })
 }
