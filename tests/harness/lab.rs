@@ -125,6 +125,17 @@ impl Lab {
         self.agentbox_run(&[&["--"], argv].concat())
     }
 
+    /// The same, as root of a new user namespace. Only then can an ordinary user read the memory of
+    /// the processes that forbid it, such as init.
+    pub fn boxed_as_root(&self, argv: &[&str]) -> Command {
+        let boxed = self.boxed(argv);
+        let is_root = rustix::process::geteuid().is_root();
+        let mut command = self.unboxed(if is_root { &[] } else { &["unshare", "-Ur"] });
+        // The first argument enters the lab, which this command does already.
+        command.args(boxed.get_args().skip(1));
+        command
+    }
+
     pub fn run(&self, argv: &[&str]) -> Outcome {
         outcome(&mut self.boxed(argv))
     }

@@ -78,7 +78,7 @@ fn assert_login_serves_other_projects(lab: &mut Lab, harness: &Harness, runs: Ru
     let run_third = |lab: &Lab| assert_has(&lab.run_in(&projects[1], harness.headless).ok(), "MOCK_DONE");
 
     let output = File::create(lab.sandbox.path("../second.out")).unwrap();
-    let mut command = lab.boxed(harness.headless);
+    let mut command = lab.boxed_as_root(harness.headless);
     command.current_dir(&projects[0]).stdout(output.try_clone().unwrap()).stderr(output);
     let mut second = Background(command.spawn().unwrap());
     if matches!(runs, Runs::AtOnce) {

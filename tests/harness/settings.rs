@@ -119,7 +119,7 @@ fn an_administrators_inner_sandbox_is_named_before_it_stops_claude_codes_command
     let boxed = lab.boxed(CLAUDE.headless);
     let mut command =
         lab.unboxed(&["unshare", "-Urm", "sh", "-c", "mount --rbind ../etc /etc && exec \"$@\"", "sh"]);
-    // The first two words enter the lab, which this command has done.
+    // The first argument enters the lab, which this command does already.
     let run = outcome(command.args(boxed.get_args().skip(1)));
     assert_has(&run.stderr, "sandbox.enabled in /etc/claude-code/managed-settings.json");
     assert!(!lab.sandbox.path("made").exists(), "{run:#?}");
