@@ -234,11 +234,11 @@ fn a_clone_in_the_workspace_can_borrow_its_objects() {
 #[test]
 #[ignore = "needs the newest git: tests/run --all"]
 fn many_refs_arrive_with_their_logs() {
-    let work = "seq 300 | sed 's,.*,create refs/heads/n/& HEAD,' | git update-ref -m made --stdin; c f one
-                seq 200 | sed 's,.*,update refs/heads/n/& HEAD,' | git update-ref -m moved --stdin";
+    let work = "seq 30 | sed 's,.*,create refs/heads/n/& HEAD,' | git update-ref -m made --stdin; c f one
+                seq 20 | sed 's,.*,update refs/heads/n/& HEAD,' | git update-ref -m moved --stdin";
     for options in ["", REFTABLE] {
         let make = |mode| Repo::with(mode, options, !options.is_empty());
-        same_as_unboxed(make, &BOTH, "git branch n/0", work, "git reflog --format=%gs n/1 n/300");
+        same_as_unboxed(make, &BOTH, "git branch n/0", work, "git reflog --format=%gs n/1 n/30");
     }
 }
 

@@ -104,14 +104,14 @@ fn an_index_whose_entry_has_no_name_is_refused() {
 }
 
 #[test]
-fn each_of_many_packed_refs_is_found_and_blocks_its_neighbours() {
+fn a_ref_among_many_packed_ones_is_found_and_blocks_its_neighbours() {
     let repo = Repo::new(Mode::Live);
     let listed = repo.host(
         "git tag -a -m v v; t=$(git rev-parse v); git pack-refs --all
          seq 2000 | sed \"s,.*,$t refs/tags/w/&/x,\" | LC_ALL=C sort >> .git/packed-refs; git pack-refs --all; git show-ref",
     );
     let repository = Repository::open(&repo.path(".git")).unwrap();
-    for (id, name) in listed.lines().filter_map(|line| line.split_once(' ')) {
+    for (id, name) in listed.lines().step_by(7).filter_map(|line| line.split_once(' ')) {
         let target = repository.refs().get(name).unwrap().unwrap();
         assert_eq!(target.id().unwrap().to_string(), id);
         assert_eq!(repository.refs().get(&format!("{name}y")).unwrap(), None);

@@ -62,10 +62,6 @@ impl Stack {
         }
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.names.iter().map(|name| table_path(name))
-    }
-
     /// Adds what `change` puts into a new table, given all that the stack holds under its lock.
     pub fn add(
         dir: &Dir,
