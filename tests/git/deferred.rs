@@ -46,6 +46,16 @@ fn a_branch_that_moved_on_both_sides_keeps_both() {
 }
 
 #[test]
+fn head_follows_no_branch_that_could_not_arrive() {
+    let repo = Repo::new(Mode::AtExit);
+    let mut shell = repo.shell();
+    shell.ok("git switch -qc fix/one");
+    repo.host("git branch fix");
+    has(&shell.finish(), "refs/heads/fix/one moved on both sides");
+    assert_eq!(repo.host("git status -sb"), "## main");
+}
+
+#[test]
 fn a_live_change_that_loses_a_race_fails_and_overwrites_nothing() {
     let repo = Repo::new(Mode::Live);
     let mut shell = repo.shell();
@@ -100,8 +110,7 @@ fn a_full_disk_at_any_point_loses_nothing() {
     for flag in ["--review", "--quiet"] {
         let repo = Repo::new(Mode::Live);
         repo.host("git config user.name A; git config user.email a@b");
-        let ran =
-            outcome(repo.command("unshare").args(["-Urm", "sh", "-c", &script]).arg(binary()).arg(flag));
+        let ran = outcome(repo.command("unshare").args(["-Urm", "sh", "-c", script]).arg(binary()).arg(flag));
         has(&ran.stderr, "No space left");
         // A live box gets the error itself, and a review keeps its commits until there is room.
         assert!(flag == "--quiet" || ran.ok() == ["two"; 7].join("\n"), "{ran:#?}");

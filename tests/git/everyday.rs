@@ -46,6 +46,14 @@ fn the_same_with_the_newest_git_and_on_reftable_with_sha256() {
     }
 }
 
+#[test]
+fn the_current_branch_moves_below_its_own_name_and_back() {
+    for (from, to) in [("fix", "fix/one"), ("fix/one", "fix")] {
+        let (set_up, work) = (format!("git branch -m {from}"), format!("git branch -m {to}; c f one"));
+        same_as_unboxed(Repo::new, &BOTH, &set_up, &work, "git for-each-ref refs/agentbox; git status -sb");
+    }
+}
+
 const REMOTE: &str =
     "git clone -q --bare . remote.git; echo remote.git > .git/info/exclude; git remote add origin remote.git";
 

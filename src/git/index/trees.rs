@@ -34,7 +34,7 @@ impl Tree {
     pub fn encode(&self, data: &mut Vec<u8>) {
         data.extend_from_slice(&self.name);
         let entries = self.cached.map_or(-1, |(entries, _)| entries as i64);
-        let _ = write!(data, "\0{entries} {}\n", self.subtrees.len());
+        let _ = writeln!(data, "\0{entries} {}", self.subtrees.len());
         data.extend(self.cached.iter().flat_map(|(_, id)| id.as_bytes()));
         self.subtrees.iter().for_each(|subtree| subtree.encode(data));
     }

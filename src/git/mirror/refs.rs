@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 
-use super::place::{Place, join};
+use super::place::{Place, is_within, join};
 use super::state::Mirror;
 use crate::git::errors::{conflict, is_conflict, is_refusal, refused};
 use crate::git::id::Id;
@@ -115,7 +115,7 @@ impl Mirror {
         let head = self.host_ref(place, "HEAD")?;
         let is_current = |name: &str| matches!(&head, Some(Target::Symbolic(current)) if current == name);
         names.sort_by_key(|name| match new.refs.contains_key(*name) {
-            false if is_current(name) => 3,
+            false if is_current(name) && !is_in_the_way(name, &new) => 3,
             false => 0,
             true => 1 + usize::from(*name == "HEAD"),
         });
@@ -205,7 +205,7 @@ impl Mirror {
         if !format.is_reftable && format.refs(&self.copy.sub(&place.git_dir)?).get(name).is_err() {
             return Err(refused("it is no valid ref"));
         }
-        if new.is_none() && is_current {
+        if new.is_none() && is_current && !is_in_the_way(name, all) {
             return Err(refused("it deletes the branch that is checked out"));
         }
         // Leaving a branch to which the user has committed meanwhile would make their work look uncommitted.
@@ -218,6 +218,13 @@ impl Mirror {
             if now != at_start && now != self.ref_in_copy(place, current, all)? {
                 return Err(conflict());
             }
+        }
+        // On a branch that didn't arrive, all the user's files would look new.
+        if let Some(Target::Symbolic(branch)) = new.filter(|_| name == "HEAD")
+            && self.ref_in_copy(place, branch, all)?.is_some()
+            && self.host_ref(place, branch)?.is_none()
+        {
+            return Err(conflict());
         }
         self.set_ref(place, name, old, new)
     }
@@ -459,6 +466,11 @@ impl Mirror {
         }
         Ok(())
     }
+}
+
+/// Whether a branch must go before another can be made, as after `git branch -m fix fix/one`.
+fn is_in_the_way(name: &str, wanted: &Snapshot) -> bool {
+    wanted.refs.keys().any(|other| is_within(other, name) || is_within(name, other))
 }
 
 fn ensure_whole(repository: &Repository, name: &str, id: Id) -> io::Result<()> {
