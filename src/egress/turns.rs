@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::audit::{Event, Occasion, Turn};
 use crate::run::Run;
-use crate::tap::{Observer, Request, Tap};
+use crate::tap::{Beginning, Observer, Request, Tap};
 use crate::text::printable;
 use crate::turns::{Api, Framing, Reader};
 
@@ -28,10 +28,7 @@ impl Observer for TurnObserver {
         true
     }
 
-    fn begin<'a>(
-        &'a self,
-        request: Request<'a>,
-    ) -> Pin<Box<dyn Future<Output = Option<Box<dyn Tap>>> + Send + 'a>> {
+    fn begin<'a>(&'a self, request: Request<'a>) -> Beginning<'a> {
         Box::pin(async move {
             // What a tool asks a model, as a project's tests may, is no turn of the harness's.
             let api = Api::at(request.path).filter(|_| request.tier == self.run.policy.top_tier())?;
