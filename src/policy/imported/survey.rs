@@ -322,11 +322,11 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// A variable's name, and its default.
+type Variable<'t> = (&'t str, Option<&'t str>);
+
 /// The text before the first reference to a variable, its name and default, and the text after it.
-pub fn reference<'t>(
-    source: &Source<'_>,
-    text: &'t str,
-) -> Option<(&'t str, (&'t str, Option<&'t str>), &'t str)> {
+pub fn reference<'t>(source: &Source<'_>, text: &'t str) -> Option<(&'t str, Variable<'t>, &'t str)> {
     let (before, rest) = text.split_once(&format!("${{{}", source.format()?.variable_prefix()?))?;
     let (inside, after) = rest.split_once('}')?;
     let variable = match (inside.split_once('-'), inside.strip_suffix('?')) {
