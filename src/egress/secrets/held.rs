@@ -29,7 +29,7 @@ pub struct Held {
 
 /// What says where a secret may go.
 pub(super) enum Terms {
-    Declared(Secret),
+    Declared(Box<Secret>),
     /// Found in one of the user's files.
     Carried(CarriedSecret),
 }

@@ -124,7 +124,8 @@ impl Secrets {
             Some(_) => placeholder::for_value(name, &"x".repeat(SIGNING_KEY_LENGTH)),
             None => placeholder::for_value(name, &value),
         };
-        let held = Held::new(label, placeholder, Terms::Declared(secret.clone()), value.clone(), renewal);
+        let held =
+            Held::new(label, placeholder, Terms::Declared(Box::new(secret.clone())), value.clone(), renewal);
         held.hide(&value, &self.hidden)?;
         withhold_copies(policy, &held.name, &value, variables, warnings);
         if held.signs() {

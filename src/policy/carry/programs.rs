@@ -45,7 +45,7 @@ pub fn add_command(reader: &mut Reader<'_>, subject: &Subject, text: &str, opens
             continue;
         };
         if opens && is_code(&path, &found) {
-            bring(reader, subject, &path, 0);
+            bring(reader, &path, 0);
         }
         let is_program = first.as_ref() == Some(&path) && is_code(&path, &found);
         reader.need(subject, if is_program { NeedKind::Program(path) } else { NeedKind::Path(path) });
@@ -53,9 +53,9 @@ pub fn add_command(reader: &mut Reader<'_>, subject: &Subject, text: &str, opens
 }
 
 /// Grants a path that the harness loads: a directory whole, and a file with its package.
-pub fn add_loaded(reader: &mut Reader<'_>, subject: &Subject, path: &Path, found: &Located) {
+pub fn add_loaded(reader: &mut Reader<'_>, path: &Path, found: &Located) {
     if is_code(path, found) {
-        return bring(reader, subject, path, 0);
+        return bring(reader, path, 0);
     }
     if reader.policy.dirs.home.starts_with(&found.real) {
         return;
@@ -90,7 +90,7 @@ fn is_code(path: &Path, found: &Located) -> bool {
         && (is_script(path) || (found.metadata.mode() & 0o111 != 0 && starts_as_program()))
 }
 
-fn bring(reader: &mut Reader<'_>, subject: &Subject, path: &Path, depth: usize) {
+fn bring(reader: &mut Reader<'_>, path: &Path, depth: usize) {
     let Some(found) = reader.locate(path).filter(|found| is_code(path, found)) else { return };
     let is_system = |entry: &Sourced<PathBuf>| entry.origin != ORIGIN && path.starts_with(&entry.value);
     if reader.is_writable(&found.real) || reader.policy.filesystem.execute.iter().any(is_system) {
@@ -114,7 +114,7 @@ fn bring(reader: &mut Reader<'_>, subject: &Subject, path: &Path, depth: usize) 
     if depth < MAX_DEPTH {
         for other in pieces(&text).into_iter().filter(|piece| is_script(Path::new(piece))) {
             if let Some(other) = reader.absolute(other).filter(|other| other != path) {
-                bring(reader, subject, &other, depth + 1);
+                bring(reader, &other, depth + 1);
             }
         }
     }

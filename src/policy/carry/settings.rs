@@ -360,9 +360,7 @@ impl<'a, 'r> Walk<'a, 'r> {
             Some(found) if self.reader.is_writable(&found.real) && self.owner != Owner::InPlace => {
                 self.reader.policy.filesystem.protect.push(Sourced { value: path.clone(), origin: ORIGIN });
             }
-            Some(found) if self.owner == Owner::User => {
-                programs::add_loaded(self.reader, &subject, &path, &found)
-            }
+            Some(found) if self.owner == Owner::User => programs::add_loaded(self.reader, &path, &found),
             _ => {}
         }
         *text = text.replace(named, &path.to_string_lossy());
