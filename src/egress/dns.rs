@@ -5,20 +5,19 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, UdpSocket};
 
 use super::gateway::TierState;
 use super::listeners::{self, Purpose};
 use super::parse::Parse;
+use super::parse::dns::{self, Answer};
 use super::proxy;
 use super::stream::{Stream, pause_after_failed_accept};
 use crate::cursor::Cursor;
 use crate::lock;
 use crate::policy::Permission;
-use crate::policy::network::{Endpoint, listed, normalize_host};
+use crate::policy::network::{Endpoint, listed};
 
 /// Short, so that a client asks again before its name is forgotten.
 const TTL: u32 = 10;
@@ -65,24 +64,15 @@ async fn answer_next(link: &Arc<TierState>, client: &mut Stream) -> Option<()> {
 }
 
 fn answer(link: &Arc<TierState>, packet: &[u8]) -> Option<Vec<u8>> {
-    let request = Message::from_vec(packet).ok()?;
-    let ([query], MessageType::Query) = (request.queries.as_slice(), request.metadata.message_type) else {
-        return None;
-    };
-    let mut reply = Message::response(request.metadata.id, OpCode::Query);
-    reply.metadata.recursion_desired = request.metadata.recursion_desired;
-    reply.metadata.recursion_available = true;
-    reply.metadata.authoritative = true;
-    reply.add_query(query.clone());
-    match normalize_host(&query.name.to_ascii()).filter(|name| exists(link, name)) {
-        None => reply.metadata.response_code = ResponseCode::NXDomain,
-        Some(name) if query.query_type == RecordType::A => {
-            let address = if is_local(&name) { Ipv4Addr::LOCALHOST } else { listen_for(link, &name) };
-            reply.add_answer(Record::from_rdata(query.name.clone(), TTL, RData::A(address.into())));
+    let query = dns::query(packet)?;
+    Some(query.reply(&match query.name.as_deref().filter(|name| exists(link, name)) {
+        None => Answer::NoSuchName,
+        Some(name) if query.wants_ipv4 => {
+            let address = if is_local(name) { Ipv4Addr::LOCALHOST } else { listen_for(link, name) };
+            Answer::Address { address, seconds: TTL }
         }
-        Some(_) => {}
-    }
-    reply.to_vec().ok()
+        Some(_) => Answer::NoRecord,
+    }))
 }
 
 /// Whether a name means the box itself.

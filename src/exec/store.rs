@@ -279,10 +279,10 @@ impl Drop for Claim<'_> {
 
 /// `Err` if the file changed within the clock's present tick: another write might leave its time as it is.
 fn settled_stat(file: &File) -> io::Result<Result<Stat, Stat>> {
-    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_REALTIME_COARSE)?;
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
     let stat = rustix::fs::fstat(file)?;
     let (seconds, nanoseconds) = Version::of(&stat).changed;
     // A file system that keeps whole seconds has a longer tick.
     let settles = if nanoseconds == 0 { (seconds + 2, 0) } else { (seconds, nanoseconds) };
-    Ok(if settles < (now.tv_sec(), now.tv_nsec()) { Ok(stat) } else { Err(stat) })
+    Ok(if settles < (now.tv_sec, now.tv_nsec) { Ok(stat) } else { Err(stat) })
 }

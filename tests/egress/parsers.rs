@@ -55,6 +55,14 @@ fn a_tls_hello_gives_its_name_however_it_is_cut_into_records() {
 }
 
 #[test]
+fn dns_queries_survive_mutation() {
+    let query = b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0\x03API\x04test\0\0\x01\0\x01";
+    assert_eq!(parse::dns::query(query).unwrap().name.as_deref(), Some("api.test"));
+    assert!((0..query.len()).all(|cut| parse::dns::query(&query[..cut]).is_none()));
+    mutate(query, properties::dns);
+}
+
+#[test]
 fn socks_requests_survive_mutation() {
     mutate(b"\x05\x01\x00\x03\x08api.test\x01\xbb", properties::socks);
     mutate(b"\x05\x01\x00\x01\xcb\x00\x71\x07\x01\xbb", properties::socks);

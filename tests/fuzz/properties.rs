@@ -30,6 +30,16 @@ pub fn socks(bytes: &[u8]) {
     }
 }
 
+/// A reply repeats the question, fits in a plain datagram, and is never taken for a query.
+pub fn dns(bytes: &[u8]) {
+    if let Some(query) = parse::dns::query(bytes) {
+        query.name.iter().for_each(|name| assert_normal(name));
+        let reply = query.reply(&parse::dns::Answer::NoRecord);
+        assert!(reply.len() <= 496 && reply[..2] == bytes[..2] && bytes[12..].starts_with(&reply[12..]));
+        assert!(parse::dns::query(&reply).is_none());
+    }
+}
+
 /// An operation that is read has no second one behind it.
 pub fn graphql(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);

@@ -1,5 +1,6 @@
 //! Parsers for bytes from the box. All are pure functions, and all are fuzzed.
 
+pub mod dns;
 pub mod git;
 pub mod graphql;
 pub mod http;
