@@ -47,6 +47,7 @@ pub mod text;
 pub mod tier;
 pub mod turns;
 pub mod vm;
+mod within;
 pub mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -29,7 +29,6 @@ pub mod tables;
 pub mod trust;
 mod values;
 pub mod why;
-mod within;
 mod written;
 
 pub use self::carried::CarriedSecret;

@@ -112,23 +112,23 @@ fn random_commands_do_so_on_reftable_with_sha256() {
 // The kill comes at the Nth change to the host's git directory, so no clock decides where.
 #[test]
 fn a_kill_at_a_random_point_loses_nothing_that_the_host_had() {
-    use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
     for mode in BOTH {
         for seed in seeds(4) {
             let (repo, mut random) = (Repo::new(mode), Random(seed));
             let had = repo.host("git branch c; c f one; git branch a; c f two; git rev-parse main a c");
-            let watch = Inotify::init(InitFlags::IN_CLOEXEC).unwrap();
+            let watch = inotify::init(CreateFlags::CLOEXEC).unwrap();
             for dir in [".git", ".git/refs/heads", ".git/objects", ".git/logs"] {
-                watch
-                    .add_watch(&repo.path(dir), AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO)
+                inotify::add_watch(&watch, repo.path(dir), WatchFlags::CREATE | WatchFlags::MOVED_TO)
                     .unwrap();
             }
             let mut shell = repo.shell();
             shell.run.send("git reset -q --hard c; git branch -D a; for n in 1 2 3 4 5 6; do c f$n $n; git branch b$n; done");
             drop(shell.run.0.stdin.take());
-            let (mut seen, wanted) = (0, 1 + random.below(20));
-            while seen < wanted {
-                seen += watch.read_events().unwrap().len();
+            let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+            let mut events = inotify::Reader::new(&watch, &mut buffer);
+            for _ in 0..=random.below(20) {
+                events.next().unwrap();
             }
             drop(shell);
             repo.assert_whole();

@@ -20,7 +20,20 @@ const LAYERS: &[&[&str]] = &[
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
     &["frames", "fuse", "key", "placeholder", "routes", "sys", "tap"],
-    &["box_paths", "cursor", "document", "fd", "hash", "paths", "shebang", "stall", "status", "text", "tier"],
+    &[
+        "box_paths",
+        "cursor",
+        "document",
+        "fd",
+        "hash",
+        "paths",
+        "shebang",
+        "stall",
+        "status",
+        "text",
+        "tier",
+        "within",
+    ],
 ];
 
 /// A module's path below the crate, such as `["policy", "plan"]`.

@@ -12,8 +12,8 @@ use crate::paths::{is_program, on_path, resolve, tidy};
 use crate::policy::Policy;
 use crate::policy::network::wildcard_matches;
 use crate::policy::plan::trace;
-use crate::policy::within::is_within;
 use crate::text::printable_path;
+use crate::within::is_within;
 
 const MAX_SIZE: u64 = 1 << 20;
 

@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 
 use super::trace::{self, Trace};
 use super::{Access, Basis, Guard, GuardKind, Mount, MountKind, Plan, system};
-use crate::policy::within::is_within;
 use crate::policy::{Origin, Policy, Sourced};
 use crate::text::printable_path;
+use crate::within::is_within;
 
 #[derive(Clone)]
 struct Grant {

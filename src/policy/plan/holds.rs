@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{GuardKind, Holds, MountKind, Plan, trace};
-use crate::policy::within::is_within;
 use crate::policy::{Origin, Policy, Sourced};
+use crate::within::is_within;
 
 /// Lists the held directories, and takes git's hooks in them off the read-only list: husky writes
 /// its own at each `npm install`.

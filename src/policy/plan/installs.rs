@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use super::trace::{self, expand};
 use super::{Access, Mount, MountKind, Plan};
 use crate::policy::Policy;
-use crate::policy::within::is_within;
 use crate::shebang;
+use crate::within::is_within;
 
 /// Runs once the guards are known. `path` is the box's `PATH`.
 pub fn open(plan: &mut Plan, policy: &Policy, path: &[PathBuf]) {

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::as_bytes;
-use crate::policy::within::is_within;
 use crate::policy::{List, Origin};
 use crate::text::printable_path;
+use crate::within::is_within;
 
 /// No variant is both writable and executable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

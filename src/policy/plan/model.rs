@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::promotable::Promotable;
 use super::{Access, Basis, Guard, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, trace};
 use crate::policy::protect::WorkspaceRules;
-use crate::policy::within::is_within;
 use crate::policy::{List, Origin, Policy, Sourced};
+use crate::within::is_within;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 

@@ -13,10 +13,10 @@ use super::trace::{self, Node};
 use super::{Access, Action, Basis, Guard, GuardKind, Mount, MountKind, Plan};
 use crate::box_paths::HARNESS_HOME;
 use crate::fd::descriptor_path;
-use crate::policy::within::is_within;
 use crate::policy::{Origin, Permission, Policy, Verdict};
 use crate::text::{printable, printable_path};
 use crate::tier::Tier;
+use crate::within::is_within;
 
 fn verdict(allowed: bool, rule: String, origin: &Origin) -> Verdict {
     let permission = if allowed { Permission::Allow } else { Permission::Deny };

@@ -13,6 +13,7 @@ use rustix::fs::{CWD, OFlags};
 use super::store::{store, upper};
 use crate::fd::open_exact;
 use crate::stored::{self, StoredPath};
+use crate::within::is_within;
 use crate::workspace::files::{FileStatus, Opener, Time};
 use crate::workspace::report::notable;
 use crate::workspace::sweep::record::StartRecord;
@@ -33,7 +34,7 @@ fn file(run_dir: &Path) -> PathBuf {
 
 /// For a path in a held directory, where the box's own version would be.
 pub fn own_place(record: &StartRecord, run_dir: &Path, path: &Path) -> Option<PathBuf> {
-    let layer = record.held.iter().position(|dir| path.starts_with(&**dir) && path != &**dir)?;
+    let layer = record.held.iter().position(|dir| is_within(path, dir) && path != &**dir)?;
     Some(upper(run_dir, layer).join(path.strip_prefix(&*record.held[layer]).ok()?))
 }
 

@@ -64,6 +64,7 @@ impl Guards {
         record: Option<Arc<StartRecord>>,
     ) -> Self {
         let is_reviewed = |path: &Path| record.as_ref().is_some_and(|record| record.is_overlaid(path));
+        let absent: BTreeSet<_> = record.iter().flat_map(|it| &it.absent).map(|it| it.as_os_str()).collect();
         let guards = plan.guards.iter().filter(|guard| guard.path.starts_with(scope));
         let guards = guards.filter(|guard| !(guard.kind == GuardKind::Hold && is_reviewed(&guard.path)));
         let watched = guards.map(|guard| GuardedPath {
@@ -71,7 +72,7 @@ impl Guards {
             kind: guard.kind,
             in_upper: record.as_ref().and_then(|record| own_place(record, &run.dir, &guard.path)),
             applied_to: None,
-            was_absent: record.as_ref().is_some_and(|it| it.absent.iter().any(|it| **it == *guard.path)),
+            was_absent: absent.contains(guard.path.as_os_str()),
             appeared: None,
             vanished: None,
             was_deleted: false,

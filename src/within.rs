@@ -7,9 +7,16 @@ use std::path::Path;
 /// their bytes show that.
 pub fn is_within(path: &Path, directory: &Path) -> bool {
     let (a, b) = (path.as_os_str().as_bytes(), directory.as_os_str().as_bytes());
-    let shared = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    if !b.is_empty() && matches!(a.strip_prefix(b), Some([] | [b'/', ..])) {
+        return true;
+    }
+    // Paths of one project share a long start, so whole words are compared first.
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count();
+    let rest = a[8 * words..].iter().zip(&b[8 * words..]).take_while(|(a, b)| a == b).count();
+    let (a, b) = (&a[8 * words + rest..], &b[8 * words + rest..]);
     let is_in_a_name = |rest: &[u8]| !matches!(rest, [] | [b'/', ..] | [b'.'] | [b'.', b'/', ..]);
-    !(is_in_a_name(&a[shared..]) && is_in_a_name(&b[shared..])) && path.starts_with(directory)
+    let is_apart = is_in_a_name(b) && (a.is_empty() || is_in_a_name(a));
+    !is_apart && path.starts_with(directory)
 }
 
 #[cfg(test)]
@@ -21,8 +28,9 @@ mod tests {
         let spell = |number: usize, length: u32| -> String {
             (0..length).map(|place| ['/', '.', 'a', 'b'][number >> (2 * place) & 3]).collect()
         };
-        let all: Vec<_> =
-            (0..=5).flat_map(|length| (0..4usize.pow(length)).map(move |it| spell(it, length))).collect();
+        let short =
+            |most| (0..=most).flat_map(|length| (0..4usize.pow(length)).map(move |it| spell(it, length)));
+        let all: Vec<_> = short(5).chain(short(4).map(|end| format!("/aa/bb{end}"))).collect();
         for (path, directory) in
             all.iter().flat_map(|a| all.iter().map(move |b| (Path::new(a), Path::new(b))))
         {
