@@ -12,6 +12,7 @@ use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::channel;
+use super::processors::Processors;
 use super::protocol::{ChildEvent, Command, Graft, Handle, Ready, Request, Response, SocketKind, Spawn};
 use super::root::SOCKETS;
 use super::spec::BoxSpec;
@@ -29,6 +30,7 @@ pub struct Jail {
     channel: Mutex<UnixStream>,
     handles: HashMap<Handle, OwnedFd>,
     tiers: Vec<(FileId, Tier)>,
+    processors: Processors,
     /// Last, so that it outlives `handles` here as well as when the process exits.
     _last_close: LastClose,
 }
@@ -87,6 +89,7 @@ impl Drop for InitProcess {
 pub struct WaitingInit {
     init: InitProcess,
     channel: UnixStream,
+    processors: Processors,
 }
 
 impl WaitingInit {
@@ -106,11 +109,17 @@ impl WaitingInit {
         let pid = SingleThreaded::check()?
             .fork(namespaces, || super::init::exec(&init_side, ids))
             .context("cannot create the box's namespaces")?;
+        let processors = Processors::current();
+        processors.send_elsewhere(pid);
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         });
-        Ok(Self { init: InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? }, channel })
+        Ok(Self {
+            init: InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? },
+            channel,
+            processors,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -119,7 +128,8 @@ impl WaitingInit {
 
     /// Has the box built, which then holds only init.
     pub fn build(self, spec: &BoxSpec, mut serve: impl FnMut(OwnedFd) -> io::Result<()>) -> Result<Jail> {
-        let Self { init, channel } = self;
+        let Self { init, channel, processors } = self;
+        processors.release(Some(init.pid)).context("cannot give the box its processors")?;
         // If init has failed already, its answer says why.
         let _ = Transfer::new(&channel, None).send(&postcard::to_stdvec(spec)?, &[]);
         let handles = loop {
@@ -139,7 +149,7 @@ impl WaitingInit {
             }
         }
         let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
-        Ok(Jail { init, channel: Mutex::new(channel), handles, tiers, _last_close })
+        Ok(Jail { init, channel: Mutex::new(channel), handles, tiers, processors, _last_close })
     }
 }
 
@@ -222,7 +232,10 @@ impl Jail {
         let (held, hold) = UnixStream::pair()?;
         let [stdin, stdout, stderr] = streams;
         let fds = [theirs.as_fd(), stdin, stdout, stderr, held.as_fd()];
-        channel::send(&lock(&self.channel), &Request::Spawn(spawn), &fds)?;
+        let channel = lock(&self.channel);
+        // Init and its child each undo this.
+        self.processors.send_elsewhere(self.init.pid);
+        channel::send(&channel, &Request::Spawn(spawn), &fds)?;
         Ok(Child { socket, hold })
     }
 

@@ -14,6 +14,7 @@ mod local_files;
 mod loopback;
 mod mounts;
 pub mod points;
+mod processors;
 pub mod protocol;
 pub mod root;
 mod served;

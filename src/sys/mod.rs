@@ -11,7 +11,6 @@ pub mod process;
 pub mod seccomp;
 pub mod socket;
 pub mod socket_filter;
-pub mod thread;
 pub mod trace;
 pub mod tree;
 

@@ -115,3 +115,9 @@ fn orphans_are_reaped() {
 fn the_box_cannot_halt_its_time_limit_by_stopping_itself() {
     Sandbox::new().policy("limits.time = '1s'").sh("kill -TSTP $$; kill -STOP $$").exits(124);
 }
+
+#[test]
+fn the_command_has_the_processors_that_it_has_outside() {
+    let (sandbox, script) = (Sandbox::new(), "grep Cpus_allowed_list /proc/self/status");
+    assert_eq!(sandbox.sh(script).ok(), sandbox.unboxed(script).ok());
+}

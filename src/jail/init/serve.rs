@@ -46,7 +46,7 @@ impl Init {
         let result = match channel::receive(supervisor)? {
             (Request::Spawn(spawn), fds) => {
                 jobs.start(self, &spawn, fds);
-                return Ok(());
+                return self.processors.release(None);
             }
             (Request::ReopenForPromoted(path), _) => {
                 self.reopen_for_promoted(Path::new(&path)).map(|()| None)

@@ -14,6 +14,7 @@ use rustix::process::{DumpableBehavior, Signal};
 
 use super::state::Init;
 use crate::frames::Transfer;
+use crate::jail::processors::Processors;
 use crate::jail::spec::BoxSpec;
 use crate::jail::tiers::{self, Ids};
 use crate::jail::{confine, landlock, loopback, root};
@@ -58,14 +59,15 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::thread::set_name(c"agentbox")?;
     SigSet::all().thread_block()?;
     let abi = landlock::required_abi()?;
-    // This is the slowest step, and it is done while the supervisor compiles the policy.
+    // These slow steps are done while the supervisor compiles the policy.
     loopback::new_network().context("cannot create the box's network")?;
+    let base = root::Base::new()?;
 
     let (spec, _) = Transfer::new(supervisor, None).receive(usize::MAX, 0)?;
     let spec: BoxSpec = postcard::from_bytes(&spec)?;
     // By now the supervisor has moved us to the cgroup that is to be the box's root.
     nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
-    let mut root = root::enter(&spec, supervisor)?;
+    let mut root = root::enter(base, &spec, supervisor)?;
     let mut handles = tiers::create(&spec, Ids::current(), root.sysctls.as_fd())?;
     handles.append(&mut root.handles);
     // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.
@@ -75,5 +77,5 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
-    Ok(Init { spec, abi, ids: Ids::current(), root, handles })
+    Ok(Init { spec, abi, ids: Ids::current(), root, handles, processors: Processors::current() })
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use landlock::ABI;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::jail::processors::Processors;
 use crate::jail::protocol::Handle;
 use crate::jail::root::Root;
 use crate::jail::spec::BoxSpec;
@@ -18,6 +19,7 @@ pub struct Init {
     pub ids: Ids,
     pub root: Root,
     pub handles: Handles,
+    pub processors: Processors,
 }
 
 impl Init {

@@ -4,7 +4,7 @@
 //! read-only mount keeps it from writing them or changing their modes for the whole machine.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, OFlags};
@@ -12,6 +12,7 @@ use rustix::mount::MountAttrFlags;
 
 use crate::fd::open_exact;
 use crate::jail::mounts::{self, READ_ONLY, flags_for};
+use crate::jail::points::{self, Shape};
 use crate::policy::plan::Access;
 
 const NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
@@ -42,6 +43,12 @@ pub fn proc() -> io::Result<OwnedFd> {
     mounts::new("proc", &[], flags_for(Access::Write) | access_time_of("/proc"))
 }
 
+pub fn mount_proc(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let proc = proc()?;
+    mounts::attach(&proc, points::make(root, Path::new("/proc"), Shape::Directory)?, "")?;
+    Ok(proc)
+}
+
 /// A fresh sysfs shows the box's network and none of the file systems mounted on the host's.
 pub fn mount_sys(point: OwnedFd) -> io::Result<OwnedFd> {
     // A container that masks part of its own /sys may not mount another. Programs cope with an empty one.
@@ -65,7 +72,7 @@ pub fn device(node: OwnedFd) -> io::Result<OwnedFd> {
 
 /// Leaves only the processes' own directories writable. Returns /proc/sys as it was, and
 /// leaves /proc as the current directory.
-pub fn restrict_proc(host: OwnedFd, root: OwnedFd) -> io::Result<OwnedFd> {
+pub fn restrict_proc(host: &OwnedFd, root: &OwnedFd) -> io::Result<OwnedFd> {
     let proc = open_exact(root, Path::new("/proc"), OFlags::RDONLY | OFlags::DIRECTORY)?;
     let sysctls = open_exact(&proc, Path::new("sys"), OFlags::PATH)?;
     let is_owner = rustix::fs::fstat(&sysctls)?.st_uid == rustix::process::getuid().as_raw();
@@ -85,7 +92,7 @@ pub fn restrict_proc(host: OwnedFd, root: OwnedFd) -> io::Result<OwnedFd> {
             rustix::mount::mount_bind(&*name, &*name)?;
         } else {
             // With `nodev`, this can't be opened at all.
-            mounts::attach(mounts::copy(&host, "dev/null", READ_ONLY | NODEV)?, &proc, &*name)?;
+            mounts::attach(mounts::copy(host, "dev/null", READ_ONLY | NODEV)?, &proc, &*name)?;
         }
     }
     mounts::change(&proc, MountAttrFlags::empty(), READ_ONLY)?;

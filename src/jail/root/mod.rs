@@ -26,7 +26,6 @@ use super::spec::BoxSpec;
 use crate::box_paths::{OWN_DIR, SOCKET_DIR};
 use crate::fd::{descriptor_path, identity, open_exact};
 use crate::policy::plan::{Access, GitMount, Guard, GuardKind, Mount, MountKind, names_a_file};
-use crate::sys::thread::spawn_elsewhere;
 use crate::text::printable_path;
 
 /// In `OWN_DIR`, and holds what the mounts are made from. It is covered before anything else runs.
@@ -60,28 +59,65 @@ struct Builder<'a> {
     temporary: OwnedFd,
     store: OwnedFd,
     mirror: OwnedFd,
+    proc: OwnedFd,
     mounted: Vec<Option<OwnedFd>>,
 }
 
-/// Needs CAP_SYS_ADMIN in a fresh mount namespace.
-pub fn enter(spec: &BoxSpec, supervisor: &UnixStream) -> Result<Root> {
+/// The part of a root that every box has, which is made before the plan is known.
+pub struct Base {
+    host: OwnedFd,
+    root: OwnedFd,
+    staging: OwnedFd,
+    store: OwnedFd,
+    mirror: OwnedFd,
+    proc: OwnedFd,
+    sysctls: OwnedFd,
+}
+
+impl Base {
+    /// Needs CAP_SYS_ADMIN in a fresh mount namespace, from which nothing spreads to the host's.
+    pub fn new() -> Result<Self> {
+        let make = || -> io::Result<_> {
+            let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            // On top of /, where it hides nothing: look-ups still start beneath it.
+            let root = mounts::tmpfs("755")?;
+            mounts::attach(&root, CWD, "/")?;
+            let staging = points::make(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
+            let store = mounts::new("tmpfs", &[("mode", "755"), ("size", "25%")], flags_for(Access::Write))?;
+            mounts::attach(
+                &store,
+                points::make(staging.as_fd(), Path::new("/store"), Shape::Directory)?,
+                "",
+            )?;
+            for directory in [STORE_MIRROR, STORE_SEALED] {
+                rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
+            }
+            Ok((executable_view(&store, STORE_MIRROR)?, host, root, staging, store))
+        };
+        let (mirror, host, root, staging, store) = make().context("cannot make the box's root")?;
+        let proc = kernel::mount_proc(root.as_fd()).context("cannot mount /proc")?;
+        let sysctls = kernel::restrict_proc(&host, &root).context("cannot make /proc read-only")?;
+        Ok(Self { host, root, staging, store, mirror, proc, sysctls })
+    }
+}
+
+pub fn enter(base: Base, spec: &BoxSpec, supervisor: &UnixStream) -> Result<Root> {
+    // Only now, so that what the host mounted on demand for the plan has arrived.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
-    let mut builder = Builder::new(spec, supervisor).context("cannot make the box's root")?;
+    let Base { host, root, staging, store, mirror, proc, sysctls } = base;
+    let temporary = temporary(spec, &staging).context("cannot make the box's temporary directories")?;
+    let mounted = spec.mounts.iter().map(|_| None).collect();
+    let mut builder =
+        Builder { spec, supervisor, host, root, staging, temporary, store, mirror, proc, mounted };
 
-    builder.mount_all(|kind| *kind == MountKind::Proc)?;
-    // Covering /proc takes as long as all the other mounts.
-    let (host, root) = (builder.host.try_clone()?, builder.root.try_clone()?);
-    let helper = spawn_elsewhere(move || kernel::restrict_proc(host, root))?;
-    builder.mount_all(|kind| !matches!(kind, MountKind::Proc | MountKind::View(_)))?;
+    builder.mount_all(|kind| !matches!(kind, MountKind::View(_)))?;
     builder.mount_all(|kind| matches!(kind, MountKind::View(_)))?;
     installs::link_all(builder.root.as_fd(), &spec.mounts, &builder.mounted)?;
     home_files::write(builder.root.as_fd(), &spec.home_files)?;
     let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
     apply_all(&mut guards, &spec.guards)?;
     guards.local_files = super::local_files::mount_all(builder.root.as_fd(), &spec.local_files)?;
-    let sysctls = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    let sysctls = sysctls.context("cannot make /proc read-only")?;
     builder.fix_in_place(&mut guards)?;
 
     move_into(&builder.root).context("cannot move into the box's root")?;
@@ -103,33 +139,18 @@ fn move_into(root: &OwnedFd) -> rustix::io::Result<()> {
     rustix::process::chdir("/")
 }
 
-impl<'a> Builder<'a> {
-    fn new(spec: &'a BoxSpec, supervisor: &'a UnixStream) -> io::Result<Self> {
-        let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        // On top of /, where it hides nothing: look-ups still start beneath it.
-        let root = mounts::tmpfs("755")?;
-        mounts::attach(&root, CWD, "/")?;
-        let staging = points::make(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
+fn temporary(spec: &BoxSpec, staging: &OwnedFd) -> io::Result<OwnedFd> {
+    let size = spec.temporary.map_or("50%".into(), |bytes| bytes.to_string());
+    let temporary = mounts::new("tmpfs", &[("mode", "700"), ("size", &size)], flags_for(Access::Write))?;
+    mounts::attach(
+        &temporary,
+        points::make(staging.as_fd(), Path::new("/temporary"), Shape::Directory)?,
+        "",
+    )?;
+    Ok(temporary)
+}
 
-        let size = spec.temporary.map_or("50%".into(), |bytes| bytes.to_string());
-        let temporary = mounts::new("tmpfs", &[("mode", "700"), ("size", &size)], flags_for(Access::Write))?;
-        mounts::attach(
-            &temporary,
-            points::make(staging.as_fd(), Path::new("/temporary"), Shape::Directory)?,
-            "",
-        )?;
-
-        let options = [("mode", "755"), ("size", "25%")];
-        let store = mounts::new("tmpfs", &options, flags_for(Access::Write))?;
-        mounts::attach(&store, points::make(staging.as_fd(), Path::new("/store"), Shape::Directory)?, "")?;
-        for directory in [STORE_MIRROR, STORE_SEALED] {
-            rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
-        }
-        let mirror = executable_view(&store, STORE_MIRROR)?;
-        let mounted = spec.mounts.iter().map(|_| None).collect();
-        Ok(Self { spec, supervisor, host, root, staging, temporary, store, mirror, mounted })
-    }
-
+impl Builder<'_> {
     fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
         for (index, mount) in self.spec.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
             let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.basis);
@@ -183,7 +204,7 @@ impl<'a> Builder<'a> {
             }
             MountKind::View(source) => mounts::copy(self.point(source, Shape::Directory)?, "", flags)?,
             MountKind::Sealed => executable_view(&self.store, STORE_SEALED)?,
-            MountKind::Proc => kernel::proc()?,
+            MountKind::Proc => return self.proc.try_clone().map(Some),
             MountKind::Sys => return kernel::mount_sys(self.point(target, Shape::Directory)?).map(Some),
             MountKind::Terminals => kernel::terminals()?,
             MountKind::Device => kernel::device(self.on_host(target)?)?,
