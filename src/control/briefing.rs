@@ -1,36 +1,32 @@
 //! What the agent is told about its box.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::box_paths::OWN_DIR;
-use crate::fd::descriptor_path;
-use crate::jail::protocol::Handle;
+use crate::box_paths::BRIEFING;
 use crate::policy::plan::Plan;
 use crate::policy::{List, Permission, Policy};
 use crate::run::Run;
 use crate::text::{printable, printable_path, size};
 
-const FILE: &str = "briefing.md";
 const MAX_ITEMS: usize = 12;
 
 /// Adds the text to the box, with a variable that names it.
 pub fn provide(policy: &Policy, plan: &mut Plan) {
-    let path = Path::new(OWN_DIR).join(FILE);
-    plan.env.insert("AGENTBOX_BRIEFING".into(), path.clone().into());
-    plan.provide(path, text(policy).into_bytes());
+    plan.env.insert("AGENTBOX_BRIEFING".into(), BRIEFING.into());
+    plan.provide(BRIEFING, text(policy).into_bytes());
 }
 
 /// Brings the text up to date after a grant. A reader sees the old one or the new one, whole.
 pub fn rewrite(run: &Run) -> std::io::Result<()> {
-    let own_dir = descriptor_path(run.jail.standard(Handle::OwnDir));
+    let file = run.jail.own_file(BRIEFING);
     if run.policy.mode.vm {
         // A guest has this very file mounted.
-        return std::fs::write(own_dir.join(FILE), text(run.current().0));
+        return std::fs::write(file, text(run.current().0));
     }
-    let draft = own_dir.join(format!(".{FILE}"));
+    let draft = file.with_extension("draft");
     std::fs::write(&draft, text(run.current().0))?;
-    std::fs::rename(draft, own_dir.join(FILE))
+    std::fs::rename(draft, file)
 }
 
 pub fn text(policy: &Policy) -> String {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::losses;
-use crate::box_paths::{HARNESS_HOME, OWN_DIR};
+use crate::box_paths::{BRIEFING, HARNESS_HOME, OWN_DIR};
 use crate::document::{Format, Node, Table};
 use crate::policy::carry::ORIGIN;
 use crate::policy::carry::found::{Content, Local, NeedKind, Package};
@@ -107,7 +107,7 @@ fn keep_absent_paths_empty(harness: &Harness, plan: &mut Plan) {
 /// Each run mounts its own text, since two in one project can have different policies. It follows the
 /// user's own instructions where a harness reads only one such file.
 fn add_briefing(harness: &Harness, plan: &mut Plan) {
-    let own = plan.mount_over(&Path::new(OWN_DIR).join("briefing.md")).map(|mount| mount.kind.clone());
+    let own = plan.mount_over(Path::new(BRIEFING)).map(|mount| mount.kind.clone());
     let Some(MountKind::File(briefing)) = own else { return };
     let mut targets = harness.briefing.iter().map(|entry| &entry.value);
     let users = targets.clone().rfind(|target| harness.carried.files.contains_key(*target));

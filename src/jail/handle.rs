@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow};
@@ -16,6 +16,7 @@ use super::processors::Processors;
 use super::protocol::{ChildEvent, Command, Graft, Handle, Ready, Request, Response, SocketKind, Spawn};
 use super::root::SOCKETS;
 use super::spec::BoxSpec;
+use crate::box_paths::OWN_DIR;
 use crate::fd::{FileId, descriptor_path, identity};
 use crate::frames::Transfer;
 use crate::lock;
@@ -194,6 +195,12 @@ impl Jail {
     /// of 127.0.0.0/8, ::1 and 198.18.0.0/15, or connect it to those.
     pub fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {
         self.request(&Request::Socket(tier, kind))?.pop().ok_or_else(|| rustix::io::Errno::MFILE.into())
+    }
+
+    /// Where the supervisor writes a path that the box has below `OWN_DIR`.
+    pub fn own_file(&self, path: &str) -> PathBuf {
+        let below = path.strip_prefix(OWN_DIR).unwrap_or(path).trim_start_matches('/');
+        descriptor_path(self.standard(Handle::OwnDir)).join(below)
     }
 
     /// A listening Unix socket at `OWN_DIR/sockets/NAME`, which every tier can connect to.

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -15,11 +14,10 @@ use super::monitor;
 use super::places::{FILE_SERVER_SOCKET, MACHINE, MONITOR_SOCKET, PLAN, SUPERVISOR_SOCKET};
 use super::setup::Setup;
 use crate::approvals::Approvals;
-use crate::box_paths::{BIN_DIR, OWN_DIR, PASTED_DIR};
+use crate::box_paths::{BIN_DIR, PASTED_DIR};
 use crate::control::{Control, Handlers};
-use crate::fd::descriptor_path;
 use crate::jail::file_server::ROOTS_ALIAS;
-use crate::jail::protocol::{Command, Handle, Spawn};
+use crate::jail::protocol::{Command, Spawn};
 use crate::run::Run;
 
 /// Init hangs up on the two programs if this is dropped.
@@ -50,12 +48,10 @@ pub fn start(
     if user.uid == 0 {
         args.push(format!("--translate-uid=map:0:{ROOTS_ALIAS}:1").into());
     }
-    let own_dir = descriptor_path(run.jail.standard(Handle::OwnDir));
-    let writable = |path: &str| own_dir.join(Path::new(path).strip_prefix(OWN_DIR).unwrap_or(Path::new("")));
-    std::fs::create_dir(writable(PASTED_DIR))?;
-    std::fs::write(writable(MACHINE), postcard::to_stdvec(&machine)?)?;
+    std::fs::create_dir(run.jail.own_file(PASTED_DIR))?;
+    std::fs::write(run.jail.own_file(MACHINE), postcard::to_stdvec(&machine)?)?;
     std::fs::write(
-        writable(PLAN),
+        run.jail.own_file(PLAN),
         postcard::to_stdvec(&GuestPlan::new(run, user)).context("cannot describe the box to its guest")?,
     )?;
 

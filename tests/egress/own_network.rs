@@ -5,8 +5,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use hickory_proto::op::{Message, OpCode, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
+use agentbox::egress::parse::dns::{self, Answer, Query};
 
 use crate::servers::{CA, Scripts, Server, trusted};
 use crate::support::{Sandbox, outcome};
@@ -46,9 +45,11 @@ impl Resolver {
         std::thread::spawn(move || {
             let mut packet = [0; 512];
             while let Ok((length, client)) = socket.recv_from(&mut packet) {
-                let request = Message::from_vec(&packet[..length]).unwrap();
-                log.lock().unwrap().push(request.queries[0].name.to_ascii());
-                socket.send_to(&answer(&request).to_vec().unwrap(), client).unwrap();
+                let query = dns::query(&packet[..length]).unwrap();
+                let name =
+                    query.name.clone().unwrap_or_else(|| String::from_utf8_lossy(&packet[..length]).into());
+                log.lock().unwrap().push(name);
+                socket.send_to(&query.reply(&answer(&query)), client).unwrap();
             }
         });
         Self(asked)
@@ -59,25 +60,19 @@ impl Resolver {
     }
 }
 
-fn answer(request: &Message) -> Message {
-    let (query, mut reply) = (&request.queries[0], Message::response(request.metadata.id, OpCode::Query));
-    reply.metadata.recursion_available = true;
-    reply.add_query(query.clone());
-    let address = match query.name.to_ascii().as_str() {
-        "loopback.test." => "127.0.0.1",
-        "intranet.test." => "10.1.2.3",
-        "own.test." => OWN,
-        "unknown.test." => "",
+fn answer(query: &Query<'_>) -> Answer {
+    let address = match query.name.as_deref() {
+        Some("loopback.test") => "127.0.0.1",
+        Some("intranet.test") => "10.1.2.3",
+        Some("own.test") => OWN,
+        Some("unknown.test") => "",
         _ => PUBLIC,
     };
     match address.parse::<Ipv4Addr>() {
-        Ok(address) if query.query_type == RecordType::A => {
-            reply.add_answer(Record::from_rdata(query.name.clone(), 0, RData::A(address.into())));
-        }
-        Ok(_) => {}
-        Err(_) => reply.metadata.response_code = ResponseCode::NXDomain,
+        Ok(address) if query.wants_ipv4 => Answer::Address { address, seconds: 0 },
+        Ok(_) => Answer::NoRecord,
+        Err(_) => Answer::NoSuchName,
     }
-    reply
 }
 
 #[test]

@@ -19,9 +19,11 @@ pub struct GuestRules {
     #[serde(with = "as_bytes")]
     workspace: PathBuf,
     is_ephemeral: bool,
-    exec: (List<PathBuf>, List<String>, Sourced<Permission>, Sourced<bool>, Sourced<bool>),
+    programs: (List<PathBuf>, List<String>),
+    exec: (Sourced<Permission>, Sourced<bool>, Sourced<bool>),
     commands: Sourced<Permission>,
     linkers: [List<ProgramPattern>; 3],
+    downloads: List<PathBuf>,
     harness: Option<(Sourced<bool>, List<PathBuf>, List<String>)>,
     promoted: (Sourced<bool>, Option<List<PathBuf>>),
     limits: (Option<u64>, Option<u64>),
@@ -49,9 +51,11 @@ impl GuestRules {
             home: policy.dirs.home.clone(),
             workspace: policy.workspace.clone(),
             is_ephemeral: policy.mode.ephemeral,
-            exec: (exec.deny, exec.promote, exec.request, exec.scripts, exec.built),
+            programs: (exec.deny, exec.promote),
+            exec: (exec.request, exec.scripts, exec.built),
             commands: policy.gate.commands.clone(),
             linkers: [toolchains.linkers, toolchains.rewriters, toolchains.drivers],
+            downloads: toolchains.downloads,
             harness: harness.map(|harness| (harness.tiers, harness.programs, harness.as_tool)),
             promoted: (promoted.network, promoted.write),
             limits: (limits.memory, limits.processes),
@@ -71,9 +75,11 @@ impl GuestRules {
         let mut policy = Policy { workspace: self.workspace, ..Policy::default() };
         let Policy { dirs, mode, exec, gate, toolchains, promoted, limits, .. } = &mut policy;
         (dirs.home, dirs.state, mode.ephemeral) = (self.home, state.into(), self.is_ephemeral);
-        (exec.deny, exec.promote, exec.request, exec.scripts, exec.built) = self.exec;
+        (exec.deny, exec.promote) = self.programs;
+        (exec.request, exec.scripts, exec.built) = self.exec;
         gate.commands = self.commands;
         [toolchains.linkers, toolchains.rewriters, toolchains.drivers] = self.linkers;
+        toolchains.downloads = self.downloads;
         (promoted.network, promoted.write) = self.promoted;
         (limits.memory, limits.processes) = self.limits;
         policy.harness = self.harness.map(|(tiers, programs, as_tool)| Harness {

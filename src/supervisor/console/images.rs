@@ -15,18 +15,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::audit::{self, Event};
-use crate::box_paths::OWN_DIR;
-use crate::fd::descriptor_path;
+use crate::box_paths::PASTED_DIR;
 use crate::host_program::{Call, End, HostProgram};
-use crate::jail::protocol::Handle;
 use crate::policy::network::percent_decode;
 use crate::policy::plan::Action;
 use crate::run::Run;
 use crate::supervisor::terminal::input::{Kind, PASTE_END, PASTE_START, Token};
 use crate::text::{printable_path, size};
 
-/// In `OWN_DIR`.
-const DIRECTORY: &str = "pasted";
 const MAX_SIZE: usize = 32 << 20;
 /// They are held in memory, so older ones go.
 const MAX_KEPT: usize = 32;
@@ -138,13 +134,12 @@ impl<'a> Images<'a> {
             audit::Grant { what: "image".into(), value: source, by: "a paste".into(), scope: "run".into() };
         ensure!(self.run.record(Event::Grant(grant)), "the audit log cannot be written");
         self.count += 1;
-        let name = format!("{DIRECTORY}/{}.{extension}", self.count);
-        let own_dir = descriptor_path(self.run.jail.standard(Handle::OwnDir));
-        fs::create_dir_all(own_dir.join(DIRECTORY))?;
-        fs::write(own_dir.join(&name), content)?;
-        self.kept.push_back(own_dir.join(&name));
+        let (path, jail) = (format!("{PASTED_DIR}/{}.{extension}", self.count), &self.run.jail);
+        fs::create_dir_all(jail.own_file(PASTED_DIR))?;
+        fs::write(jail.own_file(&path), content)?;
+        self.kept.push_back(jail.own_file(&path));
         self.kept.drain(..self.kept.len().saturating_sub(MAX_KEPT)).try_for_each(fs::remove_file)?;
-        Ok(format!("{OWN_DIR}/{name}"))
+        Ok(path)
     }
 }
 
