@@ -10,6 +10,9 @@ permissions:
 
 jobs:
   ci:
+    strategy:
+      matrix:
+        steps: ["", install]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     # The tests take their tools and kernels from Debian 12, and make namespaces of their own.
@@ -29,4 +32,4 @@ jobs:
           rustup component add clippy rustfmt
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.steps }}

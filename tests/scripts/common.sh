@@ -10,6 +10,11 @@ SYSTEM_PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin
 BASIC_SUITES=(control git jail policy promotion ship steps tiers workspace)
 # These need what tests/setup installs.
 FURTHER_SUITES=(egress harness logins settings toolchains vm)
+# An ordinary user runs all of those suites, and root the tests whose names have one of these.
+FURTHER_TESTS_FOR_ROOT=(
+    only_an_allowed_host the_real_value_is_in_no claude_codes_accident the_provider_gets_the_real_token npm_uses_its_mirror
+    what_the_compiler_builds_runs root_in_the_guest doctor_boots_a_guest
+)
 
 say() { printf '== %s\n' "$*" >&2; }
 

@@ -180,3 +180,12 @@ fn directories_that_are_only_named_like_gits_make_no_repository() {
     sandbox.sh("mkdir -p a/head a/objects a/refs b/HEAD b/objects b/refs; echo 'not for git' | tee a/config > b/config").ok();
     assert_eq!(sandbox.read("a/config") + &sandbox.read("b/config"), "not for git\n".repeat(2));
 }
+
+#[test]
+fn housekeeping_in_a_directory_that_only_hides_plugins_is_not_reported() {
+    let mut sandbox = Sandbox::new();
+    sandbox.policy("[harness]\nplugins = ['.agent/plugins']");
+    let ended = sandbox.sh("echo x >../.agent/.gitignore && echo y >../beside");
+    let said = &ended.exits(0).stderr;
+    assert!(said.contains("beside (1 file)") && !said.contains(".agent"), "{said}");
+}

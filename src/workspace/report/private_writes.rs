@@ -49,7 +49,9 @@ fn written(run: &Run, opener: &Opener, mount: &Mount, since: Time) -> Vec<(PathB
     }
     let mounted: Vec<_> = run.plan.mounts.iter().map(|mount| mount.target.clone()).collect();
     candidates.retain(|path| {
+        // A harness may keep house in a directory that is there only to hide plugins.
         !workspace.starts_with(path)
+            && !run.plan.empty_paths.iter().any(|empty| empty.starts_with(path))
             && run.plan.mount_over(path).is_some_and(|over| over.target == mount.target)
     });
     candidates.sort();
