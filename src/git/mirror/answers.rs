@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::Stat;
 
 use super::place::{Place, is_within};
-use super::state::Mirror;
+use super::state::{Answer, Mirror};
 use crate::fuse::{Stamp, kind_of};
 use crate::git::table::Class;
 
@@ -20,14 +20,6 @@ const MAX_ANSWERS: usize = 96;
 
 /// Git looks for this file before it reads anything from a git directory.
 pub const FIRST_NAME: &str = "commondir";
-
-pub struct Answer {
-    place: Place,
-    given: Instant,
-    /// The source of the copy's file at the time.
-    source: Option<Stamp>,
-    is_dir: bool,
-}
 
 impl Mirror {
     /// How long the kernel may keep what it was just told of a path.

@@ -1,7 +1,6 @@
 //! An index entry can hide a file's change from `git status`, by its cached status or by a mark. Once the
 //! box is dead, the entries that it wrote are compared with their files.
 
-use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
@@ -15,9 +14,6 @@ use crate::git::lock::Lock;
 
 /// A larger file is left for the user's git to read again.
 const LARGEST_HASHED: i64 = 16 << 20;
-
-/// The paths of the entries that the box wrote, each with whether it marked them.
-pub type Written = HashMap<Vec<u8>, bool>;
 
 impl Mirror {
     /// Nothing in the box may be alive.

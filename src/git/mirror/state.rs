@@ -5,12 +5,10 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::answers::Answer;
-use super::hiding::Written;
 use super::place::{Place, join, parent};
 use crate::fd::{FileId, descriptor_path, identity};
 use crate::fuse::{Dir, Stamp};
@@ -30,6 +28,18 @@ use crate::text::{printable, printable_path};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_LISTED: usize = 5;
+
+/// What the kernel was told of a path, and may keep for a moment.
+pub struct Answer {
+    pub place: Place,
+    pub given: Instant,
+    /// The source of the copy's file at the time.
+    pub source: Option<Stamp>,
+    pub is_dir: bool,
+}
+
+/// The paths of the index entries that the box wrote, each with whether it marked them.
+pub type Written = HashMap<Vec<u8>, bool>;
 
 pub struct Mirror {
     pub setting: Served,

@@ -92,7 +92,8 @@ impl Copier<'_> {
             // Maven's proxy is an element, which has no value of its own.
             let is_set = !["", "false", "null"].contains(&value) || source.format() == Some(Format::Xml);
             if is_set && matches(&tool.omit, key) && names_a_proxy(key) {
-                self.imported.miss_proxy(self.survey.policy, &source.name);
+                self.imported
+                    .miss_proxy(|name| self.survey.policy.host_variable(name).is_some(), &source.name);
             }
             Err(anyhow::anyhow!("the box has its own"))
         } else if let Some(mirrors) = self.mirrors_of_credential(key, value) {

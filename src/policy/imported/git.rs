@@ -168,7 +168,7 @@ impl Copier<'_> {
         for entry in &config.entries {
             if let Some(reason) = objection(self.policy, entry) {
                 if entry.name == "proxy" && !entry.value.is_empty() {
-                    self.imported.miss_proxy(self.policy, &name);
+                    self.imported.miss_proxy(|name| self.policy.host_variable(name).is_some(), &name);
                 }
                 self.imported.leave_out(GIT, format!("{} of {name}", entry.pattern()), reason);
                 continue;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::policy::Policy;
 use crate::policy::network::Endpoint;
 
 #[derive(Debug, Clone, Default)]
@@ -73,9 +72,9 @@ impl Imported {
     }
 
     /// The box's connections take the proxy of agentbox's own variables, and never a tool's.
-    pub fn miss_proxy(&mut self, policy: &Policy, source: &str) {
+    pub fn miss_proxy(&mut self, is_set: impl Fn(&str) -> bool, source: &str) {
         let names = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
-        if !names.iter().any(|name| policy.host_variable(name).is_some()) {
+        if !names.into_iter().any(is_set) {
             self.warn(format!(
                 "the proxy of {source} is left out: if you need it, set HTTPS_PROXY for agentbox"
             ));
