@@ -66,12 +66,17 @@ fn a_thousand_steps_leave_descriptors_flat_and_memory_bounded() {
 fn a_sigkill_at_any_moment_loses_no_commit_file_or_log() {
     let provider = project();
     let (sandbox, marker) = (&provider.sandbox, format!("marker-{}", std::process::id()));
-    let work = format!("{STEP} while '{marker}': step()");
+    let work = format!("{STEP} while '{marker}': step(); print(flush=True)");
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[21; 32]);
     let mut logouts = 0;
     for round in 0..200 {
         let tip = sandbox.unboxed("git rev-parse HEAD").ok();
-        let mut running = Background(provider.command(&work).stderr(Stdio::null()).spawn().unwrap());
+        let mut running =
+            Background(provider.command(&work).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        // Half of the kills come after a first step, however slow the machine is.
+        if round % 2 == 1 {
+            running.line();
+        }
         std::thread::sleep(Duration::from_millis(random.random_range(0..400)));
         let mut grant = sandbox.command(binary());
         let grant =
