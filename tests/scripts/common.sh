@@ -13,7 +13,7 @@ FURTHER_SUITES=(egress harness logins settings toolchains vm)
 # An ordinary user runs all of those suites, and root the tests whose names have one of these.
 FURTHER_TESTS_FOR_ROOT=(
     only_an_allowed_host the_real_value_is_in_no claude_codes_accident the_provider_gets_the_real_token npm_uses_its_mirror
-    what_the_compiler_builds_runs root_in_the_guest doctor_boots_a_guest
+    plain_make_runs root_in_the_guest doctor_boots_a_guest
 )
 
 say() { printf '== %s\n' "$*" >&2; }

@@ -86,6 +86,7 @@ fn no_command_panics_or_complains_when_its_reader_is_gone() {
 }
 
 #[test]
+#[ignore = "needs zsh and fish: tests/run --all"]
 fn each_shell_loads_its_completions() {
     let mut sandbox = Sandbox::new();
     sandbox.env("AB", binary());
@@ -100,6 +101,7 @@ fn each_shell_loads_its_completions() {
 }
 
 #[test]
+#[ignore = "needs man: tests/run --all"]
 fn every_subcommand_has_a_man_page() {
     let sandbox = Sandbox::new();
     sandbox.agentbox(&["man", "--dir", "pages"]).ok();

@@ -7,6 +7,7 @@ use crate::machine::Machine;
 use crate::support::{Sandbox, binary};
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn a_capable_machine_passes_and_keeps_no_trace() {
     let mut machine = Machine::new();
     let temporary = machine.sandbox.path("~/tmp");
@@ -24,6 +25,7 @@ fn a_capable_machine_passes_and_keeps_no_trace() {
 
 // On Ubuntu 24.04 the namespace can be made, and only the steps after it fail.
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn apparmors_restriction_is_named_with_a_fix_for_this_one_program() {
     let machine = Machine::new().kernel_setting("apparmor_restrict_unprivileged_userns", "1\n");
     let machine = machine.failing("mount", "EACCES");
@@ -51,6 +53,7 @@ fn switched_off_user_namespaces_are_named_with_their_sysctl() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn absent_and_disabled_landlock_get_different_remedies() {
     Machine::new()
         .failing("landlock_create_ruleset", "ENOSYS")
@@ -61,12 +64,14 @@ fn absent_and_disabled_landlock_get_different_remedies() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn a_kernel_without_seccomp_filters_runs_nothing() {
     Machine::new().failing("seccomp", "EINVAL").is_refused_with(&["CONFIG_SECCOMP_FILTER"]);
 }
 
 // Started inside Docker or a dev container.
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn a_container_is_told_which_permissions_it_lacks() {
     let docker = || Machine::new().file("/.dockerenv", "");
     docker().agentbox(&["doctor"]).ok();
@@ -76,6 +81,7 @@ fn a_container_is_told_which_permissions_it_lacks() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn a_pod_is_told_which_security_context_it_needs() {
     let mut pod = Machine::new().without_namespace_calls();
     pod.sandbox.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
@@ -83,11 +89,13 @@ fn a_pod_is_told_which_security_context_it_needs() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn an_unknown_outer_filter_is_named() {
     Machine::new().without_namespace_calls().is_refused_with(&["an outer seccomp filter"]);
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn a_taken_listener_is_a_warning_and_boxes_still_start() {
     let machine = Machine::new().filter("-DLISTENER -DCALL=SYS_acct -DERROR=EPERM");
     let report = machine.agentbox(&["doctor"]).ok();
@@ -96,6 +104,7 @@ fn a_taken_listener_is_a_warning_and_boxes_still_start() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn forbidden_tracing_is_named_with_what_it_costs() {
     let report = Machine::new().failing("ptrace", "EPERM").agentbox(&["doctor"]).ok();
     assert!(report.contains("warn  ptrace") && report.contains("no automatic promotion"), "{report}");

@@ -48,6 +48,7 @@ fn a_promise_that_the_policy_gives_up_is_not_called_kept() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
 fn a_kernel_that_only_pretends_to_enforce_fails_the_probe() {
     assert_status(&Machine::new().agentbox(&["check", "--probe"]).ok(), "ok", "W^X");
     let pretending = Machine::new().failing("mount_setattr", "0").failing("landlock_restrict_self", "0");

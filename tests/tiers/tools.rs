@@ -15,6 +15,7 @@ fn a_tool_has_its_own_home_and_none_of_the_harnesss_variables() {
 }
 
 #[test]
+#[ignore = "needs strace: tests/run --all"]
 fn a_tool_cannot_read_the_harnesss_files_environment_or_memory() {
     let agent = Agent::new(KEY);
     let login = "echo dummy-login > ~/auth; export PID=$$";
@@ -71,6 +72,7 @@ fn the_harnesss_loopback_is_its_own() {
 }
 
 #[test]
+#[ignore = "needs lsof: tests/run --all"]
 fn tools_share_a_world_with_each_other_and_the_harness_sees_their_files() {
     let script = r#"
         bash -c 'echo one > /tmp/a; echo two > ~/b; echo $HOME > /tmp/home; mkfifo /tmp/up
