@@ -1,8 +1,10 @@
 //! Serves a directory to the box over FUSE. A [`View`] decides what each path holds.
 
+mod attributes;
 mod dir;
 mod nodes;
 mod server;
+mod state;
 mod view;
 
 pub use self::dir::{Dir, Listing, Stamp, is_absent, kind_of, read_whole};

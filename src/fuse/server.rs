@@ -1,8 +1,7 @@
 //! Answers the kernel's requests from a [`View`].
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{File, FileTimes};
+use std::fs::FileTimes;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -12,28 +11,25 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    BsdFileFlags, FileAttr, FileHandle, FopenFlags, Generation, INodeNo, InitFlags, LockOwner, OpenFlags,
-    Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen,
+    BsdFileFlags, FileHandle, FopenFlags, Generation, INodeNo, InitFlags, LockOwner, OpenFlags, Owner,
+    RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen,
     Request, TimeOrNow, WriteFlags,
 };
-use rustix::fs::{FileType, Mode, OFlags, Stat};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::dir::{Listing, Stamp, kind_of};
-use super::nodes::Nodes;
+use super::attributes::{ABSENT, attributes, file_type};
+use super::dir::Stamp;
+use super::state::State;
 use super::view::View;
-use crate::fd::identity;
 use crate::lock;
 
 pub const DEVICE: &str = "/dev/fuse";
 
-const MAX_HANDLES: usize = 4096;
 /// For the entries of all open directories together.
 const MAX_LISTED: usize = 1 << 19;
-const LONGEST_PATH: usize = 2048;
 /// For a status, which each look-up of its name renews.
 const BRIEFLY: Duration = Duration::from_secs(1);
-const LONG: Duration = Duration::from_secs(3600);
 
 pub fn is_available() -> bool {
     let device = rustix::fs::open(DEVICE, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
@@ -43,9 +39,7 @@ pub fn is_available() -> bool {
 
 /// Serves a mounted device on a thread of its own, until the mount is gone.
 pub fn serve(device: OwnedFd, view: Arc<Mutex<impl View>>) -> io::Result<()> {
-    let state =
-        State { nodes: Nodes::new(), files: HashMap::new(), listings: HashMap::new(), last_handle: 0 };
-    let server = Server { view, state: Mutex::new(state) };
+    let server = Server { view, state: Mutex::new(State::new()) };
     let run = move || {
         fuser::Session::from_fd(server, device, fuser::SessionACL::All, fuser::Config::default())?.run()
     };
@@ -57,84 +51,6 @@ struct Server<V> {
     state: Mutex<State>,
 }
 
-struct State {
-    nodes: Nodes,
-    files: HashMap<u64, OpenFile>,
-    listings: HashMap<u64, Listing>,
-    last_handle: u64,
-}
-
-struct OpenFile {
-    file: Arc<File>,
-    appends: bool,
-    /// Whether all that the file holds is written through the kernel's cache.
-    is_cached: bool,
-    is_dirty: bool,
-}
-
-impl State {
-    fn child(&mut self, parent: INodeNo, name: &OsStr) -> io::Result<PathBuf> {
-        let path = self.nodes.path(parent.0)?.join(name);
-        if path.as_os_str().len() > LONGEST_PATH { Err(Errno::NAMETOOLONG.into()) } else { Ok(path) }
-    }
-
-    fn new_handle(&mut self) -> io::Result<u64> {
-        self.last_handle += 1;
-        let is_full = self.files.len() + self.listings.len() >= MAX_HANDLES;
-        if is_full { Err(Errno::NFILE.into()) } else { Ok(self.last_handle) }
-    }
-
-    fn file(&mut self, handle: FileHandle) -> io::Result<&mut OpenFile> {
-        self.files.get_mut(&handle.0).ok_or_else(|| Errno::BADF.into())
-    }
-
-    fn keep_open(
-        &mut self,
-        number: u64,
-        file: Arc<File>,
-        flags: OFlags,
-    ) -> io::Result<(FileHandle, FopenFlags)> {
-        let (handle, stat) = (self.new_handle()?, rustix::fs::fstat(&file)?);
-        let (node, writes) = (self.nodes.get(number)?, flags.intersects(OFlags::WRONLY | OFlags::RDWR));
-        // The host replaced it since the look-up, which the kernel now repeats.
-        if !writes && !flags.contains(OFlags::TRUNC) && node.backing != Some(identity(&stat)) {
-            return Err(Errno::STALE.into());
-        }
-        let is_dirty = flags.intersects(OFlags::CREATE | OFlags::TRUNC);
-        let mut answer = FopenFlags::empty();
-        answer.set(FopenFlags::FOPEN_NOFLUSH, !writes && !is_dirty);
-        answer.set(FopenFlags::FOPEN_DIRECT_IO, flags.contains(OFlags::WRONLY));
-        let is_as_written = node.written.take() == Some(Stamp::of_content(&stat));
-        answer.set(FopenFlags::FOPEN_KEEP_CACHE, is_as_written || node.cached == Some(Stamp::of(&stat)));
-        (node.backing, node.open) = (Some(identity(&stat)), Arc::downgrade(&file));
-        node.cached = if writes { None } else { Some(Stamp::of(&stat)) };
-        let appends = flags.contains(OFlags::APPEND);
-        let is_cached = flags.contains(OFlags::RDWR | OFlags::CREATE | OFlags::EXCL) && !appends;
-        self.files.insert(handle, OpenFile { file, appends, is_cached, is_dirty });
-        Ok((FileHandle(handle), answer))
-    }
-
-    /// What is at a path, and how long the kernel may keep that.
-    fn entry(&mut self, view: &mut impl View, path: &Path) -> io::Result<(FileAttr, Duration)> {
-        let stat = view.status(path)?;
-        let is_lasting = kind_of(&stat).is_dir() && view.is_lasting(path);
-        let lifetime = if is_lasting { LONG } else { view.lifetime(path, Some(&stat)) };
-        Ok((attributes(self.nodes.look_up(path, &stat), &stat), lifetime))
-    }
-
-    fn status(&mut self, view: &mut impl View, number: u64) -> io::Result<Stat> {
-        match self.nodes.get(number)?.open.upgrade() {
-            Some(file) => Ok(rustix::fs::fstat(&file)?),
-            None => {
-                let stat = view.status(&self.nodes.path(number)?)?;
-                // The kernel would mark a node that changes its type as broken.
-                let is_same_type = kind_of(&stat).is_dir() == self.nodes.get(number)?.backing.is_none();
-                if is_same_type { Ok(stat) } else { Err(Errno::STALE.into()) }
-            }
-        }
-    }
-}
-
 fn errno(error: &io::Error) -> fuser::Errno {
     let fallback = match error.kind() {
         ErrorKind::ResourceBusy | ErrorKind::WouldBlock => libc::EBUSY,
@@ -142,62 +58,6 @@ fn errno(error: &io::Error) -> fuser::Errno {
     };
     fuser::Errno::from_i32(error.raw_os_error().unwrap_or(fallback))
 }
-
-fn file_type(kind: FileType) -> fuser::FileType {
-    match kind {
-        FileType::Directory => fuser::FileType::Directory,
-        FileType::Symlink => fuser::FileType::Symlink,
-        _ => fuser::FileType::RegularFile,
-    }
-}
-
-fn attributes(number: u64, stat: &Stat) -> FileAttr {
-    let time = |seconds: i64, nanoseconds: u64| {
-        let since = Duration::new(seconds.max(0).unsigned_abs(), nanoseconds as u32 % 1_000_000_000);
-        SystemTime::UNIX_EPOCH.checked_add(since).unwrap_or(SystemTime::UNIX_EPOCH)
-    };
-    let modified = time(stat.st_mtime, stat.st_mtime_nsec);
-    FileAttr {
-        ino: INodeNo(number),
-        size: stat.st_size.unsigned_abs(),
-        blocks: stat.st_blocks.unsigned_abs(),
-        atime: modified,
-        mtime: modified,
-        ctime: time(stat.st_ctime, stat.st_ctime_nsec),
-        crtime: modified,
-        kind: file_type(kind_of(stat)),
-        perm: (stat.st_mode & 0o777) as u16,
-        nlink: 1,
-        // The box has no name for any other owner.
-        uid: *OWNER,
-        gid: *GROUP,
-        rdev: 0,
-        blksize: 1 << 17,
-        flags: 0,
-    }
-}
-
-static OWNER: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| rustix::process::geteuid().as_raw());
-static GROUP: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| rustix::process::getegid().as_raw());
-
-/// With number 0, this tells the kernel that a name is absent, in a way that it can keep.
-const ABSENT: FileAttr = FileAttr {
-    ino: INodeNo(0),
-    size: 0,
-    blocks: 0,
-    atime: SystemTime::UNIX_EPOCH,
-    mtime: SystemTime::UNIX_EPOCH,
-    ctime: SystemTime::UNIX_EPOCH,
-    crtime: SystemTime::UNIX_EPOCH,
-    kind: fuser::FileType::RegularFile,
-    perm: 0,
-    nlink: 0,
-    uid: 0,
-    gid: 0,
-    rdev: 0,
-    blksize: 0,
-    flags: 0,
-};
 
 fn view_flags(flags: OFlags) -> OFlags {
     flags & (OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC)

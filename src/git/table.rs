@@ -38,6 +38,8 @@ pub enum Class {
     Own,
 }
 
+pub const STASH: &str = "refs/stash";
+
 /// The directories that hold an unfinished operation.
 pub const OPERATIONS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 

@@ -3,8 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod conversations;
+mod guards;
 mod harness;
 mod home;
+mod profile;
 mod promoted;
 mod setup;
 mod tools;

@@ -1,48 +1,12 @@
-//! The user's set-up of a harness, under the real profiles. Bash stands in for the harness: its
-//! built-ins are the harness's own file tools, and whatever it starts is a tool.
-
-use std::time::{Duration, Instant};
+//! The user's settings, scripts and packages of a harness, under the real profiles.
 
 use serde_json::{Value, json};
 
 use crate::HARNESS;
-use crate::support::{Outcome, Sandbox, binary, outcome};
+use crate::profile::{SETTINGS, assert_says, boxed_json, harness, hook, save_in_box, tool, with_profile};
+use crate::support::{Sandbox, outcome};
 
 const TOKEN: &str = "ghp_dummy0123456789abcdefghijDUMMY";
-const SETTINGS: &str = ".claude/settings.json";
-
-fn with_profile(name: &str) -> Sandbox {
-    let mut sandbox = Sandbox::new();
-    sandbox.flags(&["--profile", name]);
-    sandbox
-}
-
-fn harness(sandbox: &Sandbox, script: &str) -> Outcome {
-    sandbox.run(&["bash", "-c", &format!("{script}\nexit")])
-}
-
-fn tool(sandbox: &Sandbox, script: &str) -> Outcome {
-    sandbox.run(&["bash", "-c", "sh -c \"$0\"; exit", script])
-}
-
-fn boxed_json(sandbox: &Sandbox, path: &str) -> Value {
-    serde_json::from_str(&harness(sandbox, &format!("echo \"$(< ~/{path})\"")).ok()).unwrap()
-}
-
-fn save_in_box(sandbox: &Sandbox, path: &str, value: &Value) {
-    harness(sandbox, &format!("echo '{value}' > ~/{path}")).ok();
-}
-
-fn hook(command: &str) -> Value {
-    json!({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}})
-}
-
-#[track_caller]
-fn assert_says(outcome: &Outcome, parts: &[&str]) {
-    for part in parts {
-        assert!(outcome.stderr.contains(part), "no {part:?} in {outcome:#?}");
-    }
-}
 
 #[test]
 fn both_sides_changes_to_settings_last_and_none_reaches_the_host() {
@@ -95,33 +59,6 @@ fn json_keys_keep_their_order() {
     sandbox.write("~/.config/opencode/opencode.json", r#"{"permission": {"z*": "allow", "*z": "deny"}}"#);
     let seen = harness(&sandbox, "set -f; echo $(< ~/.config/opencode/opencode.json)").ok();
     assert_eq!(seen, r#"{ "permission": { "z*": "allow", "*z": "deny" } }"#);
-}
-
-#[test]
-fn no_rule_that_the_box_adds_comes_after_the_hosts() {
-    let (sandbox, file) = (with_profile("opencode"), ".config/opencode/opencode.json");
-    sandbox.write(&format!("~/{file}"), r#"{"permission": {"bash": "deny"}}"#);
-    harness(&sandbox, &format!(r#"echo '{{"permission": {{"bash": "deny", "*": "allow"}}}}' > ~/{file}"#))
-        .ok();
-    let seen = harness(&sandbox, &format!("set -f; echo $(< ~/{file})")).ok();
-    assert_eq!(seen, r#"{ "permission": { "*": "allow", "bash": "deny" } }"#);
-}
-
-#[test]
-fn a_guard_that_the_box_took_away_is_back_at_the_next_start() {
-    let sandbox = with_profile("claude");
-    let mut settings = hook("true");
-    settings["permissions"] = json!({"deny": ["Bash(rm:*)"]});
-    sandbox.write("~/.claude/settings.json", settings.to_string());
-    sandbox.write("~/.claude/skills/s/guard.js", "host");
-    harness(&sandbox, "echo box > ~/.claude/skills/s/guard.js").ok();
-    let restored = harness(
-        &sandbox,
-        "echo $(< ~/.claude/skills/s/guard.js) $(< ~/.agentbox/replaced/.claude/skills/s/guard.js)",
-    );
-    assert_eq!(restored.ok(), "host box");
-    save_in_box(&sandbox, SETTINGS, &json!({"permissions": {"deny": []}, "disableAllHooks": true}));
-    assert_eq!(boxed_json(&sandbox, SETTINGS), settings);
 }
 
 #[test]
@@ -343,70 +280,6 @@ fn only_the_users_own_settings_open_a_host_or_a_path() {
 }
 
 #[test]
-fn a_guard_that_cannot_run_is_named_even_in_a_quiet_run() {
-    let mut sandbox = with_profile("claude");
-    sandbox.write_executable("~/.claude/skills/s/guard.sh", "#!/bin/sh\n");
-    sandbox.write("~/.claude/settings.json", hook("~/.claude/skills/s/guard.sh").to_string());
-    assert_eq!(harness(&sandbox, ":").stderr, "");
-    for (policy, cause) in [
-        ("exec.scripts = false", "exec.scripts"),
-        ("filesystem.deny = ['~/.claude/skills/s']", "filesystem.deny"),
-    ] {
-        sandbox.policy(policy).flags(&["--profile", "claude", "--quiet"]);
-        assert_says(&harness(&sandbox, ":"), &["warning: not in effect: hooks.PreToolUse", cause]);
-    }
-    sandbox.policy("exec.deny = ['perl']").flags(&["--profile", "claude"]).env("RULES", "strict");
-    for (command, cause) in [("perl -e 1", "exec.deny"), ("test -n $RULES", "--env RULES")] {
-        sandbox.write("~/.claude/settings.json", hook(command).to_string());
-        assert_says(&harness(&sandbox, ":"), &["warning: not in effect: hooks.PreToolUse", cause]);
-    }
-}
-
-#[test]
-fn on_a_terminal_a_warning_about_a_guard_stays_long_enough_to_be_read() {
-    let sandbox = Sandbox::new();
-    sandbox.write("~/.claude/settings.json", "{");
-    let (run, started) = (format!("{} run --profile claude -- true", binary().display()), Instant::now());
-    assert!(
-        sandbox.unboxed(&format!("script -qec '{run}' /dev/null")).ok().contains("warning: not in effect")
-    );
-    assert!(started.elapsed() >= Duration::from_secs(3));
-}
-
-#[test]
-fn a_plugins_hook_and_a_file_that_cannot_be_checked_are_named() {
-    let mut sandbox = with_profile("claude");
-    let script = sandbox.write_executable("~/elsewhere/guard.sh", "#!/bin/sh\n");
-    let hooks = hook(script.to_str().unwrap()).to_string();
-    sandbox.write("~/moved/plugins/cache/m/p/1/hooks/hooks.json", hooks);
-    sandbox.write(SETTINGS, b"{\"hooks\": {}, \"note\": \"caf\xe9\"}");
-    let moved = sandbox.path("~/moved");
-    let run = harness(sandbox.env("CLAUDE_CONFIG_DIR", moved), ":");
-    assert_says(
-        &run,
-        &["p/1/hooks/hooks.json: pass --read", "the check of .claude/settings.json: it isn't UTF-8"],
-    );
-
-    sandbox.write(SETTINGS, r#"{"permissions": {"deny": ["Read(~/notes/**)"]}}"#);
-    assert!(!harness(&sandbox, ":").stderr.contains("rules about"));
-    sandbox.write(".claude/settings.local.json", "{");
-    assert_says(&harness(&sandbox, ":"), &["warning: not in effect: the repository's rules about ~/"]);
-}
-
-#[test]
-fn a_rule_about_the_users_home_still_names_it() {
-    let sandbox = with_profile("claude");
-    sandbox.write("~/.claude/settings.json", r#"{"permissions": {"deny": ["Read(~/notes/**)"]}}"#);
-    let twin = format!("Read(/{}/notes/**)", sandbox.home.display());
-    assert_eq!(boxed_json(&sandbox, SETTINGS)["permissions"]["deny"], json!(["Read(~/notes/**)", twin]));
-
-    // The repository's file can't be changed, and only its restraints are taken over.
-    sandbox.write(SETTINGS, r#"{"permissions": {"deny": ["Read(~/notes/**)"], "allow": ["Read(~/**)"]}}"#);
-    let local = harness(&sandbox, "echo \"$(< .claude/settings.local.json)\"").ok();
-    assert_eq!(serde_json::from_str::<Value>(&local).unwrap(), json!({"permissions": {"deny": [twin]}}));
-}
-
-#[test]
 fn settings_as_people_save_them_give_the_same_copy_or_a_warning() {
     let sandbox = with_profile("claude");
     for text in ["\u{feff}{\"model\": \"a\"}", "{\r\n// why\r\n\"model\": \"a\", /* so */\r\n}\r\n"] {
@@ -429,81 +302,12 @@ fn settings_as_people_save_them_give_the_same_copy_or_a_warning() {
 }
 
 #[test]
-fn this_projects_conversations_come_along_and_keep_the_boxs_turns() {
-    let sandbox = with_profile("codex");
-    let record = |directory: &str| format!("{{\"cwd\":\"{}{directory}\"}}\n", sandbox.workspace.display());
-    for (name, directory) in [("here", ""), ("below", "/sub"), ("beside", "-two")] {
-        sandbox.write(&format!("~/.codex/sessions/2026/{name}"), record(directory));
-    }
-    let resumed = |script: &str| sandbox.run(&["bash", "-c", script, "resume"]).ok();
-    assert_eq!(resumed("cd ~/.codex/sessions/2026; echo turn >> here; echo *"), "below here");
-    // Any other start doesn't wait for them.
-    sandbox.write("~/.codex/sessions/2026/later", record(""));
-    harness(&sandbox, "until [ -e ~/.codex/sessions/2026/later ]; do sleep 0.01; done").ok();
-    sandbox.unboxed("rm -r ~/.codex/sessions").ok();
-    let later = resumed("cd ~/.codex/sessions/2026; echo * $(< here)");
-    assert!(later.starts_with("here {") && later.ends_with("turn"), "{later}");
-}
-
-/// Users of release 193e8f3 brought their conversations so.
-#[test]
-fn a_conversation_stays_when_the_policy_begins_to_copy_it() {
-    let mut sandbox = with_profile("codex");
-    sandbox.write("~/.codex/sessions/one", format!("{{\"cwd\":{:?}}}\n", sandbox.workspace));
-    let resume = ["bash", "-c", "test -s ~/.codex/sessions/one", "resume"];
-    sandbox.run(&resume).ok();
-    sandbox.policy("harness.copy = ['~/.codex/sessions']").flags(&["--profile", "codex"]).run(&resume).ok();
-}
-
-#[test]
 fn what_codexs_installer_puts_beside_it_runs_and_its_login_stays_out() {
     let sandbox = with_profile("codex");
     let program = "~/.codex/packages/standalone/releases/1/codex-path/rg";
     sandbox.write_executable(program, std::fs::read("/bin/echo").unwrap());
     sandbox.write("~/.codex/auth.json", "{}");
     assert_eq!(tool(&sandbox, &format!("! test -e ~/.codex/auth.json && {program} ran")).ok(), "ran");
-}
-
-#[test]
-fn this_projects_prompts_join_the_boxs_own() {
-    let sandbox = with_profile("codex");
-    sandbox.write("~/.codex/sessions/rollout-a-1", format!("{{\"cwd\":{:?}}}\n", sandbox.workspace));
-    sandbox.write("~/.codex/sessions/rollout-a-2", "{\"cwd\":\"/elsewhere\"}\n");
-    let line = |id: &str, text: &str| format!("{{\"session_id\":\"{id}\",\"text\":\"{text}\"}}\n");
-    let resumed = |script: &str| sandbox.run(&["bash", "-c", script, "resume"]).ok() + "\n";
-    let first = line("a-1", "ours") + &line("a-2", "theirs");
-    sandbox.write("~/.codex/history.jsonl", &first);
-    resumed("echo own >> ~/.codex/history.jsonl");
-    sandbox.write("~/.codex/history.jsonl", first + &line("a-1", "later"));
-    let expected = line("a-1", "ours") + "own\n" + &line("a-1", "later");
-    assert_eq!(resumed("echo \"$(< ~/.codex/history.jsonl)\""), expected);
-}
-
-#[test]
-fn a_repositorys_memory_is_there_from_the_first_moment_in_each_work_tree() {
-    let sandbox = with_profile("claude");
-    let dashed = sandbox.workspace.to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    sandbox.write(&format!("~/.claude/projects/{dashed}/memory/MEMORY.md"), "ours");
-    sandbox.write("~/.claude/projects/-elsewhere/memory/MEMORY.md", "theirs");
-    let commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a";
-    sandbox.unboxed(&format!("git init -q && {commit} && git worktree add -q ../other")).ok();
-    for tree in ["../project", "../other"] {
-        // `-c` would ask for a conversation, and so wait for all of them.
-        let mut command = sandbox.boxed(&["bash", "-ec", "echo $(< ~/.claude/projects/*/memory/MEMORY.md)"]);
-        assert_eq!(outcome(command.current_dir(sandbox.path(tree))).ok(), "ours");
-    }
-}
-
-#[test]
-fn conversations_that_cannot_be_copied_are_named_when_one_is_asked_for() {
-    let sandbox = with_profile("opencode");
-    sandbox.write("~/.local/share/opencode/opencode.db", "all projects");
-    sandbox.write("script", "! test -e ~/.local/share/opencode/opencode.db");
-    assert_eq!(sandbox.run(&["bash", "script"]).exits(0).stderr, "");
-    assert_says(
-        sandbox.run(&["bash", "script", "--continue"]).exits(0),
-        &["opencode.db (", "opencode export"],
-    );
 }
 
 /// Claude Code cuts old prompts short, even in the middle of a character.
@@ -574,14 +378,4 @@ fn version_help_and_login_need_no_project_and_see_none() {
     }
     start("-p").exits(125).fails_with("whole home directory");
     sandbox.run(&[program.to_str().unwrap(), "--bg"]).exits(125).fails_with("under tmux");
-}
-
-#[test]
-fn an_administrators_inner_sandbox_is_named() {
-    let sandbox = Sandbox::new();
-    sandbox.write("../etc/claude-code/managed-settings.json", r#"{"sandbox": {"enabled": true}}"#);
-    let script =
-        format!("mount --bind ../etc /etc && {} run --dry-run --profile claude -- true", binary().display());
-    let run = outcome(sandbox.command("unshare").args(["-Urm", "sh", "-c", &script]));
-    assert_says(&run, &["sandbox.enabled in /etc/claude-code/managed-settings.json", "administrator"]);
 }

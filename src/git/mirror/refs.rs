@@ -1,19 +1,16 @@
-//! Takes the box's refs and reflogs to the host, and pins what they drop.
+//! Takes the box's refs to the host.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 
-use super::place::{Place, is_within, join};
+use super::logs::without;
+use super::place::{Place, is_within};
 use super::state::Mirror;
 use crate::git::errors::{conflict, is_conflict, is_refusal, refused};
 use crate::git::id::Id;
-use crate::git::pins::{self, KEPT};
-use crate::git::refs::{Advance, LARGEST, LogLine, Snapshot, Target, packed_target, parse_packed};
+use crate::git::refs::{Advance, LARGEST, Snapshot, Target, packed_target, parse_packed};
 use crate::git::repository::Repository;
-use crate::git::table::{is_per_worktree, is_root_ref, may_cross};
-use crate::text::printable;
-
-const STASH: &str = "refs/stash";
+use crate::git::table::{STASH, is_per_worktree, is_root_ref, may_cross};
 
 impl Mirror {
     /// All the refs of one git directory in the copy.
@@ -69,23 +66,6 @@ impl Mirror {
                 new.keys().map(|name| place.sibling(name)).filter(|path| self.copy.has(path)).collect();
         }
         self.settle(&place.path, Some(content)).is_stale = true;
-        Ok(())
-    }
-
-    pub(super) fn push_log_file(&mut self, place: &Place) -> io::Result<()> {
-        let hash = self.repository(place)?.format.hash;
-        let Some(content) = self.read_copy(&place.path, LARGEST)? else { return Ok(()) };
-        let base = self.base_content(&place.path).unwrap_or_default();
-        let appended = content.strip_prefix(base).filter(|_| base.is_empty() || base.ends_with(b"\n"));
-        let (old, new) = appended.map_or((base, content.as_slice()), |added| (&[], added));
-        let (old, new) = (LogLine::parse_all(old, hash), LogLine::parse_all(new, hash));
-        let was_current =
-            self.base.files.get(&place.path).and_then(|it| it.source) == self.host.stamp(&place.path);
-        // After it drops the last stash, git deletes the ref only if it finds the log empty.
-        let is_last_stash = content.is_empty() && place.name == "logs/refs/stash";
-        let is_stale = !was_current || (appended.is_none() && !is_last_stash);
-        self.push_log(place, &place.name["logs/".len()..], &old, &new)?;
-        self.settle(&place.path, Some(content)).is_stale = is_stale;
         Ok(())
     }
 
@@ -244,7 +224,7 @@ impl Mirror {
         })
     }
 
-    fn dir_of<'a>(place: &'a Place, name: &str) -> &'a str {
+    pub(super) fn dir_of<'a>(place: &'a Place, name: &str) -> &'a str {
         if is_per_worktree(name) { &place.git_dir } else { &place.common_dir }
     }
 
@@ -318,154 +298,6 @@ impl Mirror {
         }
         Ok(())
     }
-
-    fn pin(&mut self, place: &Place, of: &str, id: Id) -> io::Result<String> {
-        let name = pins::dropped_name(self.started, of, id);
-        // `clean` finds the repository by this.
-        if self.memory.dir != self.setting.dir {
-            self.remember(|_| {})?;
-        }
-        pins::pin(&*self.repository(place)?, &name, id)?;
-        self.told.pins.insert((place.common_dir.clone(), name.clone(), id, of.into()));
-        Ok(name)
-    }
-
-    pub(super) fn pin_stash(&mut self, place: &Place, id: Id) -> io::Result<()> {
-        self.pin_unreachable(place, STASH, id, None)
-    }
-
-    /// Pins what only `tip` leads to, leaving out the commits that the box itself made in this run.
-    pub(super) fn pin_unreachable(
-        &mut self,
-        place: &Place,
-        name: &str,
-        tip: Id,
-        new: Option<Id>,
-    ) -> io::Result<()> {
-        let repository = self.repository(place)?;
-        if repository.reaches(new, tip) {
-            return Ok(());
-        }
-        let made = &self.importers.entry(place.common_dir.clone()).or_default().made;
-        let (mut pending, mut seen, mut older) = (vec![tip], HashSet::new(), Vec::new());
-        while let Some(id) = pending.pop() {
-            match repository.objects.commit(id).filter(|_| made.contains(&id)) {
-                Some(commit) => pending.extend(commit.parents.into_iter().filter(|id| seen.insert(*id))),
-                None => older.push(id),
-            }
-        }
-        // A detached `HEAD`, such as a submodule's, mostly stands on a tag or a remote's branch.
-        let mut branches = repository.refs().below(if name == "HEAD" { "refs/" } else { "refs/heads/" })?;
-        branches.retain(|other, _| other != name && may_cross(other) && !is_per_worktree(other));
-        let tips: Vec<_> = branches.values().filter_map(Target::id).chain(new).collect();
-        for id in older.into_iter().filter(|id| repository.objects.has(*id)) {
-            if !repository.reaches(tips.iter().copied(), id) {
-                self.pin(place, name, id)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the box's tip a name of its own.
-    pub(super) fn keep(
-        &mut self,
-        place: &Place,
-        of: &str,
-        id: Id,
-        log: Option<&Vec<LogLine>>,
-        why: &str,
-    ) -> io::Result<()> {
-        let repository = self.repository(place)?;
-        if !repository.objects.has(id) {
-            return Ok(());
-        }
-        let worktree =
-            place.git_dir.rsplit('/').next().filter(|_| place.is_linked_worktree()).unwrap_or_default();
-        let name =
-            format!("{KEPT}{}/{}", self.run_id, join(worktree, of.strip_prefix("refs/").unwrap_or(of)));
-        pins::pin(&repository, &name, id)?;
-        if repository.refs().log(&name)?.is_empty() {
-            let lines = self.whole_lines(place, log.into_iter().flatten())?;
-            repository.refs().append_log(&name, &lines)?;
-        }
-        let (dir, of, name) = (self.show(&place.git_dir), printable(of), printable(name));
-        self.warn(format!(
-            "{dir}: {of} {why}, so yours stays and the box's is {name}. Merge or cherry-pick that"
-        ));
-        Ok(())
-    }
-
-    /// `git fsck` rejects a line that names what is missing.
-    fn whole_lines<'a>(
-        &mut self,
-        place: &Place,
-        lines: impl Iterator<Item = &'a LogLine>,
-    ) -> io::Result<Vec<LogLine>> {
-        let repository = self.repository(place)?;
-        let exists = |id: Id| id.is_zero() || repository.objects.has(id);
-        Ok(lines
-            .filter(|line| line.is_well_formed() && exists(line.old) && exists(line.new))
-            .cloned()
-            .collect())
-    }
-
-    /// Lines are only added, except that the stash's log is its list of entries.
-    fn push_log(&mut self, place: &Place, name: &str, old: &[LogLine], new: &[LogLine]) -> io::Result<()> {
-        let (added, dropped) = (without(new, old), without(old, new));
-        // The last entries go with the ref, which `git reflog expire` leaves.
-        let drops_stash = name == STASH && !dropped.is_empty() && !new.is_empty();
-        if (added.is_empty() && !drops_stash) || (is_per_worktree(name) && !self.is_boxs(place)) {
-            return Ok(());
-        }
-        self.import(place)?;
-        let (repository, dir) = (self.repository(place)?, self.host.sub(Self::dir_of(place, name))?);
-        let (refs, mut added) = (repository.format.refs(&dir), self.whole_lines(place, added.iter())?);
-        let present = if drops_stash || !self.is_live() { refs.log(name)? } else { Vec::new() };
-        // An `apply` that was stopped may have added them.
-        added = without(&added, &without(&present, old));
-        if drops_stash {
-            dropped.iter().try_for_each(|line| self.pin_stash(place, line.new))?;
-            let (mut lines, mut previous) =
-                ([without(&present, &dropped), added].concat(), repository.format.hash.zero());
-            for line in &mut lines {
-                line.old = std::mem::replace(&mut previous, line.new);
-            }
-            return refs.replace_log(name, &present, &lines);
-        }
-        if added.is_empty() {
-            return Ok(());
-        }
-        match refs.append_log(name, &added) {
-            // The log of an older ref is in the way.
-            Err(error) if is_conflict(&error) => Ok(()),
-            appended => appended,
-        }
-    }
-
-    /// Removes the pins of this run that turned out to keep nothing, as after `git branch -m`.
-    pub(super) fn drop_needless_pins(&mut self) -> io::Result<()> {
-        let mut branches = HashMap::new();
-        for pin in self.told.pins.clone() {
-            let (common_dir, name, id, of) = &pin;
-            let repository = self.repository_at(common_dir)?;
-            let (refs, target) = (repository.refs(), Target::Object(*id));
-            if !branches.contains_key(common_dir) {
-                branches.insert(common_dir.clone(), refs.below("refs/heads/")?);
-            }
-            let current = refs.get("HEAD")?;
-            let leads_there = |(branch, tip): &(&String, &Target)| {
-                let is_current = matches!(&current, Some(Target::Symbolic(it)) if it == *branch);
-                **tip == target || (is_current && repository.reaches(tip.id(), *id))
-            };
-            let mut heirs = branches[common_dir].iter().filter(|_| of.starts_with("refs/heads/"));
-            let Some((branch, _)) = heirs.find(leads_there) else { continue };
-            if without(&refs.log(name)?, &refs.log(branch)?).iter().all(|line| line.new == *id) {
-                pins::unpin(&repository, name, &target)?;
-                self.told.pins.remove(&pin);
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Whether a branch must go before another can be made, as after `git branch -m fix fix/one`.
@@ -488,18 +320,4 @@ fn resolve_head(own: &Snapshot, shared: &Snapshot) -> Option<Id> {
         Target::Symbolic(name) => shared.refs.get(name)?.id(),
         Target::Object(id) => Some(*id),
     }
-}
-
-/// Each of `others` cancels one equal line.
-fn without(lines: &[LogLine], others: &[LogLine]) -> Vec<LogLine> {
-    let mut counts = HashMap::<_, usize>::new();
-    others.iter().for_each(|line| *counts.entry(line.key()).or_default() += 1);
-    let mut left = Vec::new();
-    for line in lines {
-        match counts.get_mut(&line.key()).filter(|count| **count > 0) {
-            Some(count) => *count -= 1,
-            None => left.push(line.clone()),
-        }
-    }
-    left
 }

@@ -1,0 +1,73 @@
+//! The user's conversations, prompts and memory in the box.
+
+use crate::profile::{assert_says, harness, with_profile};
+use crate::support::outcome;
+
+#[test]
+fn this_projects_conversations_come_along_and_keep_the_boxs_turns() {
+    let sandbox = with_profile("codex");
+    let record = |directory: &str| format!("{{\"cwd\":\"{}{directory}\"}}\n", sandbox.workspace.display());
+    for (name, directory) in [("here", ""), ("below", "/sub"), ("beside", "-two")] {
+        sandbox.write(&format!("~/.codex/sessions/2026/{name}"), record(directory));
+    }
+    let resumed = |script: &str| sandbox.run(&["bash", "-c", script, "resume"]).ok();
+    assert_eq!(resumed("cd ~/.codex/sessions/2026; echo turn >> here; echo *"), "below here");
+    // Any other start doesn't wait for them.
+    sandbox.write("~/.codex/sessions/2026/later", record(""));
+    harness(&sandbox, "until [ -e ~/.codex/sessions/2026/later ]; do sleep 0.01; done").ok();
+    sandbox.unboxed("rm -r ~/.codex/sessions").ok();
+    let later = resumed("cd ~/.codex/sessions/2026; echo * $(< here)");
+    assert!(later.starts_with("here {") && later.ends_with("turn"), "{later}");
+}
+
+/// Users of release 193e8f3 brought their conversations so.
+#[test]
+fn a_conversation_stays_when_the_policy_begins_to_copy_it() {
+    let mut sandbox = with_profile("codex");
+    sandbox.write("~/.codex/sessions/one", format!("{{\"cwd\":{:?}}}\n", sandbox.workspace));
+    let resume = ["bash", "-c", "test -s ~/.codex/sessions/one", "resume"];
+    sandbox.run(&resume).ok();
+    sandbox.policy("harness.copy = ['~/.codex/sessions']").flags(&["--profile", "codex"]).run(&resume).ok();
+}
+
+#[test]
+fn this_projects_prompts_join_the_boxs_own() {
+    let sandbox = with_profile("codex");
+    sandbox.write("~/.codex/sessions/rollout-a-1", format!("{{\"cwd\":{:?}}}\n", sandbox.workspace));
+    sandbox.write("~/.codex/sessions/rollout-a-2", "{\"cwd\":\"/elsewhere\"}\n");
+    let line = |id: &str, text: &str| format!("{{\"session_id\":\"{id}\",\"text\":\"{text}\"}}\n");
+    let resumed = |script: &str| sandbox.run(&["bash", "-c", script, "resume"]).ok() + "\n";
+    let first = line("a-1", "ours") + &line("a-2", "theirs");
+    sandbox.write("~/.codex/history.jsonl", &first);
+    resumed("echo own >> ~/.codex/history.jsonl");
+    sandbox.write("~/.codex/history.jsonl", first + &line("a-1", "later"));
+    let expected = line("a-1", "ours") + "own\n" + &line("a-1", "later");
+    assert_eq!(resumed("echo \"$(< ~/.codex/history.jsonl)\""), expected);
+}
+
+#[test]
+fn a_repositorys_memory_is_there_from_the_first_moment_in_each_work_tree() {
+    let sandbox = with_profile("claude");
+    let dashed = sandbox.workspace.to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    sandbox.write(&format!("~/.claude/projects/{dashed}/memory/MEMORY.md"), "ours");
+    sandbox.write("~/.claude/projects/-elsewhere/memory/MEMORY.md", "theirs");
+    let commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a";
+    sandbox.unboxed(&format!("git init -q && {commit} && git worktree add -q ../other")).ok();
+    for tree in ["../project", "../other"] {
+        // `-c` would ask for a conversation, and so wait for all of them.
+        let mut command = sandbox.boxed(&["bash", "-ec", "echo $(< ~/.claude/projects/*/memory/MEMORY.md)"]);
+        assert_eq!(outcome(command.current_dir(sandbox.path(tree))).ok(), "ours");
+    }
+}
+
+#[test]
+fn conversations_that_cannot_be_copied_are_named_when_one_is_asked_for() {
+    let sandbox = with_profile("opencode");
+    sandbox.write("~/.local/share/opencode/opencode.db", "all projects");
+    sandbox.write("script", "! test -e ~/.local/share/opencode/opencode.db");
+    assert_eq!(sandbox.run(&["bash", "script"]).exits(0).stderr, "");
+    assert_says(
+        sandbox.run(&["bash", "script", "--continue"]).exits(0),
+        &["opencode.db (", "opencode export"],
+    );
+}
