@@ -60,6 +60,11 @@ pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|status| status.is_file() && status.mode() & 0o111 != 0)
 }
 
+/// The bytes that the user may still write on a path's file system; 0 if it doesn't say.
+pub fn free_space(path: &Path) -> u64 {
+    rustix::fs::statvfs(path).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 /// For `#[serde(with)]` on a path or a list of paths. Serde's own form refuses what isn't UTF-8.
 pub mod as_bytes {
     use std::ffi::OsString;

@@ -46,9 +46,14 @@ pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String 
 
 /// The first few names, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
-    const MAX_SHOWN: usize = 6;
-    let shown = names[..names.len().min(MAX_SHOWN)].join(", ");
-    if names.len() <= MAX_SHOWN { shown } else { format!("{shown} and {} more", names.len() - MAX_SHOWN) }
+    at_most(6, names.iter().cloned())
+}
+
+/// The same with this many names. Only those are taken from the iterator.
+pub fn at_most(count: usize, names: impl ExactSizeIterator<Item = String>) -> String {
+    let more = names.len().saturating_sub(count);
+    let shown = names.take(count).collect::<Vec<_>>().join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
 }
 
 /// Such as `512 B` or `1.5 MiB`.

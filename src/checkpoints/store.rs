@@ -89,9 +89,7 @@ impl Store {
 
     /// Also to half of the disk's free space: the log must never lack room for a checkpoint's sake.
     pub fn limit_to(&mut self, bytes: u64) {
-        let free =
-            rustix::fs::statvfs(&self.objects).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        self.set_room(bytes.min(free / 2));
+        self.set_room(bytes.min(crate::paths::free_space(&self.objects) / 2));
     }
 
     pub fn set_room(&mut self, bytes: u64) {

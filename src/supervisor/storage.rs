@@ -1,7 +1,7 @@
 //! Watches what the box stores outside the workspace: its private homes, and its temporary files.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, FileType};
 
 use crate::jail::protocol::Handle;
+use crate::paths::{free_space, resolve};
 use crate::retention::HOMES;
 use crate::run::{Run, Service};
 use crate::status::KILLED;
@@ -74,7 +75,7 @@ fn watch(run: &Run, mut most_free: u64, was_full: &AtomicBool) {
             continue;
         }
         most_free = free;
-        let project = crate::paths::resolve(&run.policy.dirs.project(&run.policy.workspace));
+        let project = resolve(&run.policy.dirs.project(&run.policy.workspace));
         if disk_usage(HOMES.map(|home| project.join(home)).into()) > limit {
             let reason = format!(
                 "stopped, since this project's private homes hold over {}: raise limits.home, \
@@ -84,10 +85,6 @@ fn watch(run: &Run, mut most_free: u64, was_full: &AtomicBool) {
             return run.stop(KILLED, reason);
         }
     }
-}
-
-fn free_space(path: &Path) -> u64 {
-    rustix::fs::statvfs(path).map_or(0, |status| status.f_bavail * status.f_frsize)
 }
 
 /// In bytes. A file with several names counts in equal parts under each.

@@ -29,11 +29,7 @@ pub fn show(workspace: &Path, path: &Path) -> String {
 
 /// The first few of a list, and how many more it has.
 pub fn list(items: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>) -> String {
-    const MAX_SHOWN: usize = 8;
-    let items = items.into_iter();
-    let more = items.len().saturating_sub(MAX_SHOWN);
-    let shown = items.take(MAX_SHOWN).collect::<Vec<_>>().join(", ");
-    if more == 0 { shown } else { format!("{shown} and {more} more") }
+    crate::text::at_most(8, items.into_iter())
 }
 
 /// Such as `1 file` or `3 files`.

@@ -114,10 +114,7 @@ pub struct Report {
 
 pub(super) fn list(names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let names: Vec<_> = names.into_iter().collect();
-    let shown =
-        names.iter().take(MAX_LISTED).map(|name| printable(name).chars().take(100).collect::<String>());
-    let shown = shown.collect::<Vec<_>>().join(", ");
-    if names.len() > MAX_LISTED { format!("{shown} and {} more", names.len() - MAX_LISTED) } else { shown }
+    crate::text::at_most(MAX_LISTED, names.iter().map(|name| printable(name).chars().take(100).collect()))
 }
 
 impl Mirror {
