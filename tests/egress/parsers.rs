@@ -1,12 +1,13 @@
 //! Seeded mutations of well-formed input, against the properties that the fuzz targets check.
 
+#[path = "../support/mutation.rs"]
+mod mutation;
 #[path = "../fuzz/properties.rs"]
 mod properties;
 
 use agentbox::egress::parse::{self, Parse};
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::sample::select;
 
 /// Pieces that mean something to one parser or another.
 const TOKENS: [&str; 16] =
@@ -15,19 +16,7 @@ const TOKENS: [&str; 16] =
 fn mutate(sample: &[u8], property: fn(&[u8])) {
     let insertion =
         prop_oneof![select(&TOKENS[..]).prop_map(Vec::from), prop::collection::vec(any::<u8>(), 1..3)];
-    let edits = prop::collection::vec((any::<Index>(), 0..3_usize, insertion), 0..4);
-    let config =
-        Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let result = TestRunner::new(config).run(&edits, |edits| {
-        let mut bytes = sample.to_vec();
-        for (place, removed, inserted) in edits {
-            let start = place.index(bytes.len() + 1);
-            bytes.splice(start..bytes.len().min(start + removed), inserted);
-        }
-        property(&bytes);
-        Ok(())
-    });
-    result.unwrap();
+    mutation::check(sample, insertion, 4, 3000, property);
 }
 
 fn client_hello() -> Vec<u8> {

@@ -2,6 +2,8 @@
 
 #[path = "../fuzz/git.rs"]
 mod fuzz;
+#[path = "../support/mutation.rs"]
+mod mutation;
 
 use std::fs;
 
@@ -14,7 +16,6 @@ use agentbox::git::refs::{Target, is_valid_name};
 use agentbox::git::repository::Repository;
 use agentbox::policy::protect::git_config;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::fixture::{Mode, REFTABLE, Repo};
 
@@ -24,22 +25,7 @@ const CONFLICT: &str = "git switch -qc side; c README one; c 'd/é x' two; git s
 const SETTINGS: &str = "\u{feff}[Core] A = \"x # y\" ; c\r\n[a.B]\nc=one\\\n two  \n[a \"B\\\"]\"]d = \\t\"\\\\\" e\n[branch \"main\"]\n\tremote = x\n";
 
 fn mutate(sample: &[u8], property: fn(&[u8])) {
-    let edits = prop::collection::vec(
-        (any::<prop::sample::Index>(), 0..3_usize, prop::collection::vec(any::<u8>(), 0..3)),
-        0..3,
-    );
-    let config =
-        Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let result = TestRunner::new(config).run(&edits, |edits| {
-        let mut bytes = sample.to_vec();
-        for (place, removed, inserted) in edits {
-            let start = place.index(bytes.len() + 1);
-            bytes.splice(start..bytes.len().min(start + removed), inserted);
-        }
-        property(&bytes);
-        Ok(())
-    });
-    result.unwrap();
+    mutation::check(sample, prop::collection::vec(any::<u8>(), 0..3), 3, 500, property);
 }
 
 fn compare_with_git(repo: &Repo) {
