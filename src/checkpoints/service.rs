@@ -172,10 +172,10 @@ fn header(run: &Run) -> Header {
     let git_dirs = repositories.iter().flat_map(|repository| [&*repository.git_dir, &*repository.common_dir]);
     let guards = run.plan.guards.iter().filter(|guard| guard.kind != GuardKind::Pin);
     let closed = git_dirs.chain([&*run.policy.dirs.state]).chain(guards.map(|guard| &*guard.path));
-    let reach = Reach {
-        closed: closed.filter_map(inside).collect(),
-        reopened: run.plan.holds.except.iter().filter_map(|path| inside(path)).collect(),
-    };
+    let reach = Reach::new(
+        closed.filter_map(inside).collect(),
+        run.plan.holds.except.iter().filter_map(|path| inside(path)).collect(),
+    );
     let protected = run.plan.workspace.protected.iter().chain(&run.plan.holds.listed);
     Header {
         workspace: RawPath(workspace.clone()),
