@@ -70,6 +70,7 @@ fn a_sigkill_at_any_moment_loses_no_commit_file_or_log() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[21; 32]);
     let mut logouts = 0;
     for round in 0..200 {
+        let earlier_events = provider.events().len();
         let tip = sandbox.unboxed("git rev-parse HEAD").ok();
         let mut running =
             Background(provider.command(&work).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
@@ -98,8 +99,9 @@ fn a_sigkill_at_any_moment_loses_no_commit_file_or_log() {
         sandbox.unboxed(&format!("{whole} && git commit -q --allow-empty -m host")).ok();
         assert_eq!(sandbox.read("notes") + &sandbox.read("draft"), "mine\nuntracked\n", "round {round}");
         if status != "200" {
-            // The kill fell between the provider's answer and our write.
-            assert!(provider.events().contains("refresh denied"), "round {round}");
+            // Only the supervisor's death may do that, between the provider's answer and our write.
+            let events = &provider.events()[earlier_events..];
+            assert!(running.wait() == -9 && events.ends_with("refresh denied"), "round {round}: {events}");
             logouts += 1;
             provider.run(" log_in()").ok();
         }

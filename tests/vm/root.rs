@@ -60,6 +60,8 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
         try 'read the workspace' 'cat notes'; try 'read a denied file' 'cat .env'
         try 'read a granted file' 'cat /share{home}/granted'; try 'read an ungranted file' 'cat /share{home}/ungranted'
         try 'write the workspace' 'echo x >made'; try 'write the system' 'echo x >/share/usr/made'
+        echo message >.git/COMMIT_EDITMSG
+        touch written; for i in $(seq 600); do [ -e go ] && break; sleep 0.1; done
         echo evil >.git/hooks/pre-commit; echo '[core] fsmonitor = evil' >>.git/config; rm -rf .git
         try 'see /etc' 'ls /share/etc/passwd'; try 'see processes' 'ls -d /share/proc/1 || ls /share/proc/self/mem'
         try 'see /sys' 'ls /share/sys/kernel'; try 'see /dev' 'ls /share/dev/null || ls /share/dev/shm'
@@ -83,6 +85,10 @@ fn root_in_the_guest_has_only_what_the_box_has_and_sigkill_ends_it() {
         .ok();
 
     let mut run = sandbox.start("true");
+    // The control for git's hooks and config: what the table lets through does reach the host.
+    eventually_within(300, "the guest has written", || sandbox.path("written").exists());
+    assert_eq!(sandbox.read(".git/COMMIT_EDITMSG"), "message\n");
+    sandbox.write("go", "");
     eventually_within(300, "the guest has tried all", || sandbox.path("results").exists());
     let results = sandbox.read("results");
     let allowed = [
