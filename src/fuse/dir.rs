@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, RenameFlags, ResolveFlags, Stat};
@@ -47,8 +46,16 @@ pub fn read_whole(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     if size > limit {
         return Err(Errno::FBIG.into());
     }
-    let mut content = vec![0; size as usize];
-    file.read_exact_at(&mut content, 0)?;
+    let (size, mut content) = (size as usize, Vec::new());
+    content.reserve_exact(size);
+    while content.len() < size {
+        let offset = content.len() as u64;
+        match rustix::io::pread(file, rustix::buffer::spare_capacity(&mut content), offset) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     Ok(content)
 }
 
@@ -230,6 +237,18 @@ impl Dir {
             Err(error) if is_absent(&error) || error.kind() == ErrorKind::IsADirectory => Ok(()),
             removed => removed,
         }
+    }
+
+    /// Runs `unlink`, which removes or replaces a file. A large one takes milliseconds to free, which another
+    /// thread then spends.
+    pub fn free_later<T>(&self, path: impl AsRef<Path>, unlink: impl FnOnce() -> T) -> T {
+        let is_large = self.status(&path).is_some_and(|stat| stat.st_size > 512 << 10);
+        let held = if is_large { self.resolve(path.as_ref(), OFlags::PATH, 0).ok() } else { None };
+        let result = unlink();
+        if let Some(file) = held {
+            let _ = std::thread::Builder::new().spawn(move || drop(file));
+        }
+        result
     }
 
     pub fn remove_dir(&self, path: impl AsRef<Path>) -> io::Result<()> {

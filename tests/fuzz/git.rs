@@ -2,7 +2,7 @@
 
 use agentbox::git::config;
 use agentbox::git::id::Hash;
-use agentbox::git::index::Index;
+use agentbox::git::index::{Index, Revisions};
 use agentbox::git::objects::{Gaps, Kind};
 use agentbox::git::refs::{LogLine, Table, Target, is_valid_name, parse_packed};
 use agentbox::git::syntax::Syntax;
@@ -16,6 +16,9 @@ const HASHES: [Hash; 2] = [Hash::Sha1, Hash::Sha256];
 pub fn index(bytes: &[u8]) {
     for hash in HASHES {
         let Some(mut index) = Index::parse(bytes, hash, &|_| Some(bytes.to_vec())) else { continue };
+        let mut shorter = index.clone();
+        shorter.entries.retain(|entry| entry.path.len() != bytes.len() % 8);
+        revisions(&[bytes, &shorter.encode(hash), bytes], hash);
         index.verify_trees(&Index::default(), hash, &|_| true);
         index.has_clash();
         assert_eq!(Index::parse(&index.encode(hash), hash, &|_| None).as_ref(), Some(&index));
@@ -25,6 +28,23 @@ pub fn index(bytes: &[u8]) {
                 parts.all(|part| !part.is_empty() && part != b".." && !part.eq_ignore_ascii_case(b".git"))
             );
         }
+    }
+}
+
+/// Reading only what changed gives what reading all gives.
+pub fn revisions(files: &[&[u8]], hash: Hash) {
+    let (mut revisions, mut old) = (Revisions::default(), &[][..]);
+    for file in files {
+        let (before, whole) = (revisions.latest().clone(), Index::parse(file, hash, &|_| None));
+        let Some(edit) = revisions.update(old, file, hash) else {
+            assert!(whole.is_none_or(|index| index.entries.iter().any(|entry| entry.mode == 0o40000)));
+            assert_eq!(revisions.latest(), &before);
+            continue;
+        };
+        assert_eq!(Some(revisions.latest()), whole.as_ref());
+        assert_eq!(revisions.before(&edit), before);
+        assert_eq!(before.entries[before.span_like(revisions.latest(), &edit.added)], edit.removed.entries);
+        old = file;
     }
 }
 

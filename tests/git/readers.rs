@@ -10,12 +10,13 @@ use std::fs;
 use agentbox::fuse::Dir;
 use agentbox::git::config;
 use agentbox::git::id::Hash;
-use agentbox::git::index::{Entry, Index, is_valid_path};
+use agentbox::git::index::{Entry, Index, Revisions, is_valid_path};
 use agentbox::git::objects::{Gaps, indexer};
 use agentbox::git::refs::{Target, is_valid_name};
 use agentbox::git::repository::Repository;
 use agentbox::policy::protect::git_config;
 use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::fixture::{Mode, REFTABLE, Repo};
 
@@ -78,6 +79,46 @@ fn the_index_refs_and_reflogs_read_as_git_reads_them() {
 #[ignore = "needs the newest git: tests/run --all"]
 fn they_do_so_on_reftable_with_sha256() {
     compare_with_git(&Repo::with(Mode::Live, REFTABLE, true));
+}
+
+#[test]
+fn an_index_that_is_read_by_its_changes_is_the_one_that_is_read_whole() {
+    let repo = Repo::new(Mode::Live);
+    repo.host(&format!("{CONFLICT}; mkdir many; for n in $(seq 40); do echo $n > many/$n; done"));
+    let changes = [
+        "update-index --index-version 3",
+        "add many",
+        "rm -q --cached many/20 many/3",
+        "update-index --index-version 4",
+        "rm -q --cached many/1",
+        "add many/20",
+        "add README",
+        "update-index --chmod=+x many/22",
+    ];
+    let files = changes.map(|change| {
+        repo.host(&format!("git {change}"));
+        fs::read(repo.path(".git/index")).unwrap()
+    });
+    let (mut revisions, [.., before, after]) = (Revisions::default(), &files);
+    revisions.update(&[], before, Hash::Sha1).unwrap();
+    assert_eq!(revisions.update(before, after, Hash::Sha1).unwrap().added.len(), 1);
+
+    let revision = (0..files.len(), prop::option::weighted(0.3, any::<(prop::sample::Index, u8)>()));
+    let config =
+        Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let result = TestRunner::new(config).run(&prop::collection::vec(revision, 6), |chosen| {
+        let damaged = |(number, damage): (usize, Option<(prop::sample::Index, u8)>)| {
+            let mut file = files[number].clone();
+            if let Some((place, byte)) = damage {
+                *place.get_mut(&mut file) = byte;
+            }
+            file
+        };
+        let files: Vec<_> = chosen.into_iter().map(damaged).collect();
+        fuzz::revisions(&files.iter().map(Vec::as_slice).collect::<Vec<_>>(), Hash::Sha1);
+        Ok(())
+    });
+    result.unwrap();
 }
 
 #[test]

@@ -119,6 +119,11 @@ pub fn same_content(a: &[Entry], b: &[Entry]) -> bool {
     a.iter().map(content).eq(b.iter().map(content))
 }
 
+/// Whether both stage the same. `git status` alone rewrites entries, for their cached times.
+pub fn stage_the_same(a: &[Entry], b: &[Entry]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.path == b.path && a.staged() == b.staged())
+}
+
 /// Git's `verify_path`, with its protections for NTFS and HFS+.
 pub fn is_valid_path(path: &[u8], is_link: bool) -> bool {
     let is_ignored = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');

@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::entry::Entry;
+use super::entry::{Entry, stage_the_same};
 use super::split;
 use super::trees::{Tree, within};
 use crate::cursor::{Cursor, push_offset};
@@ -15,6 +16,7 @@ use crate::git::lock::Lock;
 use crate::git::objects::Objects;
 
 pub const LARGEST: u64 = 256 << 20;
+pub(super) const HEADER: usize = 12;
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: usize = 0xfff;
 
@@ -33,18 +35,29 @@ pub struct Index {
 impl Index {
     /// `sibling` reads the file beside it that a split index names.
     pub fn parse(data: &[u8], hash: Hash, sibling: &dyn Fn(&str) -> Option<Vec<u8>>) -> Option<Self> {
-        let mut cursor = Cursor(data.get(..data.len().checked_sub(hash.length())?)?.strip_prefix(b"DIRC")?);
-        let version = cursor.number(4).filter(|version| (2..=4).contains(version))?;
-        let count = cursor.number(4).filter(|count| *count <= data.len() / 60)?;
-        let mut index = Self { compresses_paths: version == 4, ..Self::default() };
-        index.entries.reserve(count);
-        let mut budget = LARGEST as usize;
+        let (mut cursor, version, count) = parse_header(data, hash)?;
+        let (mut entries, mut budget) = (Vec::<Entry>::with_capacity(count), LARGEST as usize);
         for _ in 0..count {
-            let previous = index.entries.last().map_or(&[][..], |entry| &entry.path);
+            let previous = entries.last().map_or(&[][..], |entry| &entry.path);
             let entry = parse_entry(&mut cursor, previous, version, hash)?;
             budget = budget.checked_sub(entry.path.len())?;
-            index.entries.push(entry);
+            entries.push(entry);
         }
+        let index = Self::with_extensions(entries, cursor, version, hash, sibling)?;
+        // With `index.skipHash`, git writes a split index that has lost its shared half and its names.
+        let is_named = index.entries.first().is_none_or(|entry| !entry.path.is_empty());
+        if is_named && is_ordered(&index.entries) { Some(index) } else { None }
+    }
+
+    /// Reads what follows the entries.
+    pub(super) fn with_extensions(
+        entries: Vec<Entry>,
+        mut cursor: Cursor,
+        version: usize,
+        hash: Hash,
+        sibling: &dyn Fn(&str) -> Option<Vec<u8>>,
+    ) -> Option<Self> {
+        let mut index = Self { entries, compresses_paths: version == 4, ..Self::default() };
         while !cursor.0.is_empty() {
             let (signature, mut content) = (cursor.take(4)?, Cursor(cursor.field(4)?));
             match signature {
@@ -61,16 +74,7 @@ impl Index {
                 _ => return None,
             }
         }
-        // With `index.skipHash`, git writes a split index that has lost its shared half and its names.
-        let is_named = index.entries.first().is_none_or(|entry| !entry.path.is_empty());
-        if is_named && index.is_ordered() { Some(index) } else { None }
-    }
-
-    fn is_ordered(&self) -> bool {
-        self.entries.array_windows().all(|[a, b]| match a.path.cmp(&b.path) {
-            std::cmp::Ordering::Equal => a.stage() != 0 && a.stage() < b.stage(),
-            order => order.is_lt(),
-        })
+        Some(index)
     }
 
     pub fn encode(&self, hash: Hash) -> Vec<u8> {
@@ -81,7 +85,8 @@ impl Index {
     pub fn encode_like(&self, other: &[u8], hash: Hash) -> Vec<u8> {
         let is_extended = self.entries.iter().any(|entry| entry.extended_flags != 0);
         let version: u32 = if self.compresses_paths { 4 } else { 2 + u32::from(is_extended) };
-        let mut data = Vec::with_capacity(self.entries.len() * 112);
+        let mut data =
+            Vec::with_capacity(if other.is_empty() { self.entries.len() * 112 } else { other.len() });
         data.extend([*b"DIRC", version.to_be_bytes(), (self.entries.len() as u32).to_be_bytes()].concat());
         let mut previous = &[][..];
         for entry in &self.entries {
@@ -136,13 +141,37 @@ impl Index {
             }
         }
         self.tree = None;
-        if self.is_ordered() { Some(()) } else { None }
+        if is_ordered(&self.entries) { Some(()) } else { None }
     }
 
     /// Drops the cached trees that don't match the entries. Those of `trusted` are taken as true.
     pub fn verify_trees(&mut self, trusted: &Self, hash: Hash, exists: &dyn Fn(Id) -> bool) {
-        let trusted = trusted.tree.as_ref().map(|tree| (tree, trusted.entries.as_slice()));
+        let trusted = trusted.tree.as_ref().map(|tree| (tree, [&trusted.entries[..], &self.entries]));
         self.tree = self.tree.take().map(|tree| tree.verified(&self.entries, 0, trusted, (hash, exists)));
+    }
+
+    /// Replaces some entries, and takes those of `other`'s cached trees that are then true. Returns whether
+    /// anything changed.
+    pub fn splice(
+        &mut self,
+        span: Range<usize>,
+        entries: Vec<Entry>,
+        other: &Self,
+        check: (Hash, &dyn Fn(Id) -> bool),
+    ) -> bool {
+        let added = span.start..span.start + entries.len();
+        let removed: Vec<_> = self.entries.splice(span, entries).collect();
+        let (added, old_tree) = (&self.entries[added], self.tree.take());
+        let trusted = old_tree.as_ref().map(|tree| (tree, [&removed, added]));
+        self.tree = other.tree.as_ref().map(|tree| tree.verified(&self.entries, 0, trusted, check));
+        let compressed_paths = std::mem::replace(&mut self.compresses_paths, other.compresses_paths);
+        removed != added || self.tree != old_tree || compressed_paths != self.compresses_paths
+    }
+
+    /// Where the entries are whose paths lie between those of the neighbours of a span in `other`.
+    pub fn span_like(&self, other: &Self, span: &Range<usize>) -> Range<usize> {
+        let start = other.entries[..span.start].last().map_or(0, |before| self.span(&before.path).end);
+        start..other.entries.get(span.end).map_or(self.entries.len(), |after| self.span(&after.path).start)
     }
 
     /// With the same extensions, which [`Self::verify_trees`] must then check.
@@ -162,7 +191,7 @@ impl Index {
         self.entries.array_windows().enumerate().any(clashes)
     }
 
-    fn span(&self, path: &[u8]) -> std::ops::Range<usize> {
+    fn span(&self, path: &[u8]) -> Range<usize> {
         let start = self.entries.partition_point(|entry| entry.path.as_slice() < path);
         start..start + self.entries[start..].iter().take_while(|entry| entry.path == path).count()
     }
@@ -201,12 +230,8 @@ impl Index {
         names
     }
 
-    /// Whether both stage the same. `git status` alone rewrites an index, for its cached times.
     pub fn stages_same_as(&self, other: &Self) -> bool {
-        self.entries
-            .iter()
-            .map(|it| (&it.path, it.staged()))
-            .eq(other.entries.iter().map(|it| (&it.path, it.staged())))
+        stage_the_same(&self.entries, &other.entries)
     }
 }
 
@@ -217,7 +242,22 @@ pub fn rewrite(git_dir: &Dir, mut lock: Lock, content: &[u8]) -> io::Result<()> 
     lock.commit_written()
 }
 
-fn parse_entry(cursor: &mut Cursor, previous: &[u8], version: usize, hash: Hash) -> Option<Entry> {
+/// What lies between the header and the checksum, the version, and the number of entries.
+pub(super) fn parse_header(data: &[u8], hash: Hash) -> Option<(Cursor<'_>, usize, usize)> {
+    let mut cursor = Cursor(data.get(..data.len().checked_sub(hash.length())?)?.strip_prefix(b"DIRC")?);
+    let version = cursor.number(4).filter(|version| (2..=4).contains(version))?;
+    let count = cursor.number(4).filter(|count| *count <= data.len() / 60)?;
+    Some((cursor, version, count))
+}
+
+pub(super) fn is_ordered<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> bool {
+    entries.into_iter().is_sorted_by(|a, b| match a.path.cmp(&b.path) {
+        std::cmp::Ordering::Equal => a.stage() != 0 && a.stage() < b.stage(),
+        order => order.is_lt(),
+    })
+}
+
+pub(super) fn parse_entry(cursor: &mut Cursor, previous: &[u8], version: usize, hash: Hash) -> Option<Entry> {
     let before = cursor.0.len();
     let (words, _) = cursor.take(40)?.as_chunks::<4>();
     // The mode lies among the words of the status.
@@ -248,25 +288,25 @@ fn parse_entry(cursor: &mut Cursor, previous: &[u8], version: usize, hash: Hash)
 }
 
 fn encode_entry(data: &mut Vec<u8>, entry: &Entry, previous: &[u8], compresses_paths: bool) {
-    let start = data.len();
-    for word in entry.status[..6].iter().chain([&entry.mode]).chain(&entry.status[6..]) {
-        data.extend_from_slice(&word.to_be_bytes());
+    // One append for all the fixed fields takes a fraction of the time of one for each.
+    let (start, id, mut fixed) = (data.len(), entry.id.as_bytes(), [0; 76]);
+    let (words, _) = fixed.as_chunks_mut::<4>();
+    for (at, word) in entry.status.iter().enumerate() {
+        words[at + usize::from(at >= 6)] = word.to_be_bytes();
     }
-    data.extend_from_slice(entry.id.as_bytes());
+    words[6] = entry.mode.to_be_bytes();
     let extended = if entry.extended_flags == 0 { 0 } else { EXTENDED };
-    data.extend_from_slice(
-        &(entry.flags | extended | entry.path.len().min(NAME_LENGTH) as u16).to_be_bytes(),
-    );
-    if extended != 0 {
-        data.extend_from_slice(&entry.extended_flags.to_be_bytes());
-    }
+    let flags = entry.flags | extended | entry.path.len().min(NAME_LENGTH) as u16;
+    words[10 + id.len() / 4] = (u32::from(flags) << 16 | u32::from(entry.extended_flags)).to_be_bytes();
+    fixed[40..40 + id.len()].copy_from_slice(id);
+    data.extend_from_slice(&fixed[..40 + id.len() + if extended == 0 { 2 } else { 4 }]);
     if compresses_paths {
         let kept = previous.iter().zip(&entry.path).take_while(|(a, b)| a == b).count();
         push_offset(data, (previous.len() - kept) as u64);
         data.extend(entry.path[kept..].iter().chain(b"\0"));
     } else {
         data.extend_from_slice(&entry.path);
-        data.resize(start + (data.len() - start + 1).next_multiple_of(8), 0);
+        data.extend_from_slice(&[0; 8][(data.len() - start) % 8..]);
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use super::entry::Entry;
+use super::entry::{Entry, stage_the_same};
 use crate::cursor::Cursor;
 use crate::git::id::{Hash, Id};
 
@@ -39,19 +39,18 @@ impl Tree {
         self.subtrees.iter().for_each(|subtree| subtree.encode(data));
     }
 
-    /// Keeps what is true of `entries`, whose paths all start with this tree's `prefix` bytes. What
-    /// `trusted` says of its own entries needs no second look.
+    /// Keeps what is true of `entries`, whose paths all start with this tree's `prefix` bytes. `trusted`
+    /// is a true tree of earlier entries, with all of those that may have changed, before and after. What
+    /// it says of the others needs no second look.
     pub fn verified(
         &self,
         entries: &[Entry],
         prefix: usize,
-        trusted: Option<(&Self, &[Entry])>,
+        trusted: Option<(&Self, [&[Entry]; 2])>,
         (hash, exists): (Hash, &dyn Fn(Id) -> bool),
     ) -> Self {
-        let same = |(a, b): (&Entry, &Entry)| a.path == b.path && a.staged() == b.staged();
-        if let Some((tree, known)) = trusted.filter(|(tree, _)| tree.cached.is_some())
-            && known.len() == entries.len()
-            && known.iter().zip(entries).all(same)
+        if let Some((tree, [before, after])) = trusted.filter(|(tree, _)| tree.cached.is_some())
+            && stage_the_same(before, after)
         {
             return tree.clone();
         }
@@ -72,8 +71,10 @@ impl Tree {
             let (name, dir) = (&below[..slash], &first.path[..prefix + slash + 1]);
             let inside =
                 rest.split_off(..rest.partition_point(|it| it.path.starts_with(dir))).unwrap_or_default();
-            let known =
-                known_trees.get(name).zip(trusted).map(|(tree, (_, known))| (*tree, within(known, dir)));
+            let known = known_trees
+                .get(name)
+                .zip(trusted)
+                .map(|(tree, (_, known))| (*tree, known.map(|it| within(it, dir))));
             let subtree =
                 claimed.get(name).map(|subtree| subtree.verified(inside, dir.len(), known, (hash, exists)));
             match subtree.as_ref().and_then(|subtree| subtree.cached) {

@@ -3,12 +3,14 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::place::Place;
 use super::state::{Mirror, list};
+use crate::fuse::Stamp;
 use crate::git::errors::{conflict, refused};
-use crate::git::index::{Entry, Index, LARGEST, is_valid_path, same_content};
+use crate::git::index::{
+    Edit, Entry, Index, LARGEST, Revisions, is_valid_path, same_content, stage_the_same,
+};
 use crate::git::lock::{self, Lock};
 use crate::git::memory::HeldEntry;
 use crate::policy::protect::served::Timing;
@@ -25,13 +27,14 @@ struct Protected {
 
 #[derive(Default)]
 struct Merged {
-    /// `None` if they are all the box's.
-    entries: Option<Vec<Entry>>,
+    entries: Vec<Entry>,
     /// The path, the host's entries and the box's.
     held: Vec<(Vec<u8>, Vec<Entry>, Vec<Entry>)>,
     conflicts: Vec<Vec<u8>>,
     /// The paths of the entries that are now the box's, each with whether it added a mark.
     taken: Vec<(Vec<u8>, bool)>,
+    /// Whether a path is staged that the host didn't have, or had in conflict.
+    adds_a_path: bool,
 }
 
 /// Ignores case, as some file systems do.
@@ -135,32 +138,46 @@ impl Mirror {
         Ok(index.encode(repository.format.hash))
     }
 
+    /// Moves `revisions` on from the base's file to `data`.
+    fn revise(&mut self, place: &Place, revisions: &mut Revisions, data: &[u8]) -> io::Result<Edit> {
+        let hash = self.repository(place)?.format.hash;
+        match revisions.update(self.base_content(&place.path).unwrap_or_default(), data, hash) {
+            Some(edit) => Ok(edit),
+            None => Ok(revisions.replace(self.parse_index(place, data)?)),
+        }
+    }
+
     pub(super) fn push_index(&mut self, place: &Place) -> io::Result<()> {
         let path = place.path.as_str();
         let Some(data) = self.read_copy(path, LARGEST)? else { return Ok(()) };
         let modified = self.copy.file(path, rustix::fs::OFlags::RDONLY, 0)?.metadata()?.modified()?;
         self.import(place)?;
-        let (repository, new) = (self.repository(place)?, self.parse_index(place, &data)?);
+        let repository = self.repository(place)?;
         let hash = repository.format.hash;
-        let (old, cached) = match self.indexes.remove(path) {
-            Some(parsed) => parsed,
-            None => (Arc::new(self.base_index(place)?), None),
-        };
+        let (revisions, mut cached) = self.indexes.remove(path).unzip();
+        let mut revisions = revisions.unwrap_or_default();
+        if let Some(base) = self.base_content(path).filter(|_| cached.is_none())
+            && revisions.update(&[], base, hash).is_none()
+        {
+            revisions.replace(self.base_index(place)?);
+        }
+        let edit = self.revise(place, &mut revisions, &data)?;
+        let new = revisions.latest();
+        let (removed, added) = (edit.removed.entries.as_slice(), &new.entries[edit.added.clone()]);
         let source = self.base.files.get(path).and_then(|known| known.source);
         // `git commit` rewrites it for its cache of trees alone, of which the next change takes care.
-        let is_enough = |(_, host): &(_, Arc<Index>)| host.outdated_trees() <= MAX_OUTDATED_TREES;
-        if cached.as_ref().is_some_and(is_enough)
-            && new.entries == old.entries
-            && new.resolved == old.resolved
+        if removed == added
+            && new.resolved == edit.removed.resolved
+            && let Some(host) = cached.take_if(|(_, host)| host.outdated_trees() <= MAX_OUTDATED_TREES)
         {
             let is_stale = self.base.files.get(path).is_some_and(|known| known.is_stale);
             let known = self.settle(path, Some(data));
             (known.source, known.is_stale) = (source, is_stale);
-            self.indexes.insert(path.into(), (Arc::new(new), cached));
+            self.indexes.insert(path.into(), (revisions, host));
             return Ok(());
         }
         // `git status` rewrites the index for its cached times alone, which must never fail it.
-        if new.stages_same_as(&old)
+        if stage_the_same(removed, added)
             && (self.setting.timing == Timing::AtApply
                 || !self.is_boxs(place)
                 || lock::is_held(&self.host, path.as_ref()))
@@ -173,13 +190,18 @@ impl Mirror {
         let dir = self.host.sub(&place.git_dir)?;
         let mut lock = Lock::take(&dir, "index")?;
         let (stat, stamp) = (dir.status("index"), dir.stamp("index"));
-        let host = match cached.filter(|(then, _)| Some(*then) == stamp) {
-            Some((_, index)) => index,
+        // If the host's index is the base, or what the last merge made of it, only the edit is news to it.
+        let (mut host, old) = match cached.filter(|(then, _)| Some(*then) == stamp) {
+            Some((_, index)) => (index, None),
             None => match dir.read("index", LARGEST)? {
-                Some(data) if self.base_content(path) == Some(&data) => old.clone(),
-                Some(data) => Arc::new(self.parse_index(place, &data)?),
-                None => Arc::default(),
+                Some(data) if self.base_content(path) == Some(&data) => (revisions.before(&edit), None),
+                Some(data) => (self.parse_index(place, &data)?, Some(revisions.before(&edit))),
+                None => (Index::default(), Some(revisions.before(&edit))),
             },
+        };
+        let (removed, added, span) = match &old {
+            Some(old) => (old.entries.as_slice(), new.entries.as_slice(), 0..host.entries.len()),
+            None => (removed, added, host.span_like(new, &edit.added)),
         };
         let tree = self.work_tree(place);
         let relative = |paths| tree.as_ref().map(|tree| relative_to(tree, paths)).unwrap_or_default();
@@ -191,25 +213,24 @@ impl Mirror {
             entry.is_valid() && (!needs_object || importer.is_present(entry.id, &repository.objects))
         };
         let written = stat.map_or(0, |stat| stat.st_mtime);
-        let Merged { entries, held, conflicts, taken } =
-            merge([&old, &new, &host], written, &protected, &mut is_whole)?;
+        let Merged { entries, held, conflicts, taken, adds_a_path } =
+            merge([removed, added, &host.entries[span.clone()]], written, &protected, &mut is_whole)?;
         let is_frozen = self.base.frozen.get(&place.git_dir).is_some_and(|paths| {
             let is_loose =
                 |entry: &Entry| entry.is_checked_out() && paths.iter().any(|it| is_within(&entry.path, it));
             paths.is_empty() || !new.entries.iter().any(is_loose)
         });
-        let (mut merged, new) = match entries {
-            Some(entries) => (new.with_entries(entries), Some(Arc::new(new))),
-            None => (new, None),
-        };
-        if merged.has_clash() && !host.has_clash() {
+        let may_clash = adds_a_path && !host.has_clash();
+        let is_changed = host.splice(span, entries, new, (hash, &|id| repository.objects.has(id)));
+        if may_clash && host.has_clash() {
             return Err(refused("it has a path as both a file and a directory"));
         }
         if self.is_live() && !conflicts.is_empty() {
             return Err(conflict());
         }
         // `git checkout -m` would bring these back.
-        merged.resolved.retain(|record| {
+        let mut resolved = new.resolved.clone();
+        resolved.retain(|record| {
             let (path, mut sides) = (&record.0, record.1.iter().flatten());
             let entries: Vec<_> =
                 sides.clone().map(|(mode, id)| Entry::new(path.clone(), *mode, *id)).collect();
@@ -219,30 +240,35 @@ impl Mirror {
                     && entries.iter().all(Entry::is_valid)
                     && sides.all(|(mode, id)| *mode == Entry::GITLINK || repository.objects.has(*id)))
         });
-        merged.verify_trees(&host, hash, &|id| repository.objects.has(id));
+        let is_changed = is_changed || host.resolved != resolved;
+        host.resolved = resolved;
         self.hold(place, tree.as_deref(), held)?;
-        if merged != *host || stamp.is_none() {
+        let mut now = stamp;
+        if is_changed || stamp.is_none() {
             let written = self.written.entry(path.into()).or_default();
             for (path, is_marked) in taken {
                 *written.entry(path).or_default() |= is_marked;
             }
-            if written.len() > merged.entries.len() {
-                written.retain(|path, _| !merged.at(path).is_empty());
+            if written.len() > host.entries.len() {
+                written.retain(|path, _| !host.at(path).is_empty());
             }
             // Hashing would be a third of the work, so the box's checksum is checked only at its end.
-            lock.file.write_all(&merged.encode_like(&data, hash))?;
+            lock.file.write_all(&host.encode_like(&data, hash))?;
             lock.file.set_modified(modified)?;
-            lock.commit_written()?;
+            // The user's git may replace it as soon as the lock is gone.
+            let file = lock.file.try_clone()?;
+            dir.free_later("index", || lock.commit_written())?;
+            now = Some(Stamp::of(&rustix::fs::fstat(file)?));
         }
         if !conflicts.is_empty() {
             let paths = list(conflicts);
             self.warn(format!("{paths}: staged on both sides, and your index keeps yours"));
         }
         let known = self.settle(path, Some(data));
-        known.is_stale = stamp != source || !is_frozen;
-        let (now, merged) = (known.source, Arc::new(merged));
-        let new = new.unwrap_or_else(|| merged.clone());
-        self.indexes.insert(path.into(), (new, now.map(|stamp| (stamp, merged))));
+        (known.source, known.is_stale) = (now, stamp != source || !is_frozen);
+        if let Some(stamp) = now {
+            self.indexes.insert(path.into(), (revisions, (stamp, host)));
+        }
         Ok(())
     }
 
@@ -274,12 +300,12 @@ impl Mirror {
 
 /// `written` is when the host's index was written, in seconds.
 fn merge(
-    indexes: [&Index; 3],
+    mut rests: [&[Entry]; 3],
     written: i64,
     protected: &Protected,
     is_whole: &mut dyn FnMut(&Entry) -> bool,
 ) -> io::Result<Merged> {
-    let (mut merged, mut rests) = (Merged::default(), indexes.map(|index| index.entries.as_slice()));
+    let mut merged = Merged::default();
     while let Some(path) =
         rests.iter().filter_map(|rest| rest.first()).map(|entry| entry.path.as_slice()).min()
     {
@@ -308,12 +334,11 @@ fn merge(
             merged.taken.push((path.to_vec(), is_marked(new) && !is_marked(host)));
         }
         if takes_new {
-            merged.entries.iter_mut().for_each(|entries| entries.extend_from_slice(new));
+            let is_staged = |entries: &[Entry]| entries.iter().any(|entry| entry.stage() == 0);
+            merged.adds_a_path |= is_staged(new) && !is_staged(host);
+            merged.entries.extend_from_slice(new);
         } else {
-            let all = &indexes[1].entries;
-            let earlier = || all[..all.len() - rests[1].len() - new.len()].to_vec();
-            let entries = merged.entries.get_or_insert_with(earlier);
-            entries.extend(host.iter().map(|entry| entry.doubted_since(written)));
+            merged.entries.extend(host.iter().map(|entry| entry.doubted_since(written)));
         }
     }
     Ok(merged)

@@ -14,7 +14,7 @@ use crate::fd::{FileId, descriptor_path, identity};
 use crate::fuse::{Dir, Stamp};
 use crate::git::errors::refused;
 use crate::git::id::Id;
-use crate::git::index::Index;
+use crate::git::index::{Index, Revisions};
 use crate::git::memory::{FILES, Memory};
 use crate::git::objects::import::Importer;
 use crate::git::refs::Snapshot;
@@ -67,8 +67,8 @@ pub struct Mirror {
     pub is_unused: bool,
 }
 
-/// The index of the base, and the host's as it was when it had that stamp. They are mostly the same one.
-type Parsed = (Arc<Index>, Option<(Stamp, Arc<Index>)>);
+/// The index of the base, and the host's into which it was merged, as that was when it had the stamp.
+type Parsed = (Revisions, (Stamp, Index));
 
 /// The last state on which the copy and the host agreed.
 #[derive(Default, Serialize, Deserialize)]

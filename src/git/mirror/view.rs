@@ -277,7 +277,7 @@ impl View for Mirror {
         self.copy.make_parents(to)?;
         // ext4 starts to write out a file that is renamed over another, which a copy doesn't need.
         if is_file && self.copy.stamp(to) != self.copy.stamp(from) {
-            self.copy.remove_if_present(to)?;
+            self.copy.free_later(to, || self.copy.remove_if_present(to))?;
         }
         self.copy.rename(from, to)?;
         self.writers.remove(&target.path);
