@@ -33,14 +33,8 @@ fn send(tmux: &Tmux, bytes: &str) {
 
 /// A menu that has just been drawn takes no yes, so this repeats.
 fn answer(tmux: &Tmux, bytes: &str) {
-    eventually("the menu closes", || {
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        let is_open = tmux.screen().contains(MENU);
-        if is_open {
-            send(tmux, bytes);
-        }
-        !is_open
-    });
+    tmux.settle();
+    tmux.repeat_until(|| send(tmux, bytes), |screen| !screen.contains(MENU));
 }
 
 fn paste(tmux: &Tmux, text: &str) {
@@ -176,15 +170,13 @@ fn nothing_printed_or_pasted_opens_or_answers_the_menu() {
     assert!(sandbox.read("typed").ends_with("R\x1b[200~\x1c\x1b[201~z"), "{:?}", sandbox.read("typed"));
 
     open_menu(&tmux);
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    tmux.settle();
     paste(&tmux, "y");
     send(&tmux, "yyy");
     send(&tmux, "\x1b]11;y\x07");
     // The form shows that all before it was read.
-    eventually("the form opens", || {
-        tmux.press("h");
-        tmux.screen().contains("Host to allow")
-    });
+    tmux.settle();
+    tmux.press_until("h", |screen| screen.contains("Host to allow"));
     assert_eq!(sandbox.pending().len(), 1);
     tmux.press("Escape");
     tmux.wait_for("back to the box");

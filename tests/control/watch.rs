@@ -46,10 +46,10 @@ fn it_shows_commands_promotions_and_requests_as_they_happen() {
     let tmux = watching(&sandbox);
     tmux.wait_for("1 live");
     run.send("");
-    let screen = tmux.wait_for("DENIED");
-    assert!(["mkdir out", "promote", "unlisted.test"].iter().all(|text| screen.contains(text)), "{screen}");
+    let events = ["mkdir out", "promote", "DENIED", "unlisted.test"];
+    tmux.wait_until("every event", |screen| events.iter().all(|text| screen.contains(text)));
     tmux.press("f");
-    assert!(!tmux.wait_for("Denials").contains("mkdir out"));
+    tmux.wait_until("denials alone", |screen| screen.contains("Denials") && !screen.contains("mkdir out"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod fixture;
 use serde_json::{Value, json};
 
 use self::fixture::{IDENTITY, LIVED_IN, assert_each_step_is_restored, project, state};
-use crate::harnesses::{CLAUDE, CODEX, Harness, OPENCODE, call, shell};
+use crate::harnesses::{CLAUDE, CODEX, Harness, OPENCODE, call, exact_shell};
 use crate::lab::assert_has;
 
 /// What the steps come to. A harness does the first two with tools of its own.
@@ -38,7 +38,7 @@ fn wreck_and_undo(harness: Harness, edit_and_read: impl Fn(&str) -> [Value; 2]) 
     lab.sandbox.unboxed(&format!("set -e; {IDENTITY}; {setup}")).ok();
     let own = edit_and_read(lab.sandbox.workspace.to_str().unwrap());
     lab.script(
-        &own.into_iter().chain(COMMANDS[2..].iter().map(|command| shell(command))).collect::<Vec<_>>(),
+        &own.into_iter().chain(COMMANDS[2..].iter().map(|command| exact_shell(command))).collect::<Vec<_>>(),
     );
     let run = lab.run(harness.headless);
     assert_has(&run.ok(), "MOCK_DONE");
@@ -68,7 +68,7 @@ fn claude_codes_accident_reads_as_a_story_and_is_undone() {
 #[test]
 fn codexs_accident_reads_as_a_story_and_is_undone() {
     let patch = "*** Begin Patch\n*** Add File: new.txt\n+edited\n*** End Patch\n";
-    wreck_and_undo(CODEX, |_| [call("apply_patch", patch.into()), shell(COMMANDS[1])]);
+    wreck_and_undo(CODEX, |_| [call("apply_patch", patch.into()), exact_shell(COMMANDS[1])]);
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use crate::harnesses::{CLAUDE, KEY, accept_claude_codes_trust_dialog, shell};
-use crate::lab::{Lab, assert_has};
+use crate::lab::{Lab, assert_has, eventually};
 use crate::screens::Screen;
-use crate::support::{Background, eventually, outcome};
+use crate::support::{Background, outcome};
 
 /// An abstract socket in the lab's own network namespace.
 const DISPLAY: &str = ":4242";
@@ -48,13 +48,20 @@ fn choose(screen: &Screen<'_>, text: &str) {
     let menu = screen.wait_for("back to the box");
     let row =
         menu.lines().find(|line| line.contains(text)).unwrap_or_else(|| panic!("no {text} in:\n{menu}"));
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    screen.settle();
     let is_done = |screen: &str| !screen.contains(row.trim_end());
     screen.press_until(&row.trim_start_matches([' ', '>'])[..1], is_done);
+    screen.settle();
     // Only a question of the harness's own keeps the menu open.
     if screen.screen().contains("is paused") {
-        screen.press("q");
+        leave_menu(screen);
     }
+}
+
+/// Keys that agentbox reads at one time don't count as presses.
+fn leave_menu(screen: &Screen<'_>) {
+    screen.press("q");
+    eventually("the menu closes", || !screen.screen().contains("is paused"));
 }
 
 /// One conversation that needs a host, a published port, a sibling repository and an image.
@@ -99,7 +106,7 @@ fn hold_session(lab: &Lab, screen: &Screen<'_>, furniture: &str) {
     screen.wait_for("~/src/library_");
     screen.press("Enter");
     screen.wait_for("read-only");
-    screen.press("q");
+    leave_menu(screen);
 
     screen.wait_for("MOCK_DONE");
     eventually("the screen is whole", || {
@@ -153,7 +160,7 @@ fn under_codex_the_menu_grants_a_host_a_port_and_a_path_and_an_image_is_pasted()
 pub fn is_redrawn_and_takes_an_image(lab: &Lab, screen: &Screen<'_>, shown: &str, image_shown_as: &str) {
     screen.press("C-\\");
     screen.wait_for("back to the box");
-    screen.press("q");
+    leave_menu(screen);
     screen.wait_for(shown);
     assert!(!model_got_an_image(lab));
     paste_image(lab, screen, image_shown_as);

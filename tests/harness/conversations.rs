@@ -8,9 +8,11 @@ use crate::lab::{Lab, assert_has};
 use crate::support::outcome;
 
 /// Expected output is computed, since some harnesses repeat the command in its result.
-const SEARCH_FOR_SLEEPERS: &str = "for i in $(seq 100); do pgrep -xf 'sleep 31[12]' >/dev/null || break; sleep 0.1; done; \
+const SEARCH_FOR_SLEEPERS: &str = "for i in $(seq 600); do pgrep -xf 'sleep 31[12]' >/dev/null || break; sleep 0.1; done; \
      echo sleepers=$(pgrep -cxf 'sleep 31[12]')";
 const SLEEPERS: &str = "sleep 311 & echo began-$((1+1)); sleep 312";
+/// How long the harness lets a command run that only has to print a line.
+const SECONDS_TO_BEGIN: u32 = 8;
 
 struct Conversation {
     harness: Harness,
@@ -114,7 +116,7 @@ fn claude_code_works_above_its_tools() {
     conversation.lab.sandbox.write(".mcp.json", servers.to_string());
     conversation
         .server_outlives_its_call()
-        .timeout_kills_the_group(3000)
+        .timeout_kills_the_group(SECONDS_TO_BEGIN * 1000)
         .file_tool_reads_what_commands_wrote("Read", "file_path")
         .mcp_server_is_a_tool("mcp__test__whereami")
         // Its shell's `grep` and `find` are its own program again.
@@ -130,6 +132,7 @@ fn claude_code_works_above_its_tools() {
 fn codex_works_above_its_tools() {
     let mut conversation = Conversation::new(CODEX);
     let config = "[mcp_servers.test]\ncommand = 'python3'\nargs = ['mcp_server.py']\nrequired = true\n\
+                  startup_timeout_sec = 120\n\
                   [mcp_servers.itself]\ncommand = 'codex'\nargs = ['--version']\n";
     conversation.lab.sandbox.write("~/.codex/config.toml", config);
     let patch = |name: &str| format!("*** Begin Patch\n*** Add File: {name}\n+patched\n*** End Patch\n");
@@ -137,8 +140,12 @@ fn codex_works_above_its_tools() {
     conversation
         .server_outlives_its_call()
         .mcp_server_is_a_tool("whereami")
-        .step(shell_with("echo began-$((1+1)); sleep 300", json!({"yield_time_ms": 3000})), "began-2")
-        .step(shell_with("test -t 0 && : </dev/tty && tty", json!({"tty": true})), "/dev/pts/")
+        .step(
+            shell_with("echo began-$((1+1)); sleep 300", json!({"yield_time_ms": SECONDS_TO_BEGIN * 1000})),
+            "began-2",
+        )
+        .step(shell_with("test -t 1 && : </dev/tty && tty > terminal", json!({"tty": true})), "")
+        .step(shell("cat terminal"), "/dev/pts/")
         .step(call("apply_patch", patch("by-tool.txt").into()), "")
         .step(shell(&format!("printf %s '{}' | env apply_patch", patch("by-command.txt"))), "Success")
         .step(shell("mkdir sub; echo old > /tmp/made.txt; echo old > ~/made.txt"), "")
@@ -160,12 +167,13 @@ fn opencode_works_above_its_tools() {
     let mut conversation = Conversation::new(OPENCODE);
     // For this command, opencode makes its own program run any JavaScript.
     let relay = "require('child_process').spawnSync('python3', ['mcp_server.py'], {stdio: 'inherit'})";
-    let config = json!({"mcp": {"test": {"type": "local", "command": ["opencode", "-e", relay]}}});
+    let server = json!({"type": "local", "command": ["opencode", "-e", relay], "timeout": 120_000});
+    let config = json!({"mcp": {"test": server}});
     conversation.lab.sandbox.write("~/.config/opencode/opencode.json", config.to_string());
     let snapshot = "git --git-dir /run/agentbox/harness/.local/share/opencode/snapshot/*/* show :notes.txt";
     conversation
         .server_outlives_its_call()
-        .timeout_kills_the_group(3000)
+        .timeout_kills_the_group(SECONDS_TO_BEGIN * 1000)
         .file_tool_reads_what_commands_wrote("read", "filePath")
         .mcp_server_is_a_tool("whereami")
         .step(shell(snapshot), "new")
@@ -176,7 +184,7 @@ fn opencode_works_above_its_tools() {
 #[test]
 fn pi_works_above_its_tools() {
     Conversation::new(PI)
-        .timeout_kills_the_group(3)
+        .timeout_kills_the_group(SECONDS_TO_BEGIN)
         .file_tool_reads_what_commands_wrote("read", "path")
         .hold();
 }

@@ -65,8 +65,14 @@ impl Harness {
     pub fn configure(&self, lab: &mut Lab) {
         let sandbox = &mut lab.sandbox;
         match self.name {
-            // Else it refuses root the flag that skips its questions.
-            "claude" => drop(sandbox.env("IS_SANDBOX", "1")),
+            "claude" => {
+                // Else it refuses root the flag that skips its questions.
+                sandbox.env("IS_SANDBOX", "1");
+                // Else its first turn goes without a server that is slow to start.
+                for name in ["CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "MCP_CONNECT_TIMEOUT_MS", "MCP_TIMEOUT"] {
+                    sandbox.env(name, "120000");
+                }
+            }
             "opencode" => {
                 let provider = json!({"anthropic": {"models": {"mock": {"modalities": {"input": ["text", "image"], "output": ["text"]}}}}});
                 let config = json!({"permission": "allow", "model": "anthropic/mock", "provider": provider});
@@ -92,7 +98,17 @@ pub fn accept_claude_codes_trust_dialog(lab: &mut Lab) {
     lab.add_policy(&format!("[harness.seed]\n'.claude.json' = '{state}'\n"));
 }
 
+/// Some harnesses stop reading a command's output when it exits, and so lose it on a busy machine,
+/// boxed or not. This ends only once its pipes (FIONREAD) and sockets (SIOCOUTQ) are empty.
+const AWAIT_READER: &str = "perl -e 'for $f (grep { -p $_ or -S _ } *STDOUT{IO}, *STDERR{IO}) { \
+    select $u, $u, $u, 0.01 while ioctl($f, -S $f ? 0x5411 : 0x541B, $n = q()) and unpack q(i), $n }'";
+
 pub fn shell(command: &str) -> Value {
+    exact_shell(&format!("{command}; {AWAIT_READER}"))
+}
+
+/// For a command whose text matters, or that has no end.
+pub fn exact_shell(command: &str) -> Value {
     json!({"command": command})
 }
 

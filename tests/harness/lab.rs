@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{Background, Outcome, SYSTEM_PATH, Sandbox, binary, outcome, tool};
+use crate::support::{Background, Outcome, SYSTEM_PATH, Sandbox, binary, eventually_within, outcome, tool};
 
 const HOSTS: [&str; 13] = [
     "api.anthropic.com",
@@ -25,7 +25,7 @@ const HOSTS: [&str; 13] = [
 /// Where the model listens without TLS. No other test shares the namespace.
 pub const PORT: &str = "8000";
 /// It only keeps a broken test from hanging.
-const TIME_LIMIT: &str = "[limits]\ntime = \"5m\"\n";
+const TIME_LIMIT: &str = "[limits]\ntime = \"12m\"\n";
 
 pub struct Lab {
     pub sandbox: Sandbox,
@@ -104,7 +104,9 @@ impl Lab {
     pub fn add_step(&self, step: Value) {
         let mut steps: Vec<Value> = serde_json::from_str(&self.sandbox.read("../steps.json")).unwrap();
         steps.push(step);
-        self.sandbox.write("../steps.json", serde_json::to_vec(&steps).unwrap());
+        // The model may be reading it.
+        let draft = self.sandbox.write("../steps.draft", serde_json::to_vec(&steps).unwrap());
+        std::fs::rename(draft, self.sandbox.path("../steps.json")).unwrap();
     }
 
     /// A program in the namespace, with no box.
@@ -153,7 +155,9 @@ impl Lab {
 
     pub fn requests(&self) -> Vec<Value> {
         let log = self.sandbox.read("../requests.jsonl");
-        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        // The model may be writing the last one.
+        let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// What the harness reported for each call so far.
@@ -178,6 +182,12 @@ impl Lab {
         let reports = |request: &Value| request["results"].get(0).is_some();
         self.requests().into_iter().rfind(reports).expect("no call was made")["headers"].to_string()
     }
+}
+
+/// A harness can take minutes to start on a busy machine.
+#[track_caller]
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    eventually_within(300, what, condition);
 }
 
 #[track_caller]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use crate::harnesses::{CLAUDE, CODEX, GEMINI, KEY, OPENCODE, call, shell};
+use crate::harnesses::{CLAUDE, CODEX, GEMINI, KEY, OPENCODE, call, exact_shell, shell};
 use crate::lab::{Lab, PORT, assert_has};
 use crate::screens::{MENU_HINT, Screen};
 use crate::support::{Outcome, outcome};
@@ -141,11 +141,12 @@ fn claude_codes_second_start_shows_no_dialog_and_keeps_the_answers() {
     lab.sandbox.write("~/.claude/history.jsonl", format!("{prompt}\n"));
     lab.sandbox.write("~/.claude.json", state.to_string());
     lab.sandbox.write_executable("~/.claude/line.sh", "#!/bin/sh\necho my-status-line");
-    let line = json!({"type": "command", "command": "~/.claude/line.sh"});
+    // A line that took too long is otherwise not tried again.
+    let line = json!({"type": "command", "command": "~/.claude/line.sh", "refreshInterval": 5});
     let settings = json!({"statusLine": line, "permissions": {"defaultMode": "default"}}).to_string();
     lab.sandbox.write("~/.claude/settings.json", &settings);
     lab.sandbox.write(".mcp.json", r#"{"mcpServers": {"project": {"command": "true"}}}"#);
-    lab.script(&[shell("perl -e 'print 6 * 7'")]);
+    lab.script(&[exact_shell("perl -e 'print 6 * 7'")]);
 
     let screen = Screen::open(&lab, "claude");
     screen.answer("New MCP server");
@@ -161,7 +162,8 @@ fn claude_codes_second_start_shows_no_dialog_and_keeps_the_answers() {
     screen.submit("/exit");
     assert_eq!(screen.own_lines_at_exit(), [MENU_HINT]);
     screen.start("claude");
-    assert_has(&screen.wait_for("my-status-line"), "Sonnet");
+    screen.wait_for("my-status-line");
+    screen.wait_for("Sonnet");
     screen.submit("second prompt");
     screen.wait_for("MOCK_DONE:42");
     screen.submit("/exit");
@@ -176,7 +178,7 @@ fn codex_has_its_set_up_and_its_conversations_and_keeps_an_added_server() {
     let server = mcp_server(&lab);
     let config = format!(
         "openai_base_url = '{}/v1'\nanalytics.enabled = false\nmodel = 'mock'\n\
-         [mcp_servers.mine]\ncommand = 'python3'\nargs = [{server}]\nrequired = true\n",
+         [mcp_servers.mine]\ncommand = 'python3'\nargs = [{server}]\nrequired = true\nstartup_timeout_sec = 120\n",
         url()
     );
     let moved = lab.sandbox.write("~/moved/config.toml", &config);
@@ -218,7 +220,8 @@ fn opencode_has_its_set_up_and_its_guards_and_a_trusted_plugins_imports_stay() {
     let moved = lab.sandbox.path("~/moved");
     lab.sandbox.env("XDG_CONFIG_HOME", moved);
     let home = &lab.sandbox;
-    let config = json!({"mcp": {"mine": {"type": "local", "command": ["python3", server]}}});
+    let config =
+        json!({"mcp": {"mine": {"type": "local", "command": ["python3", server], "timeout": 120_000}}});
     home.write("~/moved/opencode/opencode.json", config.to_string());
     home.write("~/moved/opencode/AGENTS.md", "RULES-MARKER");
     home.write("~/moved/opencode/skills/own/SKILL.md", skill("own"));

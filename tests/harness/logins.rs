@@ -6,9 +6,9 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::harnesses::{CLAUDE, CODEX, GEMINI, Harness, OPENCODE, PI, call, shell};
-use crate::lab::{Lab, assert_has};
+use crate::lab::{Lab, assert_has, eventually};
 use crate::screens::Screen;
-use crate::support::{Background, eventually, outcome};
+use crate::support::{Background, outcome};
 
 /// Starts a login, and returns it with the URL that it printed.
 fn begin_login(lab: &Lab, argv: &[&str]) -> (Background, String) {
@@ -20,7 +20,8 @@ fn begin_login(lab: &Lab, argv: &[&str]) -> (Background, String) {
     eventually("the login prints its URL", || {
         let output = lab.sandbox.read("../login.out");
         assert!(login.0.try_wait().unwrap().is_none(), "{output}");
-        url = output.split_whitespace().find(|word| word.contains("/authorize?")).map(String::from);
+        let whole_lines = output.rsplit_once('\n').unwrap_or_default().0;
+        url = whole_lines.split_whitespace().find(|word| word.contains("/authorize?")).map(String::from);
         url.is_some()
     });
     (login, url.unwrap())
@@ -90,6 +91,7 @@ fn assert_login_serves_other_projects(lab: &mut Lab, harness: &Harness, runs: Ru
     });
     assert_box_holds_no_token(lab, &second);
     lab.sandbox.write("../second/searched", "");
+    eventually("the harness ends", || second.0.try_wait().unwrap().is_some());
     assert_eq!(second.wait(), 0);
     if matches!(runs, Runs::InTurn) {
         run_third(lab);
@@ -154,7 +156,9 @@ fn pi_logs_in_once_through_its_callback_port() {
     screen.submit("/login");
     screen.answer("Use a subscription");
     screen.answer("→ Anthropic");
-    let text = screen.wait_for("state=");
+    screen.wait_for("state=");
+    screen.settle();
+    let text = screen.screen();
     let lines = text.lines().map(str::trim).skip_while(|line| !line.contains("/authorize?"));
     let url: String = lines.take_while(|line| !line.is_empty() && !line.contains(' ')).collect();
     lab.visit(&url);

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 
 use crate::console::{copy_an_image, is_redrawn_and_takes_an_image};
-use crate::harnesses::{CLAUDE, GEMINI, KEY, OPENCODE, PI, accept_claude_codes_trust_dialog, call, shell};
-use crate::lab::{Lab, assert_has};
-use crate::support::eventually;
+use crate::harnesses::{
+    CLAUDE, GEMINI, KEY, OPENCODE, PI, accept_claude_codes_trust_dialog, call, exact_shell, shell,
+};
+use crate::lab::{Lab, assert_has, eventually};
 use crate::tmux::Tmux;
 
 pub const MENU_HINT: &str = "ctrl-\\ opens agentbox's menu, to allow a host, a port or a path";
@@ -28,6 +29,8 @@ impl<'a> Screen<'a> {
     }
 
     pub fn start(&self, command: &str) {
+        // What the last run left must be gone before anyone looks.
+        self.run(&["send-keys", "-R"]);
         self.type_line(&format!(
             "clear; sh ../enter $AB run --policy ../policy.toml -- {command}; echo status=$?"
         ));
@@ -45,24 +48,15 @@ impl<'a> Screen<'a> {
         self.press_until("Enter", |screen| !screen.contains(question));
     }
 
-    pub fn press_until(&self, key: &str, done: impl Fn(&str) -> bool) {
-        for _ in 0..30 {
-            self.press(key);
-            for _ in 0..30 {
-                std::thread::sleep(std::time::Duration::from_millis(100));
-                if done(&self.screen()) {
-                    return;
-                }
-            }
-        }
-        panic!("{key} has no effect on:\n{}", self.screen());
-    }
-
     pub fn submit(&self, prompt: &str) {
+        self.settle();
+        let before = self.screen();
         self.run(&["send-keys", "-l", "--", prompt]);
-        self.wait_for(prompt);
+        // A hint may name the same command.
+        let is_typed = |line: &str| line.contains(prompt) && !before.lines().any(|old| old == line);
+        self.wait_until(prompt, |screen| screen.lines().any(is_typed));
         // An Enter right behind the text would be taken for part of a paste.
-        std::thread::sleep(std::time::Duration::from_millis(400));
+        self.settle();
         self.press("Enter");
     }
 }
@@ -72,7 +66,7 @@ const ANSWER: &str = "answer-42";
 /// The first call prints and then hangs, with a child in the background.
 fn lab_that_hangs(mut lab: Lab) -> Lab {
     let hang = "sleep 311 & echo streamed-$((1+1)); sleep 312";
-    lab.script(&[shell(hang), shell("echo answer-$((6*7))")]);
+    lab.script(&[exact_shell(hang), shell("echo answer-$((6*7))")]);
     lab
 }
 
@@ -146,7 +140,12 @@ fn opencode_streams_stops_on_esc_and_answers() {
     streams_stops_and_answers(&lab, &screen, || {
         screen.press("Escape");
         screen.wait_for("again to interrupt");
-        screen.press("Escape");
+        // It forgets the first one after a few seconds.
+        eventually("the command stops", || {
+            screen.press("Escape");
+            screen.settle();
+            sleepers(&lab) != "2"
+        });
     });
     is_redrawn_and_takes_an_image(&lab, &screen, ANSWER, "[Image 1]");
 }
@@ -166,14 +165,16 @@ fn pi_streams_stops_on_esc_and_answers() {
 #[test]
 fn gemini_takes_a_prompt_and_an_image() {
     let mut lab = GEMINI.lab();
-    // On a busy machine, the output of a command that ends at once has gone missing here.
-    lab.script(&[shell("echo answer-$((6*7)); sleep 3")]);
+    // It can lose what a command wrote to its terminal just before it ended.
+    lab.script(&[exact_shell("echo answer-$((6*7)); until [ -e shown ]; do sleep 0.1; done")]);
     let _desktop = copy_an_image(&mut lab);
     let screen = Screen::open(&lab, "gemini --yolo");
     screen.wait_for("Type your message");
     screen.submit("first prompt");
-    screen.wait_for("MOCK_DONE");
     screen.wait_for(ANSWER);
+    lab.sandbox.write("shown", "");
+    screen.wait_for("MOCK_DONE");
+    assert_has(&lab.results()[0], ANSWER);
     // It doesn't ask about the files of a prompt that had to wait.
     eventually("the turn has ended", || !screen.screen().contains("esc to cancel"));
     // It attaches no image, boxed or not, so the model must read it.

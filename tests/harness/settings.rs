@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harnesses::{CLAUDE, CODEX, KEY, OPENCODE, PI, shell};
+use crate::harnesses::{CLAUDE, CODEX, KEY, OPENCODE, PI, exact_shell, shell};
 use crate::lab::{Lab, PORT, assert_has};
 use crate::support::outcome;
 
@@ -47,7 +47,7 @@ fn claude_codes_own_sandbox_is_off_and_its_questions_and_hooks_are_on() {
         "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "~/.claude/hooks/note"}]}]},
     });
     lab.sandbox.write("~/.claude/settings.json", settings.to_string());
-    lab.script(&[shell("touch allowed"), shell("touch unasked")]);
+    lab.script(&[exact_shell("touch allowed"), exact_shell("touch unasked")]);
     lab.run(&["claude", "-p", "go"]).ok();
     let made = ["allowed", "unasked"].map(|name| lab.sandbox.path(name).exists());
     assert_eq!(made, [true, false], "{:#?}", lab.results());
@@ -60,7 +60,7 @@ fn codexs_own_sandbox_is_off_and_its_rules_are_on() {
     lab.sandbox.write("~/.codex/config.toml", "sandbox_mode = 'workspace-write'\n");
     lab.sandbox
         .write("~/.codex/rules/own.rules", "prefix_rule(pattern=['touch', 'unasked'], decision='prompt')\n");
-    lab.script(&[shell("touch allowed"), shell("touch unasked")]);
+    lab.script(&[exact_shell("touch allowed"), exact_shell("touch unasked")]);
     lab.run(&["codex", "exec", "-c", "analytics.enabled=false", "go"]).ok();
     let made = ["allowed", "unasked"].map(|name| lab.sandbox.path(name).exists());
     assert_eq!(made, [true, false], "{:#?}", lab.results());
