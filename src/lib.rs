@@ -45,6 +45,7 @@ pub mod tap;
 mod teardown;
 pub mod text;
 pub mod tier;
+mod timing;
 pub mod turns;
 pub mod vm;
 mod within;

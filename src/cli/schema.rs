@@ -14,6 +14,6 @@ use crate::policy::syntax;
 pub struct Args {}
 
 pub fn main(_args: Args) -> Result<u8> {
-    print(format!("{:#}\n", syntax::schema()))?;
+    print(syntax::SCHEMA)?;
     Ok(0)
 }

@@ -1,7 +1,5 @@
 //! A policy file as it is written. The doc comments here are the JSON Schema's descriptions.
 
-use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 
 use super::tables::{
@@ -10,27 +8,18 @@ use super::tables::{
 };
 use super::written::{At, Named, Table};
 
-/// The JSON Schema of a policy file.
-pub fn schema() -> serde_json::Value {
-    let settings = schemars::generate::SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
-    let generator = settings.with_transform(RecursiveTransform(without_null)).into_generator();
-    generator.into_root_schema_for::<Document>().to_value()
-}
+/// The JSON Schema of a policy file. The test below makes it from [`Document`].
+pub const SCHEMA: &str = include_str!("../../docs/policy.schema.json");
 
-/// TOML has no null, and a key's default is whatever it inherits.
-fn without_null(schema: &mut Schema) {
-    schema.remove("default");
-    for key in ["type", "enum"] {
-        if let Some(choices) = schema.get_mut(key).and_then(serde_json::Value::as_array_mut) {
-            choices.retain(|choice| !choice.is_null() && choice != "null");
-        }
-    }
+pub fn schema() -> serde_json::Value {
+    serde_json::from_str(SCHEMA).expect("a test compares it with the generated JSON")
 }
 
 /// What a box may read, write, run and reach. Lists add up across layers, and a deny always wins.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-#[schemars(title = "agentbox policy")]
+#[cfg_attr(test, schemars(title = "agentbox policy"))]
 pub(super) struct Document {
     /// Built-in profiles, or files relative to this one, to apply first.
     pub extends: Vec<At<String>>,
@@ -38,9 +27,9 @@ pub(super) struct Document {
     pub reset: Vec<At<String>>,
     /// Whether marker files such as Cargo.toml choose toolchain profiles.
     pub detect: Option<bool>,
-    #[schemars(skip)]
+    #[cfg_attr(test, schemars(skip))]
     pub commands: Vec<String>,
-    #[schemars(skip)]
+    #[cfg_attr(test, schemars(skip))]
     pub markers: Vec<String>,
     pub filesystem: Table<filesystem::Written>,
     pub toolchains: Table<toolchains::Written>,
@@ -61,4 +50,34 @@ pub(super) struct Document {
     pub checkpoints: Table<checkpoints::Written>,
     pub limits: Table<limits::Written>,
     pub vm: Table<vm::Written>,
+}
+
+#[cfg(test)]
+mod tests {
+    use schemars::Schema;
+    use schemars::generate::SchemaSettings;
+    use schemars::transform::RecursiveTransform;
+
+    use super::*;
+
+    /// TOML has no null, and a key's default is whatever it inherits.
+    fn without_null(schema: &mut Schema) {
+        schema.remove("default");
+        for key in ["type", "enum"] {
+            if let Some(choices) = schema.get_mut(key).and_then(serde_json::Value::as_array_mut) {
+                choices.retain(|choice| !choice.is_null() && choice != "null");
+            }
+        }
+    }
+
+    #[test]
+    fn the_published_schema_is_current() {
+        let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
+        let generator = settings.with_transform(RecursiveTransform(without_null)).into_generator();
+        let current = format!("{:#}\n", generator.into_root_schema_for::<Document>().to_value());
+        if let Some(path) = std::env::var_os("WRITE_SCHEMA") {
+            std::fs::write(path, &current).unwrap();
+        }
+        assert!(current == SCHEMA, "run: WRITE_SCHEMA=docs/policy.schema.json cargo test --lib schema");
+    }
 }

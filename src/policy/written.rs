@@ -1,12 +1,10 @@
 //! The wrappers that values have as they are read from a file.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -60,16 +58,17 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
 
 macro_rules! schema_of_content {
     ($($wrapper:ident),*) => {$(
-        impl<T: JsonSchema> JsonSchema for $wrapper<T> {
-            fn schema_name() -> Cow<'static, str> {
+        #[cfg(test)]
+        impl<T: schemars::JsonSchema> schemars::JsonSchema for $wrapper<T> {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
                 T::schema_name()
             }
 
-            fn schema_id() -> Cow<'static, str> {
+            fn schema_id() -> std::borrow::Cow<'static, str> {
                 T::schema_id()
             }
 
-            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
                 T::json_schema(generator)
             }
         }
@@ -83,7 +82,8 @@ pub type Named<T> = BTreeMap<String, At<T>>;
 /// The subsets of [`Permission`] that keys take.
 macro_rules! permissions {
     ($($name:ident: $($variant:ident)|*;)*) => {$(
-        #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+        #[derive(Debug, Clone, Copy, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(rename_all = "lowercase")]
         pub enum $name { $($variant),* }
 

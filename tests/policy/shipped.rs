@@ -63,10 +63,9 @@ fn every_policy_in_the_manual_loads() {
 }
 
 #[test]
-fn the_published_schema_is_current() {
+fn schema_prints_the_published_file() {
     let published = fs::read_to_string(source("docs/policy.schema.json")).unwrap();
-    let current = Sandbox::new().agentbox(&["schema"]).ok();
-    assert!(published.trim_end() == current, "run: cargo run -- schema > docs/policy.schema.json");
+    assert_eq!(Sandbox::new().agentbox(&["schema"]).ok(), published.trim_end());
 }
 
 #[test]

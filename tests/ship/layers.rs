@@ -32,6 +32,7 @@ const LAYERS: &[&[&str]] = &[
         "status",
         "text",
         "tier",
+        "timing",
         "within",
     ],
 ];

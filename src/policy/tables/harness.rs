@@ -172,7 +172,8 @@ impl<'a> Meanings<'a> {
 }
 
 /// Where a harness keeps conversations, and how those of one project are told from the rest.
-#[derive(Debug, Clone, Default, Deserialize, Serialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Conversations {
     /// A directory, or a file of lines, relative to the home. {dashed} is the project's path with - for all but letters and digits.

@@ -1,7 +1,6 @@
 //! `[host.NAME]`
 
 use anyhow::{Context as _, Result, ensure};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,7 +11,8 @@ use crate::policy::written::Table;
 
 pub type HostCommands = ByName<Table<WrittenCommand>, String, HostCommand>;
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct WrittenCommand {
     /// A program and its arguments, where {1} is the caller's first.

@@ -36,7 +36,8 @@ macro_rules! table {
         $(derived { $($(#[$derived_doc:meta])* $derived:ident: $kind:ty,)* })?
     ) => {
         $(#[$doc])*
-        #[derive(Debug, Default, serde::Deserialize, schemars::JsonSchema)]
+        #[derive(Debug, Default, serde::Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields)]
         pub struct Written {
             $($(#[$key_doc])* $(#[serde(rename = $key)])? pub $field: <$shape as super::shapes::Shape>::Written,)*

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,7 +15,8 @@ use crate::policy::values;
 use crate::policy::written::{At, Named, Table};
 
 /// A provider. Its URLs are HOST or HOST/PATH, with the wildcards of a rule's paths.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
     /// The only URLs that get the real access token. Their hosts must also be allowed.
@@ -36,7 +36,8 @@ pub struct Written {
 }
 
 /// A JSON file in the harness's home. The other keys are JSON Pointers into it, such as /tokens/access.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct WrittenFile {
     /// Relative to the harness's home.

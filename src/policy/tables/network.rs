@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use ipnet::IpNet;
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -44,7 +43,8 @@ table! {
     }
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct WrittenRule {
     /// A host, with an optional port.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,7 +42,8 @@ pub enum Caches {
 }
 
 /// Lists of keys hold patterns: `*` matches anything, and braces mark the name of a registry.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Tool {
     /// Its settings files.
@@ -90,7 +90,8 @@ pub struct Tool {
     pub caches: Vec<Cache>,
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct File {
     /// Where the tool looks by default. A last * stands for each file of a directory, and a first
@@ -104,7 +105,8 @@ pub struct File {
     pub only: Option<Vec<String>>,
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Cache {
     /// A directory below ~. A last * stands for any ending of its name.

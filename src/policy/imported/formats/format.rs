@@ -1,12 +1,12 @@
 //! Chooses a format's reader.
 
 use anyhow::Result;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Edit, gradle, lines, trees};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Npmrc,
