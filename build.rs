@@ -7,6 +7,10 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=policies");
+    // One library less to load, at each of a run's two starts of this program.
+    if env::var("CARGO_CFG_TARGET_ENV")? == "gnu" {
+        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+    }
     let mut names = Vec::new();
     for entry in fs::read_dir("policies")? {
         names.extend(entry?.file_name().to_string_lossy().strip_suffix(".toml").map(str::to_owned));

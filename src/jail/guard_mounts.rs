@@ -146,14 +146,15 @@ impl GuardMounts {
     fn pin(&mut self, path: &Path) -> io::Result<()> {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
         let parent = open_exact(&self.root, parent, OFlags::PATH)?;
-        if is_read_only(&parent)? {
+        let target = open_exact(&parent, Path::new(name), OFlags::PATH)?;
+        // This comes first, since a served directory's answers are slow.
+        let cached = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let attributes = rustix::fs::statx(&target, "", cached, StatxFlags::empty())?.stx_attributes;
+        if attributes.contains(StatxAttributes::MOUNT_ROOT) || is_read_only(&parent)? {
             return Ok(());
         }
-        let target = open_exact(&parent, Path::new(name), OFlags::PATH)?;
-        let attributes =
-            rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?.stx_attributes;
         let id = identity(&rustix::fs::fstat(&target)?);
-        if attributes.contains(StatxAttributes::MOUNT_ROOT) || self.pinned.contains_key(&id) {
+        if self.pinned.contains_key(&id) {
             return Ok(());
         }
         let place = format!("pin-{}", self.pinned.len());

@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
 use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::channel;
 use super::processors::Processors;
-use super::protocol::{ChildEvent, Command, Graft, Handle, Ready, Request, Response, SocketKind, Spawn};
-use super::root::SOCKETS;
+use super::protocol::{
+    ChildEvent, Command, FilesExist, Graft, Handle, Ready, Request, Response, SocketKind, Spawn,
+};
+use super::root::{self, SOCKETS};
 use super::spec::BoxSpec;
 use crate::box_paths::OWN_DIR;
 use crate::fd::{FileId, descriptor_path, identity};
@@ -93,6 +96,12 @@ pub struct WaitingInit {
     processors: Processors,
 }
 
+/// An init that makes the mounts which need none of the run's files, and then waits.
+pub struct BuildingInit {
+    waiting: WaitingInit,
+    large_files: Vec<(usize, Bytes)>,
+}
+
 impl WaitingInit {
     /// Call it before any thread starts.
     pub fn start() -> Result<Self> {
@@ -107,11 +116,16 @@ impl WaitingInit {
             | CloneFlags::CLONE_NEWPID
             | CloneFlags::CLONE_NEWIPC
             | CloneFlags::CLONE_NEWUTS;
-        let pid = SingleThreaded::check()?
-            .fork(namespaces, || super::init::exec(&init_side, ids))
-            .context("cannot create the box's namespaces")?;
         let processors = Processors::current();
-        processors.send_elsewhere(pid);
+        // Either may be the first to run after the fork.
+        let elsewhere = processors.elsewhere();
+        let child = || {
+            elsewhere.send(None);
+            super::init::exec(&init_side, ids)
+        };
+        let pid =
+            SingleThreaded::check()?.fork(namespaces, child).context("cannot create the box's namespaces")?;
+        elsewhere.send(Some(pid));
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
@@ -127,12 +141,20 @@ impl WaitingInit {
         self.init.pid.as_raw_pid().unsigned_abs()
     }
 
-    /// Has the box built, which then holds only init.
-    pub fn build(self, spec: &BoxSpec, mut serve: impl FnMut(OwnedFd) -> io::Result<()>) -> Result<Jail> {
-        let Self { init, channel, processors } = self;
-        processors.release(Some(init.pid)).context("cannot give the box its processors")?;
+    /// By now init must be in the cgroup that is to be the box's root.
+    pub fn describe(self, mut spec: BoxSpec) -> Result<BuildingInit> {
+        let large_files = spec.take_large_files();
         // If init has failed already, its answer says why.
-        let _ = Transfer::new(&channel, None).send(&postcard::to_stdvec(spec)?, &[]);
+        let _ = Transfer::new(&self.channel, None).send(&postcard::to_stdvec(&spec)?, &[]);
+        Ok(BuildingInit { waiting: self, large_files })
+    }
+}
+
+impl BuildingInit {
+    /// Call it once the run's files exist. The box then holds only init.
+    pub fn finish(self, mut serve: impl FnMut(OwnedFd) -> io::Result<()>) -> Result<Jail> {
+        let Self { waiting: WaitingInit { init, channel, processors }, large_files } = self;
+        let _ = channel::send(&channel, &FilesExist(processors.list()), &[]);
         let handles = loop {
             let (ready, fds) =
                 channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
@@ -150,7 +172,12 @@ impl WaitingInit {
             }
         }
         let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
-        Ok(Jail { init, channel: Mutex::new(channel), handles, tiers, processors, _last_close })
+        let jail = Jail { init, channel: Mutex::new(channel), handles, tiers, processors, _last_close };
+        for (index, content) in large_files {
+            root::fill(jail.standard(Handle::OwnDir), index, &content)
+                .context("cannot write the box's files")?;
+        }
+        Ok(jail)
     }
 }
 
@@ -241,7 +268,7 @@ impl Jail {
         let fds = [theirs.as_fd(), stdin, stdout, stderr, held.as_fd()];
         let channel = lock(&self.channel);
         // Init and its child each undo this.
-        self.processors.send_elsewhere(self.init.pid);
+        self.processors.elsewhere().send(Some(self.init.pid));
         channel::send(&channel, &Request::Spawn(spawn), &fds)?;
         Ok(Child { socket, hold })
     }

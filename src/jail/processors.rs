@@ -9,16 +9,28 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 /// The processors that the user's command may use.
 pub struct Processors(Option<CpuSet>);
 
+/// The same without the one that a process was on.
+pub struct Elsewhere(Option<CpuSet>);
+
 impl Processors {
     pub fn current() -> Self {
         Self(sched_getaffinity(None).ok().filter(|all| all.count() > 1))
     }
 
-    /// Keeps a process off the caller's processor, until [`Self::release`].
-    pub fn send_elsewhere(&self, process: Pid) {
-        let Some(mut others) = self.0 else { return };
-        others.unset(sched_getcpu());
-        let _ = sched_setaffinity(Some(process), &others);
+    pub fn from_list(numbers: &[usize]) -> Self {
+        let mut all = CpuSet::new();
+        numbers.iter().for_each(|&number| all.set(number));
+        Self((!numbers.is_empty()).then_some(all))
+    }
+
+    pub fn list(&self) -> Vec<usize> {
+        self.0.iter().flat_map(|all| (0..CpuSet::MAX_CPU).filter(|&number| all.is_set(number))).collect()
+    }
+
+    pub fn elsewhere(&self) -> Elsewhere {
+        let mut others = self.0;
+        others.iter_mut().for_each(|others| others.unset(sched_getcpu()));
+        Elsewhere(others)
     }
 
     /// `None` is the caller. A process that is gone, or that could never be sent away, needs nothing.
@@ -30,6 +42,15 @@ impl Processors {
                 result => Ok(result?),
             },
             None => Ok(()),
+        }
+    }
+}
+
+impl Elsewhere {
+    /// Keeps a process there until [`Processors::release`]. `None` is the caller.
+    pub fn send(&self, process: Option<Pid>) {
+        if let Some(others) = &self.0 {
+            let _ = sched_setaffinity(process, others);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::box_paths::{BRIEFING, PASTED_DIR};
@@ -11,6 +12,8 @@ use crate::policy::plan::{
 };
 use crate::policy::{Origin, Policy};
 use crate::tier::Tier;
+
+const LARGE_FILE: usize = 64 << 10;
 
 /// The fields that a [`Plan`] has too mean the same there.
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +51,8 @@ pub struct BoxSpec {
     pub temporary: Option<u64>,
     /// In bytes, for the box around a guest.
     pub guest_memory: Option<u64>,
+    /// See [`Self::take_large_files`].
+    pub filled_later: Vec<usize>,
 }
 
 impl BoxSpec {
@@ -72,6 +77,7 @@ impl BoxSpec {
             promotes_read_only_libraries: plan.promotes_read_only_libraries(policy),
             temporary: policy.limits.temporary,
             guest_memory: None,
+            filled_later: Vec::new(),
         }
     }
 
@@ -94,6 +100,21 @@ impl BoxSpec {
             guard.kind = GuardKind::Pin;
         }
         Self { home_files: Vec::new(), held: Vec::new(), run_dir: PathBuf::new(), ..self }
+    }
+
+    /// Empties the mounts of large files, and returns each one's index and content. On their way
+    /// through init, the trust stores would be copied four times.
+    pub(super) fn take_large_files(&mut self) -> Vec<(usize, Bytes)> {
+        let mut taken = Vec::new();
+        for (index, mount) in self.mounts.iter_mut().enumerate() {
+            if let MountKind::File(content) = &mut mount.kind
+                && content.len() > LARGE_FILE
+            {
+                taken.push((index, std::mem::take(content)));
+                self.filled_later.push(index);
+            }
+        }
+        taken
     }
 
     pub fn has_harness_tier(&self) -> bool {

@@ -112,18 +112,20 @@ fn build(
 ) -> Result<Built> {
     let run_dir = &registration.dir;
     workspace::recover(&policy.dirs, &policy.workspace)?.iter().for_each(|line| say(line));
-    setups.workspace.prepare(policy, plan, run_dir)?;
     let (mut variables, mut warnings) = (Variables::of(plan), plan.warnings.clone());
-    setups.egress.prepare(policy, &mut variables, &mut warnings)?;
     let init = init.map_err(|error| with_advice(&error))?;
     let cgroup = limits::make_cgroup(policy, registration, init.pid(), &mut warnings);
+    let mut spec = BoxSpec::new(policy, plan, run_dir);
+    setups.vm.iter().for_each(|vm| vm.surround(&mut spec));
+    let init = init.describe(spec)?;
+
+    setups.workspace.prepare(policy, plan, run_dir)?;
+    setups.egress.prepare(policy, &mut variables, &mut warnings)?;
     warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
-    let mut spec = BoxSpec::new(policy, plan, run_dir);
-    setups.vm.iter().for_each(|vm| vm.surround(&mut spec));
-    let jail = init.build(&spec, |device| git.serve(device)).map_err(|error| with_advice(&error))?;
+    let jail = init.finish(|device| git.serve(device)).map_err(|error| with_advice(&error))?;
     timing::note(format_args!("built the box: init {}, tiers {:?}", jail.init_pid(), policy.tiers()));
     // Init was started before this, so the box keeps the user's limit.
     crate::fd::raise_limit();

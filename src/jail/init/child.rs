@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::SigSet;
+use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::state::Init;
@@ -24,6 +25,11 @@ pub fn main(
     streams: &[OwnedFd; 3],
     held: &UnixStream,
 ) -> u8 {
+    // Init may be queued behind us, with the supervisor's next request waiting.
+    if spawn.is_cmd {
+        init.processors.elsewhere().send(Some(Pid::INIT));
+        let _ = init.processors.release(Some(Pid::INIT));
+    }
     if let Err(error) = prepare(init, spawn, socket, streams) {
         let _ = channel::send(socket, &ChildEvent::Failed(format!("{error:#}")), &[]);
         return OWN_FAILURE;

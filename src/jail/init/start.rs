@@ -15,9 +15,10 @@ use rustix::process::{DumpableBehavior, Signal};
 use super::state::Init;
 use crate::frames::Transfer;
 use crate::jail::processors::Processors;
+use crate::jail::protocol::FilesExist;
 use crate::jail::spec::BoxSpec;
 use crate::jail::tiers::{self, Ids};
-use crate::jail::{confine, landlock, loopback, root};
+use crate::jail::{channel, confine, landlock, loopback, root};
 use crate::status::OWN_FAILURE;
 use crate::sys::process::{hand_on, take_handed_on};
 
@@ -67,7 +68,9 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     let spec: BoxSpec = postcard::from_bytes(&spec)?;
     // By now the supervisor has moved us to the cgroup that is to be the box's root.
     nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
-    let mut root = root::enter(base, &spec, supervisor)?;
+    let builder = root::Builder::begin(base, &spec, supervisor)?;
+    let (FilesExist(processors), _) = channel::receive(supervisor)?;
+    let mut root = builder.enter()?;
     let mut handles = tiers::create(&spec, Ids::current(), root.sysctls.as_fd())?;
     handles.append(&mut root.handles);
     // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.
@@ -77,5 +80,5 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
-    Ok(Init { spec, abi, ids: Ids::current(), root, handles, processors: Processors::current() })
+    Ok(Init { spec, abi, ids: Ids::current(), root, handles, processors: Processors::from_list(&processors) })
 }

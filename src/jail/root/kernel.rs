@@ -55,11 +55,14 @@ pub fn mount_sys(point: OwnedFd) -> io::Result<OwnedFd> {
     let sys = mounts::new("sysfs", &[], flags_for(Access::Read) | access_time_of("/sys"))
         .or_else(|_| mounts::new("tmpfs", &[], flags_for(Access::Read)))?;
     mounts::attach(&sys, point, "")?;
-    // Runtimes size their heaps and thread pools by the cgroup's limits, where they can read them.
-    if let Ok(cgroups) = mounts::new("cgroup2", &[], flags_for(Access::Read)) {
-        let _ = mounts::attach(cgroups, &sys, "fs/cgroup");
-    }
     Ok(sys)
+}
+
+/// Runtimes size their heaps and thread pools by the cgroup's limits, where they can read them.
+pub fn mount_cgroups(sys: &OwnedFd) {
+    if let Ok(cgroups) = mounts::new("cgroup2", &[], flags_for(Access::Read)) {
+        let _ = mounts::attach(cgroups, sys, "fs/cgroup");
+    }
 }
 
 pub fn terminals() -> io::Result<OwnedFd> {

@@ -1,5 +1,6 @@
 //! Builds the box's file system and moves into it.
 
+mod base;
 mod caches;
 mod home_files;
 mod installs;
@@ -13,29 +14,27 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
+pub use self::base::{Base, STORE_MIRROR, STORE_SEALED};
+use self::base::{STAGING, cannot_mount};
 pub use self::kernel::proc as new_proc;
 use super::guard_mounts::GuardMounts;
 use super::holds::HoldMounts;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
+use super::served;
 use super::spec::BoxSpec;
-use crate::box_paths::{OWN_DIR, SOCKET_DIR};
+use crate::box_paths::{HARNESS_HOME, OWN_DIR, SOCKET_DIR};
 use crate::fd::{descriptor_path, identity, open_exact};
 use crate::policy::plan::{Access, GitMount, Guard, GuardKind, Mount, MountKind, names_a_file};
 use crate::text::printable_path;
+use crate::within::is_within;
 
-/// In `OWN_DIR`, and holds what the mounts are made from. It is covered before anything else runs.
-const STAGING: &str = ".staging";
 /// `SOCKET_DIR`'s name in `OWN_DIR`.
 pub const SOCKETS: &str = "sockets";
-
-/// The store's two directories.
-pub const STORE_MIRROR: &str = "mirror";
-pub const STORE_SEALED: &str = "sealed";
 
 pub struct Root {
     pub fd: OwnedFd,
@@ -49,80 +48,100 @@ pub struct Root {
     pub handles: Vec<(Handle, OwnedFd)>,
 }
 
-struct Builder<'a> {
+pub struct Builder<'a> {
     spec: &'a BoxSpec,
-    supervisor: &'a UnixStream,
-    host: OwnedFd,
-    root: OwnedFd,
-    staging: OwnedFd,
+    base: Base,
     /// One file system holds all that the box keeps in memory, so that one limit covers it.
     temporary: OwnedFd,
-    store: OwnedFd,
-    mirror: OwnedFd,
-    proc: OwnedFd,
+    /// For each of the plan's mounts.
+    phases: Vec<Phase>,
     mounted: Vec<Option<OwnedFd>>,
 }
 
-/// The part of a root that every box has, which is made before the plan is known.
-pub struct Base {
-    host: OwnedFd,
-    root: OwnedFd,
-    staging: OwnedFd,
-    store: OwnedFd,
-    mirror: OwnedFd,
-    proc: OwnedFd,
-    sysctls: OwnedFd,
+/// When a mount is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Fixed,
+    /// While the supervisor makes the run's files.
+    Early,
+    Late,
+    /// Once what it shows is mounted.
+    View,
 }
 
-impl Base {
-    /// Needs CAP_SYS_ADMIN in a fresh mount namespace, from which nothing spreads to the host's.
-    pub fn new() -> Result<Self> {
-        let make = || -> io::Result<_> {
-            let host = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            // On top of /, where it hides nothing: look-ups still start beneath it.
-            let root = mounts::tmpfs("755")?;
-            mounts::attach(&root, CWD, "/")?;
-            let staging = points::make(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
-            let store = mounts::new("tmpfs", &[("mode", "755"), ("size", "25%")], flags_for(Access::Write))?;
-            mounts::attach(
-                &store,
-                points::make(staging.as_fd(), Path::new("/store"), Shape::Directory)?,
-                "",
-            )?;
-            for directory in [STORE_MIRROR, STORE_SEALED] {
-                rustix::fs::mkdirat(&store, directory, Mode::from_raw_mode(0o755))?;
-            }
-            Ok((executable_view(&store, STORE_MIRROR)?, host, root, staging, store))
+impl Phase {
+    fn of_all(mounts: &[Mount]) -> Vec<Self> {
+        // The supervisor is still taking real tokens out of the harness's files.
+        let waits = |mount: &&Mount| match mount.kind {
+            MountKind::State { is_file, .. } => is_file || is_within(&mount.target, Path::new(HARNESS_HOME)),
+            MountKind::Git(_) | MountKind::Overlay { .. } => true,
+            _ => false,
         };
-        let (mirror, host, root, staging, store) = make().context("cannot make the box's root")?;
-        let proc = kernel::mount_proc(root.as_fd()).context("cannot mount /proc")?;
-        let sysctls = kernel::restrict_proc(&host, &root).context("cannot make /proc read-only")?;
-        Ok(Self { host, root, staging, store, mirror, proc, sysctls })
+        let waiting: Vec<_> = mounts.iter().filter(waits).collect();
+        let phase = |mount: &Mount| match mount.kind {
+            MountKind::View(_) => Self::View,
+            _ if waiting.iter().any(|outer| is_within(&mount.target, &outer.target)) => Self::Late,
+            _ => Self::Early,
+        };
+        mounts.iter().map(phase).collect()
     }
 }
 
-pub fn enter(base: Base, spec: &BoxSpec, supervisor: &UnixStream) -> Result<Root> {
-    // Only now, so that what the host mounted on demand for the plan has arrived.
-    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
-    let Base { host, root, staging, store, mirror, proc, sysctls } = base;
-    let temporary = temporary(spec, &staging).context("cannot make the box's temporary directories")?;
-    let mounted = spec.mounts.iter().map(|_| None).collect();
-    let mut builder =
-        Builder { spec, supervisor, host, root, staging, temporary, store, mirror, proc, mounted };
+impl<'a> Builder<'a> {
+    /// Makes the mounts that need none of the run's files.
+    pub fn begin(mut base: Base, spec: &'a BoxSpec, supervisor: &UnixStream) -> Result<Self> {
+        // Only now, so that what the host mounted on demand for the plan has arrived.
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        rustix::mount::mount_change("/", private).context("cannot make the box's mounts private")?;
+        let (mut phases, mut mounted) = (Phase::of_all(&spec.mounts), Vec::new());
+        for mount in &spec.mounts {
+            // First, so that its server starts meanwhile. It is attached in its turn.
+            let live = (mount.kind == MountKind::Git(GitMount::Live)).then(|| served::mount_live(supervisor));
+            mounted.push(live.transpose().with_context(|| cannot_mount(mount))?);
+        }
+        for (fixed, tree) in std::mem::take(&mut base.fixed) {
+            let is_same = |it: &Mount| it.kind == fixed.kind && it.target.as_os_str() == fixed.target;
+            let replaced = || format!("{} is the box's own, and can't be replaced", fixed.target.display());
+            let index = spec.mounts.iter().position(is_same).with_context(replaced)?;
+            tree.iter().filter(|_| fixed.kind == MountKind::Sys).for_each(kernel::mount_cgroups);
+            (phases[index], mounted[index]) = (Phase::Fixed, tree);
+        }
+        let temporary =
+            temporary(spec, &base.staging).context("cannot make the box's temporary directories")?;
+        let mut builder = Self { spec, base, temporary, phases, mounted };
+        builder.mount_all(Phase::Early)?;
+        Ok(builder)
+    }
 
-    builder.mount_all(|kind| !matches!(kind, MountKind::View(_)))?;
-    builder.mount_all(|kind| matches!(kind, MountKind::View(_)))?;
-    installs::link_all(builder.root.as_fd(), &spec.mounts, &builder.mounted)?;
-    home_files::write(builder.root.as_fd(), &spec.home_files)?;
-    let (mut guards, handles) = builder.close().context("cannot make the box's root")?;
-    apply_all(&mut guards, &spec.guards)?;
-    guards.local_files = super::local_files::mount_all(builder.root.as_fd(), &spec.local_files)?;
-    builder.fix_in_place(&mut guards)?;
+    /// Makes the rest, and moves into the root.
+    pub fn enter(mut self) -> Result<Root> {
+        self.mount_all(Phase::Late)?;
+        self.mount_all(Phase::View)?;
+        let (spec, root) = (self.spec, self.base.root.as_fd());
+        installs::link_all(root, &spec.mounts, &self.mounted)?;
+        home_files::write(root, &spec.home_files)?;
+        let (mut guards, handles) = self.close().context("cannot make the box's root")?;
+        apply_all(&mut guards, &spec.guards)?;
+        guards.local_files = super::local_files::mount_all(root, &spec.local_files)?;
+        self.fix_in_place(&mut guards)?;
 
-    move_into(&builder.root).context("cannot move into the box's root")?;
-    let Builder { root: fd, mounted, mirror, .. } = builder;
-    Ok(Root { fd, mounted, guards, sysctls, mirror, handles })
+        move_into(&self.base.root).context("cannot move into the box's root")?;
+        let Self { base: Base { root: fd, mirror, sysctls, .. }, mounted, .. } = self;
+        Ok(Root { fd, mounted, guards, sysctls, mirror, handles })
+    }
+}
+
+/// For the supervisor: writes one of [`BoxSpec::take_large_files`]. `own_dir` is [`Handle::OwnDir`].
+pub fn fill(own_dir: BorrowedFd<'_>, index: usize, content: &[u8]) -> io::Result<()> {
+    match open_exact(own_dir, &Path::new(STAGING).join(staged_name(index)), OFlags::WRONLY) {
+        // The host has nothing for it to cover.
+        Err(rustix::io::Errno::NOENT) => Ok(()),
+        file => File::from(file?).write_all(content),
+    }
+}
+
+fn staged_name(index: usize) -> String {
+    format!("file-{index}")
 }
 
 fn apply_all(guards: &mut GuardMounts, wanted: &[Guard]) -> Result<()> {
@@ -151,21 +170,22 @@ fn temporary(spec: &BoxSpec, staging: &OwnedFd) -> io::Result<OwnedFd> {
 }
 
 impl Builder<'_> {
-    fn mount_all(&mut self, is_due: fn(&MountKind) -> bool) -> Result<()> {
-        for (index, mount) in self.spec.mounts.iter().enumerate().filter(|(_, mount)| is_due(&mount.kind)) {
-            let describe = || format!("cannot mount {} ({})", printable_path(&mount.target), mount.basis);
-            self.mounted[index] = self.mount(index, mount).with_context(describe)?;
+    fn mount_all(&mut self, phase: Phase) -> Result<()> {
+        for (index, mount) in self.spec.mounts.iter().enumerate() {
+            if self.phases[index] == phase {
+                self.mounted[index] = self.mount(index, mount).with_context(|| cannot_mount(mount))?;
+            }
         }
         Ok(())
     }
 
-    fn mount(&self, index: usize, mount: &Mount) -> io::Result<Option<OwnedFd>> {
+    fn mount(&mut self, index: usize, mount: &Mount) -> io::Result<Option<OwnedFd>> {
         let target = mount.target.as_path();
         let flags = flags_for(mount.kind.access());
         let tree = match &mount.kind {
-            MountKind::Host(_) => mounts::copy(self.on_host(target)?, "", flags)?,
+            MountKind::Host(_) => mounts::copy(self.base.on_host(target)?, "", flags)?,
             MountKind::HostFile(path) | MountKind::Beside(path) | MountKind::Moved(path) => {
-                mounts::copy(self.on_host(path)?, "", flags)?
+                mounts::copy(self.base.on_host(path)?, "", flags)?
             }
             MountKind::State { source, is_file } => mounts::copy(open_state(source, *is_file)?, "", flags)?,
             MountKind::Overlay { upper, work } => {
@@ -176,6 +196,7 @@ impl Builder<'_> {
                     (self.point(target, Shape::Directory)?, is_kept.then_some(store.as_path()));
                 // The box works without it, and the supervisor says that it is missing.
                 match self
+                    .base
                     .on_host(source)
                     .and_then(|host| caches::overlay(&host, &point, store, &self.temporary))
                 {
@@ -183,11 +204,11 @@ impl Builder<'_> {
                     Err(_) => return Ok(None),
                 }
             }
-            MountKind::Git(GitMount::Live) => super::served::mount_live(self.supervisor)?,
+            MountKind::Git(GitMount::Live) => self.mounted[index].take().ok_or(io::ErrorKind::NotFound)?,
             MountKind::Git(GitMount::Copy(path)) => {
                 mounts::copy(File::open(self.spec.run_dir.join(path))?, "", flags)?
             }
-            MountKind::Git(GitMount::HostView(path)) => mounts::copy(self.on_host(path)?, "", flags)?,
+            MountKind::Git(GitMount::HostView(path)) => mounts::copy(self.base.on_host(path)?, "", flags)?,
             MountKind::Scratch
                 if let (true, Some(memory)) = (target == Path::new("/dev/shm"), self.spec.guest_memory) =>
             {
@@ -203,27 +224,16 @@ impl Builder<'_> {
                 mounts::copy(&self.temporary, &name, flags)?
             }
             MountKind::View(source) => mounts::copy(self.point(source, Shape::Directory)?, "", flags)?,
-            MountKind::Sealed => executable_view(&self.store, STORE_SEALED)?,
-            MountKind::Proc => return self.proc.try_clone().map(Some),
-            MountKind::Sys => return kernel::mount_sys(self.point(target, Shape::Directory)?).map(Some),
-            MountKind::Terminals => kernel::terminals()?,
-            MountKind::Device => kernel::device(self.on_host(target)?)?,
-            MountKind::Symlink(content) => {
-                return points::make_link(self.root.as_fd(), target, content).map(|()| None);
-            }
+            MountKind::Sealed
+            | MountKind::Proc
+            | MountKind::Sys
+            | MountKind::Terminals
+            | MountKind::Device
+            | MountKind::Symlink(_) => return self.base.mount(mount),
             MountKind::File(content) => return self.provide(index, target, content).map(|()| None),
         };
         mounts::attach(&tree, self.point(target, Shape::of(&tree)?)?, "")?;
         Ok(Some(tree))
-    }
-
-    /// The plan holds real paths, so a link here was put in since it was made.
-    fn on_host(&self, path: &Path) -> io::Result<OwnedFd> {
-        let found = open_exact(&self.host, path, OFlags::PATH)?;
-        match FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode) {
-            FileType::Symlink => Err(rustix::io::Errno::LOOP.into()),
-            _ => Ok(found),
-        }
     }
 
     fn is_among_host_files(&self, target: &Path) -> bool {
@@ -234,8 +244,8 @@ impl Builder<'_> {
     /// Nothing of ours is ever created among the host's files.
     fn point(&self, target: &Path, shape: Shape) -> io::Result<OwnedFd> {
         match self.is_among_host_files(target) {
-            true => Ok(open_exact(&self.root, target, OFlags::PATH)?),
-            false => points::make(self.root.as_fd(), target, shape),
+            true => Ok(open_exact(&self.base.root, target, OFlags::PATH)?),
+            false => points::make(self.base.root.as_fd(), target, shape),
         }
     }
 
@@ -245,21 +255,22 @@ impl Builder<'_> {
             File::from(rustix::fs::openat(directory, name, flags, Mode::from_raw_mode(0o644))?)
                 .write_all(content)
         };
-        if target.parent().and_then(|parent| self.spec.mount_over(parent)).is_none() {
-            let (parent, name) = points::make_parent(self.root.as_fd(), target)?;
+        let is_in_root = target.parent().and_then(|parent| self.spec.mount_over(parent)).is_none();
+        if is_in_root && !self.spec.filled_later.contains(&index) {
+            let (parent, name) = points::make_parent(self.base.root.as_fd(), target)?;
             return write(&parent, name);
         }
         let point = match self.point(target, Shape::File) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             point => point?,
         };
-        let name = format!("file-{index}");
-        write(&self.staging, name.as_ref())?;
-        mounts::attach(mounts::copy(&self.staging, &name, flags_for(Access::Read))?, point, "")
+        let name = staged_name(index);
+        write(&self.base.staging, name.as_ref())?;
+        mounts::attach(mounts::copy(&self.base.staging, &name, flags_for(Access::Read))?, point, "")
     }
 
     fn overlay(&self, lower: &Path, upper: &Path, work: &Path) -> io::Result<OwnedFd> {
-        mounts::overlay(&self.on_host(lower)?, &self.on_host(upper)?, &self.on_host(work)?)
+        mounts::overlay(&self.base.on_host(lower)?, &self.base.on_host(upper)?, &self.base.on_host(work)?)
     }
 
     /// Makes the root read-only. Returns the handles that stay writable.
@@ -267,7 +278,7 @@ impl Builder<'_> {
         self.point(Path::new(SOCKET_DIR), Shape::Directory)?;
         let none = MountAttrFlags::empty();
         let own_dir = mounts::copy_with(
-            open_exact(&self.root, Path::new(OWN_DIR), OFlags::PATH)?,
+            open_exact(&self.base.root, Path::new(OWN_DIR), OFlags::PATH)?,
             "",
             none,
             none,
@@ -275,24 +286,28 @@ impl Builder<'_> {
         )?;
         let writable_staging = open_exact(&own_dir, Path::new(STAGING), OFlags::PATH)?;
         let mut handles = vec![
-            (Handle::Mirror, self.mirror.try_clone()?),
-            (Handle::Store, mounts::copy(&self.store, "", none)?),
+            (Handle::Mirror, self.base.mirror.try_clone()?),
+            (Handle::Store, mounts::copy(&self.base.store, "", none)?),
             (Handle::OwnDir, own_dir),
             (Handle::Temporary, self.temporary.try_clone()?),
         ];
         handles.extend(self.read_only_stdin().map(|stdin| (Handle::Stdin, stdin)));
-        let holds = HoldMounts::new(self.spec, &self.host, &self.staging)?;
-        let guards =
-            GuardMounts::new(self.root.try_clone()?, self.staging.try_clone()?, writable_staging, holds)?;
-        mounts::make_read_only(&self.store)?;
-        mounts::make_read_only(&self.root)?;
+        let holds = HoldMounts::new(self.spec, &self.base.host, &self.base.staging)?;
+        let guards = GuardMounts::new(
+            self.base.root.try_clone()?,
+            self.base.staging.try_clone()?,
+            writable_staging,
+            holds,
+        )?;
+        mounts::make_read_only(&self.base.store)?;
+        mounts::make_read_only(&self.base.root)?;
         Ok((guards, handles))
     }
 
     fn fix_in_place(&self, guards: &mut GuardMounts) -> Result<()> {
         for blank in &self.spec.empty_paths {
             let shape = if names_a_file(blank) { Shape::File } else { Shape::Directory };
-            points::make(self.root.as_fd(), blank, shape)
+            points::make(self.base.root.as_fd(), blank, shape)
                 .and_then(|_| guards.apply(blank, GuardKind::Hide))
                 .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
         }
@@ -315,7 +330,7 @@ impl Builder<'_> {
         if !is_file || rustix::fs::fcntl_getfl(stdin).ok()? & OFlags::RWMODE != OFlags::RDONLY {
             return None;
         }
-        let found = self.on_host(&descriptor_path(stdin).read_link().ok()?).ok()?;
+        let found = self.base.on_host(&descriptor_path(stdin).read_link().ok()?).ok()?;
         if identity(&rustix::fs::fstat(&found).ok()?) != identity(&stat) {
             return None;
         }
@@ -324,11 +339,6 @@ impl Builder<'_> {
         file.seek(io::SeekFrom::Start(rustix::fs::tell(stdin).ok()?)).ok()?;
         Some(file.into())
     }
-}
-
-fn executable_view(store: &OwnedFd, directory: &str) -> io::Result<OwnedFd> {
-    let noexec = MountAttrFlags::MOUNT_ATTR_NOEXEC;
-    mounts::copy_with(store, directory, flags_for(Access::Execute), noexec, false)
 }
 
 /// The state directory is ours alone, so its paths can be trusted.

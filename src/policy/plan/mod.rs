@@ -30,4 +30,5 @@ pub use self::layout::{
 };
 pub use self::model::{Action, DeniedProgram, Environment, Plan, Variables};
 pub use self::promotable::Promotable;
+pub use self::system::fixed_mounts;
 pub use self::widen::Addition;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Access, MountKind, Plan};
+use super::{Access, Mount, MountKind, Plan};
 use crate::box_paths::{BIN_DIR, DEBUGGED_DESCRIPTOR, DEBUGGED_NAMES, DEBUGGED_PROGRAM, OWN_DIR, SEALED_DIR};
 use crate::policy::Policy;
 
@@ -24,8 +24,9 @@ pub fn is_reserved(path: &Path) -> bool {
     in_dev || path == Path::new("/run") || ["/proc", "/sys", OWN_DIR].iter().any(|own| path.starts_with(own))
 }
 
-pub fn add_mounts(plan: &mut Plan) -> Result<()> {
-    let dev = Path::new("/dev");
+/// What no policy changes, so that init can mount it before there is one.
+pub fn fixed_mounts() -> Vec<Mount> {
+    let (mut plan, dev) = (Plan::default(), Path::new("/dev"));
     plan.add_own("/proc", MountKind::Proc, "the box's own /proc");
     plan.add_own("/sys", MountKind::Sys, "the box's own /sys");
     plan.add_own("/dev/pts", MountKind::Terminals, "the box's own terminals");
@@ -35,12 +36,17 @@ pub fn add_mounts(plan: &mut Plan) -> Result<()> {
     for (name, content) in DEVICE_LINKS {
         plan.add_own(dev.join(name), MountKind::Symlink(content.into()), "a standard device");
     }
+    plan.add_own(SEALED_DIR, MountKind::Sealed, "the sealed store");
+    plan.mounts
+}
+
+pub fn add_mounts(plan: &mut Plan) -> Result<()> {
+    plan.mounts = fixed_mounts();
     for path in ["/tmp", "/var/tmp", "/dev/shm"] {
         plan.add_own(path, MountKind::Scratch, "a private temporary directory");
     }
     let binary = std::env::current_exe().context("cannot find the agentbox binary: /proc must be mounted")?;
     plan.add_own(Path::new(BIN_DIR).join("agentbox"), MountKind::HostFile(binary), "agentbox itself");
-    plan.add_own(SEALED_DIR, MountKind::Sealed, "the sealed store");
     let (descriptor, role) = (DEBUGGED_DESCRIPTOR.to_string(), "a way for debuggers to start sealed copies");
     plan.add_own(DEBUGGED_PROGRAM, MountKind::Symlink(Path::new("/proc/self/fd").join(&descriptor)), role);
     plan.add_own(DEBUGGED_NAMES, MountKind::Symlink(Path::new(SEALED_DIR).join("fd").join(descriptor)), role);
