@@ -46,6 +46,7 @@ mod teardown;
 pub mod text;
 pub mod tier;
 mod timing;
+mod toml_reader;
 pub mod turns;
 pub mod vm;
 mod within;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::ignore::Ignores;
 use super::node::Unsaved;
 use crate::text::{printable_path, size};
+use crate::toml_reader;
 use crate::workspace::files::{FileStatus, Opener};
 
 /// In an ignored directory. One with more is left out.
@@ -31,8 +32,9 @@ struct Built {
     markers: Vec<String>,
 }
 
-static BUILT: LazyLock<Built> =
-    LazyLock::new(|| toml::from_str(include_str!("built.toml")).expect("built.toml has these three lists"));
+static BUILT: LazyLock<Built> = LazyLock::new(|| {
+    toml_reader::read(include_str!("built.toml")).expect("built.toml has these three lists")
+});
 
 /// Judges what git doesn't track. Its paths are relative to `root`.
 pub struct Scope<'a> {

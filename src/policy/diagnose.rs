@@ -7,16 +7,16 @@ use super::syntax;
 use crate::text::{is_invisible, nearest, printable};
 
 /// Where the fault is, and what to say about it.
-pub(super) fn explain(text: &str, error: &toml::de::Error) -> (usize, String) {
-    let offset = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+pub(super) fn explain(text: &str, error: &crate::toml_reader::Error) -> (usize, String) {
+    let offset = text.floor_char_boundary(error.offset.unwrap_or(0));
     let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
     let line = text[start..].split('\n').next().unwrap_or_default();
     let (root, syntax_errors) = DeTable::parse_recoverable(text);
     let keys = keys_at(root.get_ref(), offset);
-    let cause = match typing_slip(text, line, error.message()) {
-        _ if syntax_errors.is_empty() => misuse(&keys, error.message()),
-        Some(slip) => format!("{slip} ({})", error.message()),
-        None => error.message().to_owned(),
+    let cause = match typing_slip(text, line, &error.message) {
+        _ if syntax_errors.is_empty() => misuse(&keys, &error.message),
+        Some(slip) => format!("{slip} ({})", error.message),
+        None => error.message.clone(),
     };
     let cause = shortened(&cause, 600);
     // A line about a secret may hold its value, pasted where its source belongs.
@@ -101,25 +101,21 @@ fn misuse(keys: &[String], message: &str) -> String {
         return format!("{key}: a secret is a table that names its source, with from = {{ env = \"NAME\" }}");
     }
     let hint = match message.rsplit_once("expected ").map(|(_, expected)| expected) {
-        Some("a sequence") if key == "network.rule" => ": start each rule with [[network.rule]]",
-        Some("a sequence") => ": write it in brackets, as [\"a\", \"b\"]",
-        Some("a string") if message.contains("type: map") => ": a name with dots needs quotes",
+        Some("a list") if key == "network.rule" => ": start each rule with [[network.rule]]",
+        Some("a list") => ": write it in brackets, as [\"a\", \"b\"]",
+        Some("a string") if message.contains("type: table") => ": a name with dots needs quotes",
         Some("a string") if key == "limits.memory" => ", such as \"8G\"",
         Some("a string") if key == "limits.time" || key == "gate.timeout" => ", such as \"90s\"",
         Some("a string") => ", in quotes",
+        Some("a word in quotes") => ", such as \"ask\"",
         Some("a boolean") => ": true or false, without quotes",
         _ => "",
     };
     let plain = [
-        ("a sequence", "a list"),
-        ("type: sequence", "type: list"),
-        ("type: map", "type: table"),
-        ("a map", "a table"),
         ("a nonzero u16", "a port number from 1 to 65535, without quotes"),
         ("a nonzero u64", "a whole number above 0, without quotes"),
         ("unknown variant", "unknown value"),
         ("missing field", "missing key"),
-        ("wanted string or table", "expected a word in quotes, such as \"ask\""),
     ];
     let message = plain.iter().fold(message.to_owned(), |text, (from, to)| text.replace(from, to));
     format!("{key}: {message}{hint}")

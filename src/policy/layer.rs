@@ -44,7 +44,7 @@ impl Layer {
 
     fn parse(kind: SourceKind, text: String) -> Result<Self> {
         let mut layer = Self { source: Source::new(kind, &text), text, document: Document::default() };
-        match toml::from_str(&layer.text) {
+        match crate::toml_reader::read(&layer.text) {
             Ok(document) => layer.document = document,
             Err(error) => {
                 let (offset, cause) = diagnose::explain(&layer.text, &error);

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 
 use super::origin::{Origin, Sourced};
 use super::profiles::Profile;
@@ -44,7 +44,11 @@ impl Source {
         let origin = self.origin(written.offset);
         match convert(&written.value) {
             Ok(value) => Ok(Sourced { value, origin }),
-            Err(error) => bail!("{origin}: {}", crate::text::printable(format!("{key}: {error:#}"))),
+            Err(error) => Err(at_key(origin, key, error)),
         }
     }
+}
+
+fn at_key(origin: Origin, key: &str, error: anyhow::Error) -> anyhow::Error {
+    anyhow!("{origin}: {}", crate::text::printable(format!("{key}: {error:#}")))
 }

@@ -6,7 +6,7 @@ use super::tables::{
     checkpoints, env, exec, filesystem, gate, git, harness, host, limits, logins, network, promoted, secrets,
     settings, toolchains, vm,
 };
-use super::written::{At, Named, Table};
+use super::written::{At, Named};
 
 /// The JSON Schema of a policy file. The test below makes it from [`Document`].
 pub const SCHEMA: &str = include_str!("../../docs/policy.schema.json");
@@ -31,25 +31,25 @@ pub(super) struct Document {
     pub commands: Vec<String>,
     #[cfg_attr(test, schemars(skip))]
     pub markers: Vec<String>,
-    pub filesystem: Table<filesystem::Written>,
-    pub toolchains: Table<toolchains::Written>,
-    pub exec: Table<exec::Written>,
-    pub env: Table<env::Written>,
-    pub network: Table<network::Written>,
+    pub filesystem: filesystem::Written,
+    pub toolchains: toolchains::Written,
+    pub exec: exec::Written,
+    pub env: env::Written,
+    pub network: network::Written,
     /// Credentials by variable name. The box holds a placeholder.
-    pub secrets: Named<Table<secrets::Written>>,
+    pub secrets: Named<secrets::Written>,
     /// Providers whose logins are kept outside the box. The harness holds placeholders.
-    pub logins: Named<Table<logins::Written>>,
-    pub harness: Table<harness::Written>,
-    pub promoted: Table<promoted::Written>,
-    pub git: Table<git::Written>,
-    pub settings: Table<settings::Written>,
+    pub logins: Named<logins::Written>,
+    pub harness: harness::Written,
+    pub promoted: promoted::Written,
+    pub git: git::Written,
+    pub settings: settings::Written,
     /// Commands that `agentbox host NAME` runs outside the box.
-    pub host: Named<Table<host::WrittenCommand>>,
-    pub gate: Table<gate::Written>,
-    pub checkpoints: Table<checkpoints::Written>,
-    pub limits: Table<limits::Written>,
-    pub vm: Table<vm::Written>,
+    pub host: Named<host::WrittenCommand>,
+    pub gate: gate::Written,
+    pub checkpoints: checkpoints::Written,
+    pub limits: limits::Written,
+    pub vm: vm::Written,
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ const LAYERS: &[&[&str]] = &[
         "text",
         "tier",
         "timing",
+        "toml_reader",
         "within",
     ],
 ];

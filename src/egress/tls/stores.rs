@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::toml_reader;
+
 pub static STORES: LazyLock<Stores> =
-    LazyLock::new(|| toml::from_str(include_str!("stores.toml")).expect("every test of TLS parses it"));
+    LazyLock::new(|| toml_reader::read(include_str!("stores.toml")).expect("every test of TLS parses it"));
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -11,13 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::keys::{Context, as_is, host, path, port, table};
-use super::shapes::{ByName, Many, Name, One};
+use super::shapes::{ByName, Many, Name, One, raw};
 use super::shown::Shown;
 use crate::policy::carry::found::Carried;
 use crate::policy::network::{HostPattern, wildcard_matches};
 use crate::policy::origin::Sourced;
 use crate::policy::values;
-use crate::policy::written::Table;
 
 table! {
     /// The agent's own tier, above the tools that it starts.
@@ -57,7 +56,7 @@ table! {
         /// Project files in which the harness saves your answers. It gets a version of its own, which tools don't see.
         local: Many<String, PathBuf> = path,
         /// Where your conversations are. Those of this project are copied.
-        conversations: Many<Table<Conversations>, Conversations> = conversations,
+        conversations: Many<Conversations, Conversations> = conversations,
         /// Arguments with which the start waits until the conversations are copied.
         resume: Many<String, String> = |_, text| values::plain_text(text),
         /// The file in the harness's home that tells the model about its box: the last that you have, else the first.
@@ -137,7 +136,7 @@ impl Meaning {
 
 impl Name for Meaning {
     fn with_value(&self, keys: &impl Shown) -> Value {
-        json!(BTreeMap::from([(self, keys.shown())]))
+        json!({ json!(self).as_str().unwrap_or_default(): keys.shown() })
     }
 }
 
@@ -185,6 +184,8 @@ pub struct Conversations {
     /// They can't be copied, and a start that resumes one says this.
     pub remedy: Option<String>,
 }
+
+raw!(Conversations);
 
 impl Shown for Conversations {
     fn shown(&self) -> Value {

@@ -5,11 +5,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::keys::Context;
-use super::shapes::ByName;
+use super::shapes::{ByName, raw};
 use super::shown::Shown;
-use crate::policy::written::Table;
 
-pub type HostCommands = ByName<Table<WrittenCommand>, String, HostCommand>;
+pub type HostCommands = ByName<WrittenCommand, String, HostCommand>;
 
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -24,6 +23,8 @@ pub struct WrittenCommand {
     #[serde(default)]
     pub ask: bool,
 }
+
+raw!(WrittenCommand);
 
 #[derive(Debug, Clone)]
 pub struct HostCommand {

@@ -12,7 +12,7 @@ use super::shown::Shown;
 use crate::policy::network::{HostPattern, Scope};
 use crate::policy::origin::Sourced;
 use crate::policy::values;
-use crate::policy::written::{At, Named, Table};
+use crate::policy::written::{At, Named};
 
 /// A provider. Its URLs are HOST or HOST/PATH, with the wildcards of a rule's paths.
 #[derive(Debug, Default, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Written {
     /// URLs that the harness may not use, since they hand out a credential that can't be captured.
     refuse: Vec<At<String>>,
     /// Where harnesses keep this provider's credentials.
-    files: Vec<At<Table<WrittenFile>>>,
+    files: Vec<At<WrittenFile>>,
 }
 
 /// A JSON file in the harness's home. The other keys are JSON Pointers into it, such as /tokens/access.
@@ -72,10 +72,10 @@ pub struct LoginFile {
 /// Each layer adds to a provider's lists.
 pub fn merge(
     logins: &mut BTreeMap<String, Sourced<Login>>,
-    layer: &Named<Table<Written>>,
+    layer: &Named<Written>,
     context: &Context<'_>,
 ) -> Result<()> {
-    for (name, written) in layer {
+    for (name, written) in &layer.0 {
         let key = format!("logins.{name}");
         let Sourced { value: name, origin } = context.source.check(&key, written, |_| provider_name(name))?;
         let entry = logins.entry(name).or_default();
@@ -111,13 +111,13 @@ impl Login {
                 source.check(&format!("{key}.base_url"), variable, |name| values::variable(name))?;
             self.base_url.push(checked.value);
         }
-        for (url, field) in mint {
+        for (url, field) in &mint.0 {
             let checked =
                 source.check(&format!("{key}.mint"), field, |field| Ok((url.parse()?, field.clone())))?;
             self.mint.push(checked.value);
         }
         for file in files {
-            self.files.push(source.check(&format!("{key}.files"), file, |file| login_file(file))?.value);
+            self.files.push(source.check(&format!("{key}.files"), file, login_file)?.value);
         }
         Ok(())
     }

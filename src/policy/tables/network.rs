@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::keys::{Context, as_is, host, path, port, table};
-use super::shapes::{ByName, Denials, Many, One};
+use super::shapes::{ByName, Denials, Many, One, raw};
 use super::shown::Shown;
 use crate::policy::network::{HostPattern, Rule};
 use crate::policy::origin::Permission;
 use crate::policy::values;
-use crate::policy::written::{DenyAsk, Table};
+use crate::policy::written::DenyAsk;
 
 table! {
     /// What the box may connect to.
@@ -39,7 +39,7 @@ table! {
         /// Loopback ports of the box that are reachable on the host's loopback.
         publish: Many<NonZeroU16, u16> = port,
         /// Each allows a host for matching requests only.
-        rules as "rule": Many<Table<WrittenRule>, Rule> = rule,
+        rules as "rule": Many<WrittenRule, Rule> = rule,
     }
 }
 
@@ -56,6 +56,8 @@ pub struct WrittenRule {
     /// Globs of the refs that git may push. Absent: none.
     pub push: Option<Vec<String>>,
 }
+
+raw!(WrittenRule);
 
 impl Shown for Rule {
     fn shown(&self) -> Value {

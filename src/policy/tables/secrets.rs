@@ -14,13 +14,13 @@ use super::shown::Shown;
 use crate::policy::network::{HostPattern, Scope};
 use crate::policy::origin::{List, Sourced};
 use crate::policy::values::{self, Anchors};
-use crate::policy::written::{At, Named, Table};
+use crate::policy::written::{At, Named};
 
 #[derive(Debug, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
-    from: Option<At<Table<WrittenSource>>>,
+    from: Option<At<WrittenSource>>,
     /// The only hosts that get the real value. They must also be allowed.
     hosts: Vec<At<String>>,
     /// Like hosts, but for some paths only: HOST/PATH, with the wildcards of a rule's paths.
@@ -160,8 +160,8 @@ pub struct PartialSecret {
 }
 
 impl PartialSecrets {
-    pub fn merge(&mut self, layer: &Named<Table<Written>>, context: &Context<'_>) -> Result<()> {
-        for (name, written) in layer {
+    pub fn merge(&mut self, layer: &Named<Written>, context: &Context<'_>) -> Result<()> {
+        for (name, written) in &layer.0 {
             let key = format!("secrets.{name}");
             let Sourced { value: name, origin } =
                 context.source.check(&key, written, |_| values::variable(name))?;

@@ -7,13 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::keys::{Context, as_is, table};
-use super::shapes::{ByName, Many, One};
+use super::shapes::{ByName, Many, One, raw};
 use super::shown::Shown;
 use crate::policy::credential::holds_secret;
 use crate::policy::imported::formats::format::Format;
 use crate::policy::imported::mirror::Mirror;
 use crate::policy::origin::Origin;
-use crate::policy::written::Table;
 
 table! {
     /// Which of your own settings and caches come into the box.
@@ -29,7 +28,7 @@ table! {
         /// Which of the host's caches lie under the box's own: "none", "public" or "all".
         caches: One<String, Caches> = caches,
         /// In built-in profiles: where a package manager keeps its settings and caches, and what they mean.
-        tool: ByName<Table<Tool>, String, Tool> = tool,
+        tool: ByName<Tool, String, Tool> = tool,
     }
 }
 
@@ -89,6 +88,8 @@ pub struct Tool {
     /// Its caches.
     pub caches: Vec<Cache>,
 }
+
+raw!(Tool);
 
 #[derive(Debug, Clone, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

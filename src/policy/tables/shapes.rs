@@ -12,7 +12,7 @@ use serde_json::json;
 use super::context::{Context, Reset};
 use super::shown::{Setting, Shown};
 use crate::policy::origin::{List, Sourced};
-use crate::policy::written::{AllowAsk, AllowAskDeny, At, DenyAsk, Named, Table};
+use crate::policy::written::{AllowAsk, AllowAskDeny, At, DenyAsk, Named};
 
 /// A type that files hold.
 pub trait Raw: 'static {
@@ -21,29 +21,38 @@ pub trait Raw: 'static {
     fn borrowed(&self) -> &Self::Borrowed;
 }
 
-macro_rules! raw {
-    ($([$($generic:tt)*] $kind:ty => $borrowed:ty;)*) => {$(
-        impl<$($generic)*> Raw for $kind {
-            type Borrowed = $borrowed;
+impl Raw for String {
+    type Borrowed = str;
 
-            fn borrowed(&self) -> &$borrowed {
+    fn borrowed(&self) -> &str {
+        self
+    }
+}
+
+impl<T: 'static> Raw for Vec<T> {
+    type Borrowed = [T];
+
+    fn borrowed(&self) -> &[T] {
+        self
+    }
+}
+
+/// Types that a check is given as they are.
+macro_rules! raw {
+    ($($kind:ty),*) => {$(
+        impl $crate::policy::tables::shapes::Raw for $kind {
+            type Borrowed = Self;
+
+            fn borrowed(&self) -> &Self {
                 self
             }
         }
     )*};
 }
 
-raw! {
-    [] String => str;
-    [] bool => bool;
-    [] NonZeroU16 => NonZeroU16;
-    [] NonZeroU64 => NonZeroU64;
-    [] AllowAsk => AllowAsk;
-    [] AllowAskDeny => AllowAskDeny;
-    [] DenyAsk => DenyAsk;
-    [T: 'static] Vec<T> => [T];
-    [T: 'static] Table<T> => T;
-}
+pub(super) use raw;
+
+raw!(bool, NonZeroU16, NonZeroU64, AllowAsk, AllowAskDeny, DenyAsk);
 
 pub trait Shape {
     type Written;
@@ -175,7 +184,7 @@ impl<T: Raw, K: Name, U: Shown> Shape for ByName<T, K, U> {
         context: &Context<'_>,
         check: Self::Check,
     ) -> Result<()> {
-        for (name, written) in layer {
+        for (name, written) in &layer.0 {
             let convert = |value: &T| check(context, name, value.borrowed());
             let Sourced { value: (name, value), origin } =
                 context.source.check(&format!("{key}.{name}"), written, convert)?;
@@ -185,7 +194,7 @@ impl<T: Raw, K: Name, U: Shown> Shape for ByName<T, K, U> {
     }
 
     fn is_written(layer: &Named<T>) -> bool {
-        !layer.is_empty()
+        !layer.0.is_empty()
     }
 
     fn settings(merged: &Self::Merged) -> Vec<Setting> {

@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::keys::{Context, path, table};
-use super::shapes::{ByName, Many};
+use super::shapes::{ByName, Many, raw};
 use super::shown::Shown;
 use crate::policy::network::wildcard_matches;
 use crate::policy::values;
-use crate::policy::written::Table;
 
 table! {
     /// How the host's toolchains are found from PATH.
@@ -32,7 +31,7 @@ table! {
         /// A program below a directory whose path ends like this brings that whole directory.
         trees: Many<String, String> = names,
         /// By program name, the directory that it needs when it is on PATH.
-        roots: ByName<Table<WrittenRoot>, String, ToolchainRoot> = root,
+        roots: ByName<WrittenRoot, String, ToolchainRoot> = root,
         /// Granted directories in which the box can install too, to its private home.
         installs: Many<String, PathBuf> = pattern,
         /// Variables that are set to a directory of the private home, whose bin comes last on PATH.
@@ -101,6 +100,8 @@ pub struct WrittenRoot {
     #[serde(default)]
     parts: Vec<String>,
 }
+
+raw!(WrittenRoot);
 
 #[derive(Debug, Clone, Default)]
 pub struct ToolchainRoot {

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use globset::{Glob, GlobBuilder, GlobSet};
 use serde::Deserialize;
 
+use crate::toml_reader;
+
 #[derive(Deserialize)]
 struct NotableTable {
     generated: BTreeMap<Generated, Vec<String>>,
@@ -51,7 +53,7 @@ struct DefaultPaths {
 const SETTINGS: &str = "shell, editor and agent settings";
 
 static TABLE: LazyLock<NotableTable> =
-    LazyLock::new(|| toml::from_str(include_str!("notable.toml")).expect("a test loads this table"));
+    LazyLock::new(|| toml_reader::read(include_str!("notable.toml")).expect("a test loads this table"));
 
 /// Each pattern of the set has its category at the same position.
 static PATTERNS: LazyLock<(GlobSet, Vec<&str>)> = LazyLock::new(|| {
@@ -64,7 +66,7 @@ static PATTERNS: LazyLock<(GlobSet, Vec<&str>)> = LazyLock::new(|| {
         }
     }
     let defaults: Defaults =
-        toml::from_str(include_str!("../../../policies/protect.toml")).expect("a test loads this table");
+        toml_reader::read(include_str!("../../../policies/protect.toml")).expect("a test loads this table");
     let DefaultPaths { protect, hold } = defaults.filesystem;
     for pattern in protect.into_iter().chain(hold.into_iter().map(|dir| dir + "/**")) {
         set.add(Glob::new(&format!("**/{pattern}")).expect("a test builds these patterns"));
