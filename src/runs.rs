@@ -237,20 +237,22 @@ fn ids_in(dir: &Path) -> Result<Vec<String>> {
     Ok(names.filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect())
 }
 
-fn load_sorted(dirs: &Dirs, ids: impl Iterator<Item = String>) -> Vec<RunRecord> {
-    let mut runs: Vec<_> = ids.filter_map(|id| RunRecord::load(dirs, &id).ok()).collect();
+fn load_sorted(dirs: &Dirs, ids: &[String]) -> Vec<RunRecord> {
+    let mut runs: Vec<_> = ids.iter().filter_map(|id| RunRecord::load(dirs, id).ok()).collect();
     runs.sort_by_key(|run| run.started);
     runs
 }
 
 /// All runs, oldest first. It reads every run's record, so it is not for the start-up path.
 pub fn list(dirs: &Dirs) -> Result<Vec<RunRecord>> {
-    Ok(load_sorted(dirs, ids(dirs)?.into_iter()))
+    Ok(load_sorted(dirs, &ids(dirs)?))
 }
 
 /// The live runs, oldest first.
 pub fn live(dirs: &Dirs) -> Result<Vec<RunRecord>> {
-    Ok(load_sorted(dirs, ids_in(&live_marks(dirs))?.into_iter().filter(|id| is_live(&dirs.runs().join(id)))))
+    let mut ids = ids_in(&live_marks(dirs))?;
+    ids.retain(|id| is_live(&dirs.runs().join(id)));
+    Ok(load_sorted(dirs, &ids))
 }
 
 /// A workspace's newest run.

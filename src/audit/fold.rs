@@ -1,7 +1,7 @@
 //! Shows the first few rows of a kind, and counts the rest.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use crate::text::some_of;
 
@@ -11,7 +11,7 @@ const MAX_NAMES: usize = 4096;
 #[derive(Default)]
 pub struct Fold {
     /// How many rows each name had, and how many of them were left out.
-    counts: BTreeMap<String, (usize, usize)>,
+    counts: HashMap<String, (usize, usize)>,
     shown: usize,
 }
 
@@ -32,13 +32,13 @@ impl Fold {
     pub fn close(&mut self) -> Option<String> {
         let counts = std::mem::take(self).counts.into_iter();
         let mut hidden: Vec<_> =
-            counts.map(|(name, (_, hidden))| (hidden, name)).filter(|it| it.0 > 0).collect();
+            counts.map(|(name, (_, hidden))| (Reverse(hidden), name)).filter(|it| it.0.0 > 0).collect();
         if hidden.is_empty() {
             return None;
         }
-        hidden.sort_by_key(|(count, _)| Reverse(*count));
-        let names: Vec<_> = hidden.iter().map(|(count, name)| format!("{name} ×{count}")).collect();
-        let total: usize = hidden.iter().map(|(count, _)| count).sum();
+        hidden.sort_unstable();
+        let names: Vec<_> = hidden.iter().map(|(Reverse(count), name)| format!("{name} ×{count}")).collect();
+        let total: usize = hidden.iter().map(|(Reverse(count), _)| count).sum();
         Some(format!("{total} more: {}", some_of(&names)))
     }
 }

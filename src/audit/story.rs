@@ -240,9 +240,9 @@ impl Story {
     }
 
     fn push_changes(&mut self, files: &[File], total: u64) {
-        let mut groups: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-        files.iter().for_each(|file| groups.entry(&file.change).or_default().push(file.path.clone()));
-        let group = |(change, paths): (&str, Vec<String>)| format!("{change} {}", some_of(&paths));
+        let mut groups: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        files.iter().for_each(|file| groups.entry(file.change.clone()).or_default().push(file.path.clone()));
+        let group = |(change, paths): (String, Vec<String>)| format!("{change} {}", some_of(&paths));
         let mut parts: Vec<_> = groups.into_iter().map(group).collect();
         if total > files.len() as u64 {
             parts.push(format!("{total} in all"));

@@ -14,6 +14,7 @@ use super::parse::Parse;
 use super::parse::dns::{self, Answer};
 use super::proxy;
 use super::stream::{Stream, pause_after_failed_accept};
+use super::task;
 use crate::cursor::Cursor;
 use crate::lock;
 use crate::policy::Permission;
@@ -44,7 +45,7 @@ pub async fn serve_tcp(link: Arc<TierState>, listener: TcpListener) {
             continue;
         };
         let (permit, link, mut client) = (link.permit().await, link.clone(), Stream::new(client));
-        tokio::spawn(async move {
+        task::spawn(async move {
             let _permit = permit;
             while answer_next(&link, &mut client).await.is_some() {
                 tokio::task::yield_now().await;

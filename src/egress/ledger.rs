@@ -1,9 +1,11 @@
 //! Logs connections and requests, and sums up what was denied.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
+
+use indexmap::IndexMap;
 
 use super::refusal::{Cause, Refusal};
 use crate::audit::{Decision, Event, Net};
@@ -26,11 +28,11 @@ pub struct Ledger {
 struct State {
     closed: bool,
     last_id: u64,
-    open: BTreeMap<u64, (Net, Arc<Meter>)>,
+    open: HashMap<u64, (Net, Arc<Meter>)>,
     /// The count and the first reason.
-    denied: BTreeMap<Endpoint, (u64, String)>,
+    denied: IndexMap<Endpoint, (u64, String)>,
     /// Names that nothing allows and that no connection has followed yet.
-    lookups: BTreeMap<String, Tier>,
+    lookups: IndexMap<String, Tier>,
     notices: BTreeSet<String>,
 }
 
@@ -132,7 +134,7 @@ impl Ledger {
             telemetry,
             ..event(Decision::Deny, tier, endpoint, request)
         }));
-        state.lookups.remove(&endpoint.host);
+        state.lookups.shift_remove(&endpoint.host);
         if !telemetry && (state.denied.len() < REMEMBERED || state.denied.contains_key(endpoint)) {
             state.denied.entry(endpoint.clone()).or_insert_with(|| (0, refusal.reason.clone())).0 += 1;
         }
@@ -199,7 +201,7 @@ fn event(decision: Decision, tier: Tier, endpoint: &Endpoint, request: Option<Re
     }
 }
 
-fn summary(denied: &BTreeMap<Endpoint, (u64, String)>) -> Vec<String> {
+fn summary(denied: &IndexMap<Endpoint, (u64, String)>) -> Vec<String> {
     let mut busiest: Vec<_> = denied.iter().collect();
     busiest.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
     let line = |(endpoint, (count, reason)): &(&Endpoint, &(u64, String))| {

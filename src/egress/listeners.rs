@@ -1,6 +1,6 @@
 //! The sockets that the policy calls for: the resolver, port forwards and the ssh agent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,7 +13,7 @@ use tokio::task::AbortHandle;
 
 use super::gateway::{ConnectionPermit, TierState};
 use super::stream::{LOOPBACKS, Stream, pause_after_failed_accept};
-use super::{connection, proxy, relay, ssh};
+use super::{connection, proxy, relay, ssh, task};
 use crate::jail::protocol::SocketKind;
 use crate::policy::Policy;
 use crate::policy::network::{Endpoint, forwarded_ports, listed};
@@ -54,8 +54,10 @@ pub enum Purpose {
 }
 
 /// The tiers whose networks have a way out.
-pub fn networks(policy: &Policy) -> BTreeSet<Tier> {
-    BTreeSet::from([policy.top_tier(), Tier::Tools])
+pub fn networks(policy: &Policy) -> Vec<Tier> {
+    let mut tiers = vec![policy.top_tier(), Tier::Tools];
+    tiers.dedup();
+    tiers
 }
 
 pub fn bind_in_box(run: &Run, ssh_agent: bool) -> Result<Vec<Listener>> {
@@ -98,8 +100,8 @@ pub fn bind_routes(
 
     // A client needs no resolver for an allowed address, so that address goes on the box's loopback.
     let routed = old.map(|old| addresses(old, tier)).unwrap_or_default();
-    let mut added: BTreeSet<_> = routed.iter().map(|(address, _)| *address).collect();
-    for (address, port) in &addresses(new, tier) - &routed {
+    let mut added: HashSet<_> = routed.iter().map(|(address, _)| *address).collect();
+    for &(address, port) in addresses(new, tier).difference(&routed) {
         let mut listen = || {
             if added.insert(address) {
                 let handle = run.jail.socket(tier, SocketKind::Udp4)?;
@@ -113,8 +115,8 @@ pub fn bind_routes(
     Ok(())
 }
 
-fn addresses(policy: &Policy, tier: Tier) -> BTreeSet<(Ipv4Addr, u16)> {
-    let mut addresses = BTreeSet::new();
+fn addresses(policy: &Policy, tier: Tier) -> HashSet<(Ipv4Addr, u16)> {
+    let mut addresses = HashSet::new();
     for pattern in listed(policy, tier) {
         let address = pattern.single_host().and_then(|host| host.parse::<Ipv4Addr>().ok());
         if let Some(address) = address.filter(|address| !address.is_loopback() && !address.is_unspecified()) {
@@ -130,10 +132,8 @@ pub fn bind_published(policy: &Policy, warnings: &mut Vec<String>) -> Result<Vec
     for entry in &policy.network.publish {
         listeners.extend(publish_near(policy, entry.value).with_context(|| entry.origin.to_string())?);
     }
-    let moved = published_among(&listeners).filter(|(inside, outside)| inside != outside);
-    warnings.extend(
-        moved.collect::<BTreeSet<_>>().into_iter().map(|(inside, outside)| moved_port(inside, outside)),
-    );
+    let moved = published_among(&listeners).into_iter().filter(|(inside, outside)| inside != outside);
+    warnings.extend(moved.map(|(inside, outside)| moved_port(inside, outside)));
 
     let for_login = policy.harness.iter().flat_map(|harness| &harness.publish).map(|port| port.value);
     for port in for_login.filter(|port| !has_a_use(policy, *port)) {
@@ -185,12 +185,16 @@ pub fn publish(tier: Tier, inside: u16, outside: u16) -> io::Result<Vec<Listener
 }
 
 /// Each port of the box, and the host's that leads to it.
-pub fn published_among(listeners: &[Listener]) -> impl Iterator<Item = (u16, u16)> {
-    listeners.iter().filter_map(|listener| {
-        let Role::Tcp(Purpose::Publish(inside)) = listener.role else { return None };
-        let outside = SocketAddr::try_from(rustix::net::getsockname(&listener.socket).ok()?).ok()?;
-        Some((inside, outside.port()))
-    })
+pub fn published_among(listeners: &[Listener]) -> BTreeMap<u16, u16> {
+    let mut ports = BTreeMap::new();
+    for listener in listeners {
+        if let Role::Tcp(Purpose::Publish(inside)) = listener.role
+            && let Ok(Ok(outside)) = rustix::net::getsockname(&listener.socket).map(SocketAddr::try_from)
+        {
+            ports.insert(inside, outside.port());
+        }
+    }
+    ports
 }
 
 pub fn socket_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<OwnedFd> {
@@ -213,7 +217,7 @@ pub fn listen_in_box(run: &Run, tier: Tier, address: SocketAddr) -> io::Result<O
 /// Serves a listener until the handle aborts it, which leaves its connections open.
 pub fn accept(link: Arc<TierState>, socket: OwnedFd, purpose: Purpose) -> io::Result<AbortHandle> {
     let listener = TcpListener::from_std(socket.into())?;
-    let task = tokio::spawn(async move {
+    let accepting = task::spawn(async move {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 pause_after_failed_accept().await;
@@ -221,17 +225,14 @@ pub fn accept(link: Arc<TierState>, socket: OwnedFd, purpose: Purpose) -> io::Re
             };
             let (permit, link, client) =
                 (link.permit().await, link.clone(), Stream::new(stream).with_long_heads(&link.long_heads));
-            // Boxed, because a finished task's own memory stays while a socket still has its waker.
             match purpose.clone() {
-                Purpose::Reach(endpoint) => {
-                    tokio::spawn(Box::pin(connection::serve(link, permit, client, endpoint)))
-                }
-                Purpose::Proxy => tokio::spawn(Box::pin(proxy::serve(link, permit, client))),
-                Purpose::Publish(port) => tokio::spawn(let_in(link, permit, client, port)),
+                Purpose::Reach(endpoint) => task::spawn(connection::serve(link, permit, client, endpoint)),
+                Purpose::Proxy => task::spawn(proxy::serve(link, permit, client)),
+                Purpose::Publish(port) => task::spawn(let_in(link, permit, client, port)),
             };
         }
     });
-    Ok(task.abort_handle())
+    Ok(accepting.abort_handle())
 }
 
 async fn let_in(link: Arc<TierState>, _permit: ConnectionPermit, visitor: Stream, port: u16) {

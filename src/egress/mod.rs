@@ -28,6 +28,7 @@ mod servers;
 mod setup;
 mod ssh;
 mod stream;
+mod task;
 mod tls;
 mod turns;
 mod worker;

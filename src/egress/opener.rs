@@ -32,8 +32,7 @@ pub struct Bound(Vec<Listener>);
 impl Opener {
     /// Adds its own sockets to those that the worker will start with.
     pub(super) fn new(run: &Arc<Run>, listeners: &mut Vec<Listener>) -> Result<Self> {
-        let published =
-            Published::new(listeners::published_among(listeners).collect::<BTreeMap<_, _>>().into());
+        let published = Published::new(listeners::published_among(listeners).into());
         // Where the kernel has no raw sockets, refusals just go unlogged.
         let tiers = listeners::networks(&run.policy).into_iter();
         listeners.extend(tiers.filter_map(|tier| refused::open(run, tier, &published).ok()));

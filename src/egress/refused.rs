@@ -16,6 +16,7 @@ use super::gateway::TierState;
 use super::listeners::{Listener, Published, Role};
 use super::refusal::{Cause, Refusal};
 use super::servers;
+use super::task;
 use crate::jail::protocol::SocketKind;
 use crate::lock;
 use crate::policy::network::{Endpoint, Reach, reach, unlisted};
@@ -62,7 +63,7 @@ pub fn socket(run: &Run, tier: Tier) -> io::Result<OwnedFd> {
 pub(super) fn serve(link: Arc<TierState>, socket: OwnedFd, published: Published) -> io::Result<()> {
     let socket = UdpSocket::from_std(socket.into())?;
     let mut watch = Watch { link, published, logged: HashSet::new(), on_host_alone: None };
-    tokio::spawn(async move {
+    task::spawn(async move {
         let mut packet = Packet::default();
         while watch.logged.len() < MAX_ENDPOINTS && socket.recv(&mut packet).await.is_ok() {
             let refused = address(packet);

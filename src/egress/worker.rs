@@ -17,7 +17,7 @@ use super::parent_proxy::ParentProxies;
 use super::relay::Pipes;
 use super::setup::Setup;
 use super::ssh::{self, SshKey};
-use super::{dns, refused};
+use super::{dns, refused, task};
 use crate::approvals::Approvals;
 use crate::status::OWN_FAILURE;
 use crate::tier::Tier;
@@ -123,18 +123,18 @@ fn serve_listener(
     let link = if tier == Tier::Harness { harness.clone() } else { tools.clone() };
     rustix::io::ioctl_fionbio(&socket, true)?;
     match role {
-        Role::Dns => drop(tokio::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
-        Role::DnsOverTcp => drop(tokio::spawn(dns::serve_tcp(link, TcpListener::from_std(socket.into())?))),
+        Role::Dns => drop(task::spawn(dns::serve(link, UdpSocket::from_std(socket.into())?))),
+        Role::DnsOverTcp => drop(task::spawn(dns::serve_tcp(link, TcpListener::from_std(socket.into())?))),
         Role::SshAgent => {
             if let Some(identity) = identity {
-                tokio::spawn(ssh::serve(identity.clone(), UnixListener::from_std(socket.into())?));
+                task::spawn(ssh::serve(identity.clone(), UnixListener::from_std(socket.into())?));
             }
         }
         Role::Tcp(purpose) => drop(listeners::accept(link, socket, purpose)?),
         Role::Refusals(published) => refused::serve(link, socket, published)?,
         Role::Arrivals(mut arrivals) => {
             let links = [harness.clone(), tools.clone()];
-            tokio::spawn(async move {
+            task::spawn(async move {
                 while let Some(listeners) = arrivals.recv().await {
                     links.iter().for_each(dns::listen_again);
                     for listener in listeners {

@@ -1,7 +1,7 @@
 //! Listens in the guest's box wherever the supervisor listens in the box around it, and carries each
 //! connection and query there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 use rustix::event::epoll;
 use rustix::net::SocketFlags;
 
@@ -34,7 +35,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(1);
 pub struct Network {
     run: Arc<Run>,
     host: Host,
-    tiers: BTreeMap<Tier, Acceptor>,
+    tiers: HashMap<Tier, Acceptor>,
     listening: Mutex<Listening>,
 }
 
@@ -48,13 +49,13 @@ struct Listening {
     /// How many of the host's routes have been seen.
     known: u64,
     /// By the route's number.
-    listeners: BTreeMap<u64, (OwnedFd, SocketAddr)>,
-    aliases: BTreeSet<(Tier, Ipv4Addr)>,
+    listeners: IndexMap<u64, (OwnedFd, SocketAddr)>,
+    aliases: HashSet<(Tier, Ipv4Addr)>,
 }
 
 impl Network {
     pub fn open(run: &Arc<Run>, host: &Host) -> Result<Arc<Self>> {
-        let mut tiers = BTreeMap::new();
+        let mut tiers = HashMap::new();
         for tier in [run.policy.top_tier(), Tier::Tools] {
             let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             tiers.insert(tier, Acceptor { epoll, workers: Workers::new(CONNECTIONS) });
@@ -121,7 +122,7 @@ impl Network {
         epoll::add(&acceptor.epoll, &socket, epoll::EventData::new_u64(number), epoll::EventFlags::IN)?;
         listening.listeners.insert(number, (socket, address));
         if listening.listeners.len() > MAX_ROUTES {
-            listening.listeners.pop_first();
+            listening.listeners.shift_remove_index(0);
         }
         Ok(())
     }
@@ -176,7 +177,7 @@ impl Network {
 fn repeat_refusals(host: &Host, tier: Tier, socket: OwnedFd) -> io::Result<()> {
     rustix::io::ioctl_fionbio(&socket, false)?;
     let (socket, mut packet, mut seen) =
-        (UdpSocket::from(socket), refused::Packet::default(), BTreeSet::new());
+        (UdpSocket::from(socket), refused::Packet::default(), HashSet::new());
     while seen.len() < MAX_REFUSALS {
         socket.recv(&mut packet)?;
         let address = refused::address(packet);

@@ -27,7 +27,7 @@ pub fn open(state: &Arc<ExecState>, host: &Host) -> Result<()> {
     });
     if places::socket(SSH_SOCKET).exists() {
         accept(jail.listen_unix(SSH_SOCKET)?, move |client| {
-            let _ = for_ssh.open(&ToHost::SshAgent).map(|stream| splice::both_ways(&stream, client));
+            let _ = for_ssh.open(&ToHost::SshAgent).map(|stream| splice::both_ways(&stream, client.into()));
         });
     }
     Ok(())
@@ -58,6 +58,6 @@ fn pass_on(host: &Host, tier: Tier, request: &BoxRequest, client: UnixStream) ->
     let (stream, json) = (host.open(&ToHost::Supervisor)?, encode(request).map_err(io::Error::other)?);
     messages::send(&stream, &Call::Control(tier))?;
     (&stream).write_all(&crate::frames::encode(&json)?)?;
-    splice::both_ways(&stream, client);
+    splice::both_ways(&stream, client.into());
     Ok(())
 }

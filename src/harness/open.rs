@@ -47,13 +47,13 @@ pub fn open(run: &Arc<Run>) -> Result<Copying> {
         return Ok(Copying::default());
     }
     if harness.carried.resumes {
-        copy_conversations(run, || false);
+        copy_conversations(run, &|| false);
         return Ok(Copying::default());
     }
     let (run, (keep_going, ended)) = (Arc::clone(run), mpsc::channel());
     let copy = move || {
         if ended.recv_timeout(HEAD_START) == Err(RecvTimeoutError::Timeout) {
-            copy_conversations(&run, || ended.try_recv() == Err(TryRecvError::Disconnected));
+            copy_conversations(&run, &|| ended.try_recv() == Err(TryRecvError::Disconnected));
         }
     };
     Ok(Copying(Some((keep_going, std::thread::Builder::new().spawn(copy)?))))
@@ -76,11 +76,11 @@ fn copy_settings(run: &Run, harness: &Harness) -> Result<()> {
     let (shared, own): (Vec<_>, Vec<_>) =
         files.filter(|(target, _)| !is_briefing(target)).partition(|(target, _)| is_shared(target));
     let home = Home::new(run, harness, Kind::Settings);
-    home.update(&project_directory(run, harness).join(RECORD), &own, || false)?;
-    home.update(&run.policy.dirs.login(&harness.name).join(RECORD), &shared, || false)
+    home.update(&project_directory(run, harness).join(RECORD), &own, &|| false)?;
+    home.update(&run.policy.dirs.login(&harness.name).join(RECORD), &shared, &|| false)
 }
 
-fn copy_conversations(run: &Run, is_over: impl Fn() -> bool + Copy) {
+fn copy_conversations(run: &Run, is_over: &dyn Fn() -> bool) {
     let Some(harness) = &run.policy.harness else { return };
     let (carried, directory) = (&harness.carried, project_directory(run, harness));
     let mut lister = Lister::new(&run.policy.workspace, directory.join("owners.json"));

@@ -82,7 +82,7 @@ impl<'a> Home<'a> {
         &self,
         record: &Path,
         files: &[(&Path, &Content)],
-        is_over: impl Fn() -> bool,
+        is_over: &dyn Fn() -> bool,
     ) -> Result<()> {
         // A list that was cut short would look like removals.
         if is_over() || (files.is_empty() && !record.exists()) {

@@ -11,8 +11,8 @@ use super::frame::MAX_PAYLOAD;
 use super::link::Stream;
 
 /// Returns when both directions are done. A stream that is cut short resets the socket, and the reverse.
-pub fn both_ways(stream: &Stream, socket: impl Into<OwnedFd>) {
-    let socket = File::from(socket.into());
+pub fn both_ways(stream: &Stream, socket: OwnedFd) {
+    let socket = File::from(socket);
     let inward = || {
         if copy(stream, &socket).is_ok() {
             let _ = shutdown(&socket, Shutdown::Write);
@@ -49,6 +49,7 @@ pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
 
 /// If no thread can start, the work is dropped, which closes whatever it held.
 pub fn in_background(work: impl FnOnce() + Send + 'static) {
+    let work: Box<dyn FnOnce() + Send> = Box::new(work);
     let _ = thread().spawn(work);
 }
 

@@ -22,6 +22,7 @@ use crate::egress::admit::Admitted;
 use crate::egress::ledger::RequestLine;
 use crate::egress::refusal::{Cause, Refusal};
 use crate::egress::secrets::aws;
+use crate::egress::task;
 use crate::policy::network::{Reach, judge_request, reach};
 use crate::tap::{self, Tap};
 
@@ -169,7 +170,7 @@ async fn forward(
     let mut response = if switches {
         let client = upgrade.ok_or_else(|| Refusal::failed("the server switched protocols unasked"))?;
         headers::mark_as_websocket(response.headers_mut());
-        tokio::spawn(websocket::relay(exchange.clone(), client, hyper::upgrade::on(&mut response), tap));
+        task::spawn(websocket::relay(exchange.clone(), client, hyper::upgrade::on(&mut response), tap));
         response.map(|_| Body::default())
     } else {
         response.map(|body| Body::response(exchange.clone(), body, tap))

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use tokio::time::timeout;
 
 use self::session::Session;
@@ -28,6 +28,7 @@ use self::socket::Socket;
 use self::upstream::Pool;
 use super::admit::Admitted;
 use super::stream::{HANDSHAKE_TIME, MAX_HEAD, Stream};
+use super::task;
 
 /// Longer than clients keep an unused connection, so that they close it first.
 pub const IDLE_TIME: Duration = Duration::from_secs(300);
@@ -71,11 +72,11 @@ fn serve(mut session: Session, socket: Socket, keep_alive: bool) {
     let service =
         service_fn(move |request| Box::pin(forward::handle(session.clone(), pool.clone(), request)));
     if multiplexed {
-        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let mut builder = http2::Builder::new(task::Executor);
         builder.max_concurrent_streams(STREAMS).max_header_list_size(MAX_HEAD as u32).auto_date_header(false);
         builder.initial_stream_window_size(buffers.window).initial_connection_window_size(buffers.window * 2);
         builder.max_send_buf_size(buffers.queue);
-        tokio::spawn(builder.serve_connection(socket.for_hyper(), service));
+        task::spawn(builder.serve_connection(socket.for_hyper(), service));
     } else {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).keep_alive(keep_alive);
@@ -83,6 +84,6 @@ fn serve(mut session: Session, socket: Socket, keep_alive: bool) {
         // Copying frees each small piece at once, where queueing would keep its whole buffer.
         builder.writev(large_buffers);
         builder.preserve_header_case(true).auto_date_header(false);
-        tokio::spawn(builder.serve_connection(socket.for_hyper(), service).with_upgrades());
+        task::spawn(builder.serve_connection(socket.for_hyper(), service).with_upgrades());
     }
 }

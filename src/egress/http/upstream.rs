@@ -4,7 +4,6 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::header::{self, HeaderValue};
 use hyper::{Request, Response, Uri, Version};
-use hyper_util::rt::TokioExecutor;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -18,6 +17,7 @@ use crate::egress::admit::Admitted;
 use crate::egress::dial::{self, Route};
 use crate::egress::refusal::{Cause, Refusal};
 use crate::egress::stream::{CONNECT_TIME, MAX_HEAD, Stream};
+use crate::egress::task;
 use crate::policy::network::Endpoint;
 
 const KEPT_CONNECTIONS: usize = 16;
@@ -225,16 +225,16 @@ async fn start_http1(session: &Session, socket: Socket) -> Result<http1::SendReq
         .max_headers(256)
         .preserve_header_case(true);
     let (sender, connection) = builder.handshake(socket.for_hyper()).await.map_err(broken)?;
-    tokio::spawn(connection.with_upgrades());
+    task::spawn(connection.with_upgrades());
     Ok(sender)
 }
 
 async fn start_http2(session: &Session, socket: Socket) -> Result<http2::SendRequest<Body>, Refusal> {
-    let (buffers, mut builder) = (session.buffers(), http2::Builder::new(TokioExecutor::new()));
+    let (buffers, mut builder) = (session.buffers(), http2::Builder::new(task::Executor));
     builder.initial_stream_window_size(buffers.window).initial_connection_window_size(buffers.window * 2);
     builder.max_send_buf_size(buffers.queue).max_header_list_size(MAX_HEAD as u32);
     let (sender, connection) = builder.handshake(socket.for_hyper()).await.map_err(broken)?;
-    tokio::spawn(connection);
+    task::spawn(connection);
     Ok(sender)
 }
 

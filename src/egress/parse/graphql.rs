@@ -1,7 +1,7 @@
 //! A GraphQL document with one operation. Whatever two parsers might read differently is refused:
 //! comments, directives, escapes in strings, and anything given twice.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 const MAX_DEPTH: usize = 32;
 /// A fragment is read again wherever it is spread, so a few can stand for very many fields.
@@ -17,7 +17,7 @@ pub struct Operation<'a> {
 pub struct Field<'a> {
     /// Never its alias.
     pub name: &'a str,
-    pub arguments: BTreeMap<&'a str, Argument<'a>>,
+    pub arguments: HashMap<&'a str, Argument<'a>>,
     /// With those of its fragments, whatever their types.
     pub fields: Vec<Field<'a>>,
 }
@@ -42,7 +42,7 @@ use Token::{Mark, Name, Spread};
 
 pub fn operation(document: &str) -> Option<Operation<'_>> {
     let tokens = tokens(document)?;
-    let (mut rest, mut fragments, mut operation) = (tokens.as_slice(), BTreeMap::new(), None);
+    let (mut rest, mut fragments, mut operation) = (tokens.as_slice(), HashMap::new(), None);
     while !rest.is_empty() {
         let (fragment, is_mutation, length) = match *rest {
             [Name("fragment"), Name(name), Name("on"), Name(_), ..] => (Some(name), false, 4),
@@ -69,7 +69,7 @@ pub fn operation(document: &str) -> Option<Operation<'_>> {
 }
 
 struct Reader<'t, 'a> {
-    fragments: BTreeMap<&'a str, &'t [Token<'a>]>,
+    fragments: HashMap<&'a str, &'t [Token<'a>]>,
     tokens_read: usize,
 }
 
@@ -104,7 +104,7 @@ impl<'t, 'a> Reader<'t, 'a> {
     }
 
     fn field(&mut self, name: &'a str, rest: &mut &'t [Token<'a>], depth: usize) -> Option<Field<'a>> {
-        let mut field = Field { name, arguments: BTreeMap::new(), fields: Vec::new() };
+        let mut field = Field { name, arguments: HashMap::new(), fields: Vec::new() };
         if rest.first() == Some(&Mark('(')) {
             field.arguments = arguments(enclosed(rest, '(', ')')?)?;
         }
@@ -115,8 +115,8 @@ impl<'t, 'a> Reader<'t, 'a> {
     }
 }
 
-fn arguments<'a>(mut rest: &[Token<'a>]) -> Option<BTreeMap<&'a str, Argument<'a>>> {
-    let mut arguments = BTreeMap::new();
+fn arguments<'a>(mut rest: &[Token<'a>]) -> Option<HashMap<&'a str, Argument<'a>>> {
+    let mut arguments = HashMap::new();
     while let [Name(name), Mark(':'), value @ ..] = rest {
         rest = value;
         let (argument, length) = match *value {

@@ -7,6 +7,7 @@ use super::store::Secrets;
 use super::swap::{CREDENTIAL_HEADERS, Destination, basic_credentials};
 use crate::egress::refusal::Refusal;
 use crate::logins::Marker;
+use crate::policy::Sourced;
 use crate::policy::network::percent_decode;
 
 const CREDENTIAL_PARAMETERS: [&str; 7] =
@@ -83,7 +84,7 @@ impl Secrets {
             )));
         }
         let Some(logins) = &self.logins else { return Ok(None) };
-        for (name, login) in &logins.providers {
+        for (name, Sourced { value: login, .. }) in &logins.providers {
             // There a client names itself, and the tokens are in the body.
             let is_oauth =
                 login.token.iter().chain(&login.revoke).any(|url| url.covers(to.endpoint, to.path));

@@ -10,15 +10,15 @@ use super::scrub::Hidden;
 use crate::egress::refusal::Refusal;
 use crate::lock;
 use crate::logins::{Credential, Logins, secret_part};
-use crate::policy::Policy;
 use crate::policy::tables::logins::Login;
+use crate::policy::{Policy, Sourced};
 
 /// What an echoed token turns into.
 const STAND_IN: &str = "agentbox";
 
 pub struct LiveLogins {
     pub kept: Logins,
-    pub providers: BTreeMap<String, Login>,
+    pub providers: BTreeMap<String, Sourced<Login>>,
     /// Read-locked while a provider's answer may be on its way to the vault.
     pub saving: Arc<tokio::sync::RwLock<()>>,
     /// The ids of the credentials that this run has obtained.
@@ -35,11 +35,7 @@ impl LiveLogins {
     pub(super) fn of(policy: &Policy, hidden: &Arc<Hidden>) -> Option<Self> {
         Some(Self {
             kept: Logins::of(policy)?,
-            providers: policy
-                .logins
-                .iter()
-                .map(|(name, login)| (name.clone(), login.value.clone()))
-                .collect(),
+            providers: policy.logins.clone(),
             saving: Arc::default(),
             obtained: Mutex::default(),
             rejected: Mutex::default(),

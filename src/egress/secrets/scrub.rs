@@ -1,11 +1,12 @@
 //! Takes real values out of what a server sends back. Each is replaced by text of its own length, so
 //! every length in the message stays true.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
 use bytes::Bytes;
+use indexmap::IndexMap;
 use memchr::memmem::Finder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use zeroize::Zeroizing;
@@ -26,7 +27,7 @@ pub struct Hidden(Mutex<HiddenValues>);
 #[derive(Default)]
 struct HiddenValues {
     /// By owner: its placeholder, and its values with the newest first.
-    values: BTreeMap<String, (String, VecDeque<Zeroizing<String>>)>,
+    values: IndexMap<String, (String, VecDeque<Zeroizing<String>>)>,
     /// Made when first needed.
     needles: Option<Arc<Needles>>,
 }

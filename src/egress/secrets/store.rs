@@ -26,7 +26,7 @@ impl Secrets {
 
     /// The patterns that make this the host of a secret or of a login.
     pub(in crate::egress) fn patterns_for(&self, endpoint: &Endpoint) -> impl Iterator<Item = &HostPattern> {
-        let providers = self.logins.iter().flat_map(|logins| logins.providers.values());
+        let providers = self.logins.iter().flat_map(|logins| logins.providers.values()).map(|it| &it.value);
         let of_logins = providers.flat_map(|login| login.hosts()).filter(|host| host.covers(endpoint));
         self.held.iter().flat_map(|held| held.patterns_for(endpoint)).chain(of_logins)
     }

@@ -16,6 +16,7 @@ pub use self::key::SshKey;
 use super::parse::ssh::{AgentRequest, agent_request, strings};
 use super::stream::pause_after_failed_accept;
 use crate::box_paths::OWN_DIR;
+use crate::egress::task;
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
 use crate::text::printable_path;
@@ -51,7 +52,7 @@ pub async fn serve(identity: Arc<SshKey>, listener: UnixListener) {
             continue;
         };
         let identity = identity.clone();
-        tokio::spawn(async move {
+        task::spawn(async move {
             let _place = place;
             let _ = converse(&identity, client).await;
         });

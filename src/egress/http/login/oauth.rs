@@ -15,6 +15,7 @@ use crate::egress::http::own_request::{OwnRequest, json_response, read_small};
 use crate::egress::http::session::Session;
 use crate::egress::refusal::Refusal;
 use crate::egress::secrets::Destination;
+use crate::egress::task;
 use crate::lock;
 use crate::logins::{ACCESS_TOKEN, Credential, Marker, REFRESH_TOKEN, Renewal};
 use crate::policy::network::Scope;
@@ -140,7 +141,7 @@ async fn capture(
     }
     locked.add(credential);
     on_disk(move || locked.save()).await?;
-    tokio::spawn(async move {
+    task::spawn(async move {
         for pause in LOOKS {
             tokio::time::sleep(pause).await;
             let logins = provider.logins.clone();

@@ -14,6 +14,7 @@ use crate::egress::http::headers;
 use crate::egress::http::own_request::OwnRequest;
 use crate::egress::refusal::{Cause, Refusal};
 use crate::egress::secrets::LiveLogins;
+use crate::egress::task;
 use crate::logins::{Credential, Locked, Marker};
 use crate::policy::tables::logins::Login;
 
@@ -39,12 +40,12 @@ impl Provider {
     /// The first provider of the run that fits.
     pub fn find(link: &Arc<TierState>, fits: impl Fn(&str, &Login) -> bool) -> Option<Self> {
         let logins = link.gateway.secrets.logins.as_ref()?;
-        let (name, _) = logins.providers.iter().find(|(name, login)| fits(name, login))?;
+        let (name, _) = logins.providers.iter().find(|(name, login)| fits(name, &login.value))?;
         Some(Self { name: name.clone(), link: link.clone(), logins: logins.clone() })
     }
 
     pub fn login(&self) -> &Login {
-        &self.logins.providers[&self.name]
+        &self.logins.providers[&self.name].value
     }
 
     /// Runs a step to its end, even if the client leaves or the box ends meanwhile: by then the
@@ -55,11 +56,11 @@ impl Provider {
     ) -> Result<T, Refusal> {
         let saving =
             self.logins.saving.clone().try_read_owned().map_err(|_| Refusal::failed("the run has ended"))?;
-        let task = tokio::spawn(async move {
+        let running = task::spawn(async move {
             let _saving = saving;
             step.await
         });
-        task.await.map_err(|error| Refusal::failed(error.to_string()))?
+        running.await.map_err(|error| Refusal::failed(error.to_string()))?
     }
 
     pub async fn lock(&self) -> Result<Locked, Refusal> {
@@ -89,7 +90,8 @@ impl Provider {
         let tokens = tokens.ok_or_else(|| self.withheld(&format!("has no usable {needed}")))?;
         // A token in another place would reach the box.
         message.fields.retain(|name, value| {
-            let alone = [(name.clone(), value.clone())].into_iter().collect();
+            let mut alone = serde_json::Map::new();
+            alone.insert(name.clone(), value.clone());
             let text = value.to_string();
             token_field(self.login(), &alone, true).is_none()
                 && !tokens.values().any(|token| text.contains(crate::logins::secret_part(token)))
@@ -127,6 +129,7 @@ impl Provider {
 pub async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T, Refusal> {
+    let work: Box<dyn FnOnce() -> anyhow::Result<T> + Send> = Box::new(work);
     let result = tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from).flatten();
     result.map_err(|error| Refusal::failed(format!("{error:#}")))
 }

@@ -1,5 +1,6 @@
 //! Formats with a setting to a line.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -62,6 +63,12 @@ pub fn yarnrc(text: &str, edit: Edit<'_>) -> Result<String> {
     Ok(copy)
 }
 
+fn by_name<T>(map: &HashMap<String, T>) -> impl Iterator<Item = (&String, &T)> {
+    let mut names: Vec<_> = map.keys().collect();
+    names.sort();
+    names.into_iter().map(|name| (name, &map[name]))
+}
+
 /// A key is given without its section, as the same setting's variable is.
 pub fn ini(text: &str, edit: Edit<'_>) -> Result<String> {
     let mut dialect = IniDefault::default();
@@ -70,10 +77,10 @@ pub fn ini(text: &str, edit: Edit<'_>) -> Result<String> {
     let sections = Ini::new_from_defaults(dialect).read(text.into());
     let sections = sections.map_err(|error| anyhow!("{}", error.split(':').next().unwrap_or_default()))?;
     let mut copy = String::new();
-    for (section, settings) in sections.into_iter().collect::<std::collections::BTreeMap<_, _>>() {
+    for (section, settings) in by_name(&sections) {
         let _ = writeln!(copy, "[{section}]");
-        for (key, value) in settings.into_iter().collect::<std::collections::BTreeMap<_, _>>() {
-            let value = value.with_context(|| format!("a line in [{section}] has no ="))?;
+        for (key, value) in by_name(settings) {
+            let value = value.as_ref().with_context(|| format!("a line in [{section}] has no ="))?;
             if let Some(value) = edit(key.trim_start_matches("--"), value.trim()) {
                 let lines: Vec<_> = value.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
                 let _ = writeln!(copy, "{key} = {}", lines.join("\n    "));
