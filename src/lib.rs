@@ -45,7 +45,6 @@ pub mod tap;
 mod teardown;
 pub mod text;
 pub mod tier;
-mod timing;
 mod toml_reader;
 pub mod turns;
 pub mod vm;

@@ -39,6 +39,8 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use self::output::say;
 use self::recover::finish_killed_runs;
@@ -130,7 +132,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return explain_usage(error).into(),
     };
-    crate::timing::note(concat!("starting version ", env!("CARGO_PKG_VERSION")));
+    start_tracing();
     let runs_a_command = matches!(cli, Cli::Run(_) | Cli::Enter(_));
     if cli.is_about_the_workspace() {
         finish_killed_runs();
@@ -196,6 +198,16 @@ fn explain_usage(error: clap::Error) -> u8 {
         Some(name) if name == "run" || name == "enter" => OWN_FAILURE,
         _ => USAGE_ERROR,
     }
+}
+
+fn start_tracing() {
+    let Some(setting) = std::env::var_os("RUST_LOG").filter(|setting| !setting.is_empty()) else { return };
+    // It may be meant for the boxed program, in a syntax that we don't know.
+    let Ok(filter) = setting.to_string_lossy().parse::<Targets>() else { return };
+    let to_stderr = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(to_stderr).with(filter));
+    tracing::debug!(version = env!("CARGO_PKG_VERSION"), "starting");
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use tracing::debug;
 
 use super::flags::PolicyFlags;
 use super::output::{print, say};
-use crate::{supervisor, timing};
+use crate::supervisor;
 
 /// Run a command in a box
 ///
@@ -36,13 +37,10 @@ pub struct Args {
 pub fn main(args: Args) -> Result<u8> {
     let started = if args.dry_run { None } else { Some(supervisor::start()) };
     let policy = super::start::load_policy(args.flags.into_request(args.command), !args.dry_run)?;
-    timing::note(format_args!(
-        "loaded the policy: profiles {:?}, files {:?}",
-        policy.profiles, policy.sources
-    ));
+    debug!(workspace = ?policy.workspace, profiles = ?policy.profiles, files = ?policy.sources, "loaded the policy");
     let compiled = supervisor::compile(&policy)?;
     let plan = compiled.plan();
-    timing::note(format_args!("compiled the plan: {} mounts, program {:?}", plan.mounts.len(), plan.program));
+    debug!(mounts = plan.mounts.len(), guards = plan.guards.len(), program = ?plan.program, "compiled the plan");
     let Some(started) = started else {
         plan.warnings.iter().for_each(say);
         print(plan.describe())?;

@@ -1,17 +1,16 @@
 //! `agentbox watch`
 
 mod model;
-mod screen;
 mod view;
 
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 
 use self::model::Model;
-use self::screen::Screen;
 use crate::approvals::Answer;
 use crate::state::Dirs;
 
@@ -39,7 +38,14 @@ pub fn main(_args: Args) -> Result<u8> {
         "`watch` needs a terminal: in scripts, use `agentbox ps --json` and `agentbox log --follow`"
     );
     let mut model = Model::new(Dirs::from_env()?);
-    let mut screen = Screen::open().context("cannot set up the terminal")?;
+    let result = ratatui::try_init()
+        .context("cannot set up the terminal")
+        .and_then(|terminal| show(terminal, &mut model));
+    let _ = ratatui::try_restore();
+    result.map(|()| 0)
+}
+
+fn show(mut terminal: DefaultTerminal, model: &mut Model) -> Result<()> {
     let mut next_refresh = Instant::now();
     loop {
         if Instant::now() >= next_refresh {
@@ -49,14 +55,14 @@ pub fn main(_args: Args) -> Result<u8> {
             }
             next_refresh = Instant::now() + REFRESH;
         }
-        screen.show(|width, height| view::draw(&mut model, width, height))?;
+        terminal.draw(|frame| view::draw(frame, model))?;
         if event::poll(next_refresh.saturating_duration_since(Instant::now()))?
             && let Event::Key(key) = event::read()?
         {
             if is_quit(key) {
-                return Ok(0);
+                return Ok(());
             }
-            press(&mut model, key);
+            press(model, key);
         }
     }
 }

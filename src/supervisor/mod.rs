@@ -18,6 +18,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signalfd::SignalFd;
 use rustix::fs::SeekFrom;
+use tracing::debug;
 
 pub use self::compile::{Compiled, compile};
 pub use self::console::menu_hint;
@@ -48,7 +49,7 @@ use crate::retention;
 use crate::run::{Journal, Run, Say, Service};
 use crate::runs::{self, Registration};
 use crate::status::OWN_FAILURE;
-use crate::{timing, vm, workspace};
+use crate::{vm, workspace};
 
 /// How a run ended.
 pub struct Ending {
@@ -71,7 +72,7 @@ pub fn start() -> Started {
 pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Result<Ending> {
     let Compiled { plan, mut setups } = compiled;
     let (registration, log) = runs::register(&policy, &start_event(&policy))?;
-    timing::note(format_args!("registered the run in {:?}", registration.dir));
+    debug!(id = registration.id, dir = ?registration.dir, "registered the run");
     let built = build(started, &policy, &plan, &mut setups, &registration, say);
     let Built { git, variables, signals, jail, cgroup } = built.inspect_err(|error| {
         let _ = log.append(&failure_event(error));
@@ -126,7 +127,7 @@ fn build(
     let signals = job::take_signals()?;
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
     let jail = init.finish(|device| git.serve(device)).map_err(|error| with_advice(&error))?;
-    timing::note(format_args!("built the box: init {}, tiers {:?}", jail.init_pid(), policy.tiers()));
+    debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     // Init was started before this, so the box keeps the user's limit.
     crate::fd::raise_limit();
     Ok(Built { git, variables, signals, jail, cgroup })
@@ -161,7 +162,7 @@ fn supervise(
     let services: &mut [&mut dyn Service] = &mut [&mut egress, &mut control, &mut watch, &mut storage];
     let status = run_command(&state, &grants, command, signals, services);
     run.jail.end();
-    timing::note(format_args!("the box has ended: {:?}", status.as_ref().ok()));
+    debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
     // Closing these two may still reveal why the box died, so it comes before the reason is read.
     drop((control, limits));
@@ -172,7 +173,7 @@ fn supervise(
     let mut report = watch.finish()?;
     report.warnings.extend(in_git.warnings);
     report.summary.extend(in_git.summary);
-    timing::note("swept the workspace");
+    debug!("swept the workspace");
     let undo_offer = checkpoints.finish();
     if let Some(cleaning) = cleaning {
         let _ = cleaning.join();
@@ -215,7 +216,7 @@ fn run_command(
 ) -> Result<u8> {
     let run = &state.run;
     let socket = spawn::release(state, child, &spawn::cmd(run)).map_err(|error| with_advice(&error))?;
-    timing::note("confined the command");
+    debug!(terminal = terminal.is_some(), "confined the command");
     let original_stdin = rustix::stdio::stdin().try_clone_to_owned()?;
     let position_to_return = run.jail.handle(Handle::Stdin).zip(Some(original_stdin));
 

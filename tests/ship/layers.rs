@@ -32,7 +32,6 @@ const LAYERS: &[&[&str]] = &[
         "status",
         "text",
         "tier",
-        "timing",
         "toml_reader",
         "within",
     ],

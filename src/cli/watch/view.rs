@@ -1,9 +1,12 @@
 //! Draws `watch`. All text from a box arrives here already printable.
 
-use crossterm::style::{Color, Stylize};
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Padding, Paragraph};
 
 use super::model::{Model, Watched};
-use super::screen::{FRAME_HEIGHT, FRAME_WIDTH, Line, Panel, Span, wrap};
 use crate::approvals::{Pending, Question};
 use crate::audit::row::Row;
 use crate::text::command_line;
@@ -11,51 +14,68 @@ use crate::text::command_line;
 const MAX_RUN_ROWS: usize = 6;
 const MAX_QUESTION_ROWS: usize = 4;
 const MAX_OTHER_QUESTIONS: usize = 4;
+/// What a panel's border and padding take of its width.
+const FRAME_WIDTH: u16 = 4;
 
-pub fn draw(model: &mut Model, width: usize, height: usize) -> Vec<Line> {
-    let body = height.saturating_sub(1);
-    let mut lines = match whole_question(model, width, body) {
-        Some(panel) => panel.draw(width, body),
-        None => overview(model, width, body),
-    };
-    lines.push(footer_line(model));
-    lines
-}
+pub fn draw(frame: &mut Frame<'_>, model: &mut Model) {
+    let [body, footer] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
+    frame.render_widget(footer_line(model), footer);
+    if model.reading.is_some() {
+        return draw_whole_question(frame, body, model);
+    }
+    let runs = run_lines(model);
+    let questions = question_lines(model, body.width.saturating_sub(FRAME_WIDTH).into());
+    let height = |lines: &[Line<'_>]| if lines.is_empty() { 0 } else { lines.len() as u16 + 2 };
+    // On a small screen the question comes first.
+    let [rest, questions_area] =
+        Layout::vertical([Constraint::Fill(1), Constraint::Length(height(&questions))]).areas(body);
+    let [runs_area, activity] =
+        Layout::vertical([Constraint::Length(height(&runs)), Constraint::Fill(1)]).areas(rest);
 
-fn overview(model: &mut Model, width: usize, height: usize) -> Vec<Line> {
     let live = model.runs.iter().filter(|watched| watched.ended.is_none()).count();
-    let runs = Panel::new(format!("agentbox · {live} live"), run_lines(model));
+    draw_panel(frame, runs_area, panel(format!("agentbox · {live} live"), Color::DarkGray), runs);
     let title = match model.questions.len() {
         1 => "Question".into(),
         count => format!("Question {} of {count}", model.chosen + 1),
     };
-    let questions = question_panel(title, question_lines(model, width.saturating_sub(FRAME_WIDTH)));
-    // On a small screen the question comes first.
-    let for_questions = questions.height().min(height);
-    let for_runs = runs.height().min(height - for_questions);
-    let for_activity = height - for_questions - for_runs;
-    let mut lines = runs.draw(width, for_runs);
-    lines.extend(activity(model, for_activity).draw(width, for_activity));
-    lines.extend(questions.draw(width, for_questions));
-    lines
+    let block = panel(title, Color::Yellow).title_bottom(answer_keys());
+    draw_panel(frame, questions_area, block, questions);
+    draw_activity(frame, activity, model);
 }
 
-fn question_panel(title: String, lines: Vec<Line>) -> Panel {
-    let foot =
-        keys(&[("y", "once"), ("r", "this run"), ("a", "always"), ("n", "deny"), ("N", "deny this run")]);
-    Panel { title, border: Color::DarkYellow, lines, foot }
+fn panel(title: String, border: Color) -> Block<'static> {
+    let title = Span::styled(format!(" {title} "), Style::reset().bold());
+    Block::bordered()
+        .border_type(BorderType::Rounded)
+        .border_style(border)
+        .padding(Padding::horizontal(1))
+        .title(title)
 }
 
-fn keys(keys: &[(&str, &str)]) -> Line {
+/// Marks each line that runs past the edge.
+fn draw_panel(frame: &mut Frame<'_>, area: Rect, block: Block<'_>, lines: Vec<Line<'_>>) {
+    let inner = block.inner(area);
+    let cut = inner.rows().zip(&lines).filter(|(row, line)| line.width() > row.width.into());
+    let marks: Vec<_> =
+        cut.map(|(row, _)| Rect { x: row.right(), width: 1, ..row }.intersection(area)).collect();
+    frame.render_widget(Paragraph::new(lines).block(block), area);
+    marks.into_iter().for_each(|mark| frame.render_widget("…".dim(), mark));
+}
+
+fn keys(keys: &[(&'static str, &'static str)]) -> Line<'static> {
     let spans = |(key, meaning): &(&str, &str)| {
-        [format!(" {key}").bold().dark_cyan(), format!(" {meaning} ").stylize()]
+        [format!(" {key}").bold().cyan(), Span::styled(format!(" {meaning} "), Style::reset())]
     };
     keys.iter().flat_map(spans).collect()
 }
 
-fn footer_line(model: &Model) -> Line {
+fn answer_keys() -> Line<'static> {
+    keys(&[("y", "once"), ("r", "this run"), ("a", "always"), ("n", "deny"), ("N", "deny this run")])
+}
+
+fn footer_line(model: &Model) -> Line<'static> {
     match model.message() {
-        Some(message) => vec![format!(" {message}").bold()],
+        Some(message) => Line::from(format!(" {message}")).bold(),
         None if model.reading.is_some() => keys(&[("↑↓", "scroll"), ("Enter", "back"), ("q", "quit")]),
         None => {
             let arrows = if model.questions.len() > 1 { "choose" } else { "scroll" };
@@ -65,12 +85,12 @@ fn footer_line(model: &Model) -> Line {
 }
 
 /// The same colour for a run wherever it shows.
-fn run_id(id: &str) -> Span {
-    let colours = [Color::DarkCyan, Color::DarkMagenta, Color::DarkBlue, Color::DarkGreen];
-    format!("{id}  ").with(colours[id.bytes().map(usize::from).sum::<usize>() % colours.len()])
+fn run_id(id: &str) -> Span<'static> {
+    let colours = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green];
+    Span::styled(format!("{id}  "), colours[id.bytes().map(usize::from).sum::<usize>() % colours.len()])
 }
 
-fn run_lines(model: &Model) -> Vec<Line> {
+fn run_lines(model: &Model) -> Vec<Line<'static>> {
     let is_focus = |watched: &Watched| model.focus.as_ref() == Some(&watched.run.id);
     let mut runs: Vec<_> = model.runs.iter().collect();
     if runs.len() > MAX_RUN_ROWS {
@@ -78,42 +98,45 @@ fn run_lines(model: &Model) -> Vec<Line> {
     }
     let row = |watched: &&Watched| {
         let Watched { run, state, .. } = watched;
-        let padded = format!("{state:9} ").stylize();
-        let line = vec![
-            if is_focus(watched) { run_id(&run.id).reverse() } else { run_id(&run.id) },
-            if state == "asking" { padded.dark_yellow().bold() } else { padded },
+        let state_style = if state == "asking" { Style::new().yellow().bold() } else { Style::new() };
+        let line = Line::from(vec![
+            if is_focus(watched) { run_id(&run.id).reversed() } else { run_id(&run.id) },
+            Span::styled(format!("{state:9} "), state_style),
             format!("{:>3}  ", run.age()).dim(),
             format!("{}  ", run.place(&model.dirs)).bold(),
-            command_line(&run.command).stylize(),
-        ];
-        if watched.ended.is_some() { line.into_iter().map(Span::dim).collect() } else { line }
+            command_line(&run.command).into(),
+        ]);
+        if watched.ended.is_some() { line.dim() } else { line }
     };
-    let mut lines: Vec<Line> = runs.iter().take(MAX_RUN_ROWS).map(row).collect();
+    let mut lines: Vec<_> = runs.iter().take(MAX_RUN_ROWS).map(row).collect();
     match runs.len() {
-        0 => lines.push(vec!["No live runs. Start one with `agentbox run -- CMD`.".to_owned().dim()]),
-        count if count > MAX_RUN_ROWS => lines.push(vec![format!("and {} more", count - MAX_RUN_ROWS).dim()]),
+        0 => lines.push("No live runs. Start one with `agentbox run -- CMD`.".dim().into()),
+        count if count > MAX_RUN_ROWS => {
+            lines.push(format!("and {} more", count - MAX_RUN_ROWS).dim().into())
+        }
         _ => {}
     }
     lines
 }
 
 /// The chosen question, then a line for each of the next few.
-fn question_lines(model: &Model, width: usize) -> Vec<Line> {
+fn question_lines(model: &Model, width: usize) -> Vec<Line<'static>> {
     let Some(chosen) = model.question() else { return Vec::new() };
     let rows = wrap(&chosen.question, width);
     let hidden = rows.len().saturating_sub(MAX_QUESTION_ROWS);
-    let mut lines: Vec<Line> = rows.into_iter().take(MAX_QUESTION_ROWS).map(|row| vec![row.bold()]).collect();
+    let mut lines: Vec<Line<'_>> =
+        rows.into_iter().take(MAX_QUESTION_ROWS).map(|row| row.bold().into()).collect();
     if hidden > 0 {
-        lines.push(vec![format!("… {hidden} more lines: press Enter to read them").dark_red().bold()]);
+        lines.push(format!("… {hidden} more lines: press Enter to read them").red().bold().into());
     }
     lines.push(context(model, chosen));
     let (before, after) = model.questions.split_at(model.chosen);
     let others = after.iter().skip(1).chain(before).take(MAX_OTHER_QUESTIONS);
-    lines.extend(others.map(|other| vec![format!("next: {:.width$}", other.question).dim()]));
+    lines.extend(others.map(|other| format!("next: {:.width$}", other.question).dim().into()));
     lines
 }
 
-fn context(model: &Model, pending: &Pending) -> Line {
+fn context(model: &Model, pending: &Pending) -> Line<'static> {
     let id = pending.id.split('-').next().unwrap_or_default();
     let mut facts = vec![format!("{}s to answer", pending.seconds_left)];
     if pending.waiting > 1 {
@@ -125,53 +148,69 @@ fn context(model: &Model, pending: &Pending) -> Line {
     facts.extend(
         model.runs.iter().find(|watched| watched.run.id == id).map(|watched| watched.run.place(&model.dirs)),
     );
-    vec![run_id(id), facts.join(" · ").stylize()]
+    Line::from(vec![run_id(id), facts.join(" · ").into()])
 }
 
-/// `None` unless the user has asked to read it.
-fn whole_question(model: &mut Model, width: usize, height: usize) -> Option<Panel> {
-    let (wanted, question) = (model.reading?, model.question()?);
-    let rows = wrap(&question.question, width.saturating_sub(FRAME_WIDTH));
-    let (count, room) = (rows.len(), height.saturating_sub(FRAME_HEIGHT + 1));
-    let first = wanted.min(count.saturating_sub(room));
+fn draw_whole_question(frame: &mut Frame<'_>, area: Rect, model: &mut Model) {
+    let Some(question) = model.question() else { return };
+    let rows = wrap(&question.question, area.width.saturating_sub(FRAME_WIDTH).into());
+    let (count, height) = (rows.len(), usize::from(area.height.saturating_sub(3)));
+    let first = model.reading.unwrap_or(0).min(count.saturating_sub(height));
     let mut lines = vec![context(model, question)];
-    lines.extend(rows.into_iter().skip(first).take(room).map(|row| vec![row.stylize()]));
+    lines.extend(rows.into_iter().skip(first).take(height).map(Line::from));
+    let title = format!("Question · lines {}-{} of {count}", first + 1, count.min(first + height));
+    frame.render_widget(
+        Paragraph::new(lines).block(panel(title, Color::Yellow).title_bottom(answer_keys())),
+        area,
+    );
     model.reading = Some(first);
-    Some(question_panel(
-        format!("Question · lines {}-{} of {count}", first + 1, count.min(first + room)),
-        lines,
-    ))
 }
 
-fn activity(model: &mut Model, height: usize) -> Panel {
-    let room = height.saturating_sub(FRAME_HEIGHT);
-    model.scrolled = model.scrolled.min(model.rows().count().saturating_sub(room));
-    let rows: Vec<_> = model.rows().skip(model.scrolled).take(room).collect();
+fn draw_activity(frame: &mut Frame<'_>, area: Rect, model: &mut Model) {
+    let height = usize::from(area.height.saturating_sub(2));
+    model.scrolled = model.scrolled.min(model.rows().count().saturating_sub(height));
+    let rows: Vec<_> = model.rows().skip(model.scrolled).take(height).collect();
     let of_several_runs =
         rows.iter().any(|(id, _)| *id != rows[0].0) || (model.runs.len() > 1 && model.focus.is_none());
-    let lines = rows.iter().rev().map(|(id, row)| activity_line(of_several_runs.then_some(id), row));
-    let mut title = if model.denials_only { "Denials" } else { "Activity" }.to_owned();
-    if let Some(id) = &model.focus {
-        title += &format!(" · run {id}");
-    }
-    if model.scrolled > 0 {
-        title += &format!(" · {} newer: press End", model.scrolled);
-    }
-    Panel::new(title, lines.collect())
+    let lines: Vec<_> =
+        rows.iter().rev().map(|(id, row)| activity_line(of_several_runs.then_some(id), row)).collect();
+    let title = [
+        Some(if model.denials_only { "Denials" } else { "Activity" }.to_owned()),
+        model.focus.as_ref().map(|id| format!("run {id}")),
+        (model.scrolled > 0).then(|| format!("{} newer: press End", model.scrolled)),
+    ];
+    let title = title.into_iter().flatten().collect::<Vec<_>>().join(" · ");
+    draw_panel(frame, area, panel(title, Color::DarkGray), lines);
 }
 
-fn activity_line(run: Option<&str>, row: &Row) -> Line {
+fn activity_line<'a>(run: Option<&str>, row: &'a Row) -> Line<'a> {
     let colour = match row.verb {
-        _ if row.denied => Color::DarkRed,
-        "promote" => Color::DarkMagenta,
-        "connect" | "request" => Color::DarkBlue,
-        "approved" | "granted" => Color::DarkGreen,
-        "host" | "file" | "files" => Color::DarkYellow,
-        "start" | "step" | "exit" => Color::DarkCyan,
+        _ if row.denied => Color::Red,
+        "promote" => Color::Magenta,
+        "connect" | "request" => Color::Blue,
+        "approved" | "granted" => Color::Green,
+        "host" | "file" | "files" => Color::Yellow,
+        "start" | "step" | "exit" => Color::Cyan,
         _ => Color::Reset,
     };
-    let text = row.text.clone().with(if row.denied { colour } else { Color::Reset });
-    let own = [format!("{:>7}  ", row.elapsed).dim(), (row.label() + " ").with(colour), text];
-    let line = run.map(run_id).into_iter().chain(own);
-    line.map(|span| if row.step.is_some() { span.bold() } else { span }).collect()
+    let text = if row.denied { row.text.as_str().red() } else { row.text.as_str().into() };
+    let own = [format!("{:>7}  ", row.elapsed).dim(), Span::styled(row.label() + " ", colour), text];
+    let line: Line<'_> = run.map(run_id).into_iter().chain(own).collect();
+    if row.step.is_some() { line.bold() } else { line }
+}
+
+/// Breaks at the edge rather than at words, so that no character is dropped and spaces keep their number.
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let (mut rows, mut row, mut used) = (Vec::new(), String::new(), 0);
+    for c in text.chars() {
+        let needed = Span::raw(&*c.encode_utf8(&mut [0; 4])).width();
+        if used + needed > width && used > 0 {
+            rows.push(std::mem::take(&mut row));
+            used = 0;
+        }
+        row.push(c);
+        used += needed;
+    }
+    rows.push(row);
+    rows
 }
