@@ -3,7 +3,7 @@
 //! A checkpoint in the middle of a run holds whatever the box had put there, before any sweep. `undo`
 //! writes with the user's authority, so it must not bring that back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -51,7 +51,7 @@ impl<'a> Guarded<'a> {
     pub fn of(timeline: &'a Timeline, store: &'a Store, blobs: &'a Blobs) -> Self {
         // Its own opener, so that the directories that it opens up have their modes back before they are looked at.
         let (header, opener, contents) = (&timeline.header, Opener::default(), Contents(store, blobs));
-        let (top, mut at_start) = (&*header.workspace, BTreeMap::new());
+        let (top, mut at_start) = (&*header.workspace, HashMap::new());
         for change in timeline.changes() {
             if let Some(path) = change.subject.path() {
                 at_start.entry(path).or_insert(change.before.as_ref());

@@ -1,6 +1,6 @@
 //! Keeps the commits that an undo takes off their refs, for as long as it can be taken back.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::Path;
@@ -24,7 +24,7 @@ fn prefix(run: &str) -> String {
 }
 
 pub fn add(run: &str, repositories: &[Repository], store: &Store, actions: &[Change]) -> Result<()> {
-    let mut dropped = BTreeSet::new();
+    let mut dropped = HashSet::new();
     for action in actions {
         if let Subject::Git(number, name) = &action.subject {
             let tips = |node| repositories[*number].tips(store, name, node);

@@ -1,6 +1,6 @@
 //! Works out what an undo will do, and what it must leave.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -252,11 +252,13 @@ impl<'a> Planner<'a> {
             Subject::Path(path) => self.guarded.git_dir_around(path).map(|dir| (usize::MAX, dir.to_owned())),
         };
         let left = self.left.iter().filter(|(_, why)| **why != Left::CheckedOutElsewhere);
-        let mut reasons: Vec<_> =
-            left.filter_map(|(subject, why)| Some((repository_of(subject)?, *why))).collect();
-        // The last reason for a repository counts.
-        reasons.sort_by_key(|(_, why)| why.is_failure());
-        let held = BTreeMap::from_iter(reasons);
+        let mut held = HashMap::<_, Left>::new();
+        for (repository, why) in left.filter_map(|(subject, why)| Some((repository_of(subject)?, *why))) {
+            // The last reason for a repository counts, and a failure before any other.
+            if why.is_failure() || held.get(&repository).is_none_or(|earlier| !earlier.is_failure()) {
+                held.insert(repository, why);
+            }
+        }
         for (subject, _) in self
             .actions
             .extract_if(.., |subject, _| repository_of(subject).is_some_and(|it| held.contains_key(&it)))

@@ -164,9 +164,9 @@ impl Timeline {
 
     /// The sum of these records' changes.
     pub(super) fn net_changes(&self, span: std::ops::Range<usize>) -> Vec<Change> {
-        let mut net: BTreeMap<&Subject, Change> = BTreeMap::new();
+        let mut net: BTreeMap<Subject, Change> = BTreeMap::new();
         for change in self.records[span].iter().flat_map(|record| &record.changes) {
-            net.entry(&change.subject).or_insert_with(|| change.clone()).after = change.after.clone();
+            net.entry(change.subject.clone()).or_insert_with(|| change.clone()).after = change.after.clone();
         }
         net.into_values().filter(|change| !same(change.before.as_ref(), change.after.as_ref())).collect()
     }

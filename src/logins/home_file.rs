@@ -44,7 +44,7 @@ pub enum Content {
 
 impl HomeFile {
     pub fn all(policy: &Policy, harness: &Harness) -> Vec<Self> {
-        let mut places = BTreeMap::<_, Vec<_>>::new();
+        let mut places = indexmap::IndexMap::<_, Vec<_>>::new();
         for (provider, login) in &policy.logins {
             for file in &login.value.files {
                 places.entry(&file.path).or_default().push((provider.clone(), file.clone()));

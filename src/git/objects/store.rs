@@ -1,12 +1,12 @@
 //! The objects of a repository on the host, and of those that it borrows from.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use indexmap::IndexMap;
 use rustix::fs::OFlags;
 
 use super::links::{Commit, parse_tree};
@@ -24,7 +24,7 @@ pub struct Objects {
     /// The repository's own first.
     dirs: Vec<Dir>,
     /// By directory and name.
-    packs: Mutex<BTreeMap<(usize, OsString), Pack>>,
+    packs: Mutex<IndexMap<(usize, OsString), Pack>>,
     zlib: Mutex<Option<Inflater>>,
 }
 
@@ -63,7 +63,7 @@ impl Objects {
                 let open = |path: &Path| dir.file(path, OFlags::RDONLY, 0).ok();
                 let new = || Pack::new(open(&path)?, open(&path.with_extension("pack"))?, self.hash);
                 let key = (number, name);
-                if let Some(pack) = before.remove(&key).or_else(new) {
+                if let Some(pack) = before.swap_remove(&key).or_else(new) {
                     packs.insert(key, pack);
                 }
             }

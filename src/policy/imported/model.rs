@@ -1,6 +1,6 @@
 //! What came in from the user's settings, and what didn't.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -15,7 +15,7 @@ pub struct Imported {
     /// The user's part of git's configuration.
     pub git_config: String,
     /// By tool, the settings that move one of its caches.
-    pub cache_settings: BTreeMap<String, Vec<(String, String)>>,
+    pub cache_settings: HashMap<String, Vec<(String, String)>>,
     /// The servers that a mirror's rule opens.
     pub mirrors: Vec<Endpoint>,
     /// By host, why a public registry is closed.

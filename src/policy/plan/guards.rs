@@ -137,11 +137,16 @@ fn mask_host_sockets(plan: &mut Plan) {
     }
 }
 
-/// Adds what this kernel needs, and sorts the guards, keeping the strongest on each path.
+/// Adds what this kernel needs, and sorts the guards.
 pub fn finish(plan: &mut Plan) {
     if crate::sys::features::landlock_abi().is_ok_and(|abi| abi < ABI_WITH_SOCKETS) {
         mask_host_sockets(plan);
     }
+    sort(plan);
+}
+
+/// Keeps the strongest guard on each path.
+pub fn sort(plan: &mut Plan) {
     plan.guards.sort_by(|a, b| a.path.cmp(&b.path).then(b.kind.cmp(&a.kind)));
     plan.guards.dedup_by(|later, first| later.path == first.path);
 }

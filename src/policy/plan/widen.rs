@@ -76,8 +76,7 @@ impl Plan {
                 plan.protect_repositories(&fresh, &root, &mut addition.notes);
                 refuse_guarded(&plan)?;
             }
-            plan.guards.sort_by(|a, b| a.path.cmp(&b.path).then(b.kind.cmp(&a.kind)));
-            plan.guards.dedup_by(|later, first| later.path == first.path);
+            super::guards::sort(&mut plan);
         }
         addition.mounts.iter().for_each(|mount| plan.add_mount(mount.clone()));
         ensure!(

@@ -1,6 +1,6 @@
 //! Hears of names that come and go in a few directories.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,7 +19,7 @@ const MAX_EVENTS_AT_ONCE: usize = 16384;
 #[derive(Default)]
 pub struct Inotify {
     inotify: Option<OwnedFd>,
-    dirs: BTreeMap<i32, PathBuf>,
+    dirs: HashMap<i32, PathBuf>,
 }
 
 impl Inotify {

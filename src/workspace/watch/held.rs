@@ -1,6 +1,6 @@
 //! What a held directory needs from the host while the box runs.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -36,7 +36,7 @@ pub fn directories(opener: &Opener, top: &Path, skipped: &[PathBuf]) -> Vec<Path
 /// Each run that uses one holds a shared lock on it, since removing it would end that run's mount.
 #[derive(Default)]
 pub struct MountPoints {
-    locks: BTreeMap<PathBuf, File>,
+    locks: HashMap<PathBuf, File>,
     made: Vec<Place>,
 }
 
