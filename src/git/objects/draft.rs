@@ -29,6 +29,12 @@ impl<'a> Draft<'a> {
         Ok((draft, file))
     }
 
+    pub fn replace(mut self, target: &Path) -> io::Result<()> {
+        self.path.iter().try_for_each(|path| self.dir.rename(path, target))?;
+        self.path = None;
+        Ok(())
+    }
+
     /// Leaves a file that is there as it is.
     pub fn install(mut self, target: impl AsRef<Path>) -> io::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };

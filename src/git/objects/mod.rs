@@ -1,5 +1,6 @@
 //! Reads the host's objects, and adds the box's to them.
 
+pub mod clones;
 mod copy;
 mod draft;
 pub mod import;

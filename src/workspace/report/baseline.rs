@@ -38,6 +38,8 @@ pub struct Baseline {
     directories: BTreeMap<PathBuf, u64>,
     unlisted: VecDeque<PathBuf>,
     spent: usize,
+    /// Directories below the top that look like git's, until someone takes them.
+    pub git_dirs: Vec<PathBuf>,
     pub open_index: Option<OpenIndex>,
     common_dir: PathBuf,
     index: OnceCell<Option<Index>>,
@@ -117,6 +119,10 @@ impl Baseline {
             }
             self.spent += 1;
             names.extend_from_slice(entry.file_name().to_bytes_with_nul());
+            let is_git_dir = name.as_bytes().ends_with(b".git") && (name != ".git" || path != self.root);
+            if entry.file_type() == FileType::Directory && is_git_dir {
+                self.git_dirs.push(path.join(name));
+            }
             if entry.file_type() == FileType::Directory && name != ".git" {
                 subdirs.push((path.join(name), entry.ino()));
             }

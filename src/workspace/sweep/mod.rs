@@ -1,5 +1,6 @@
 //! Settles what the box planted where no mount could stop it. It moves files, and deletes none.
 
+mod clones;
 mod config;
 mod dotenv;
 pub mod pending;

@@ -16,8 +16,8 @@ use crate::status::OWN_FAILURE;
 use crate::workspace::files::{Anchor, FileKind, FileStatus, Opener};
 use crate::workspace::review::{HiddenEdits, own_place};
 use crate::workspace::show::show;
-use crate::workspace::sweep::SweepFinding;
 use crate::workspace::sweep::record::StartRecord;
+use crate::workspace::sweep::{Sweep, SweepFinding};
 
 /// A protected path that appears may be git checking out a branch. Its writer gets this long to finish.
 const GRACE: Duration = Duration::from_millis(100);
@@ -179,6 +179,15 @@ impl Guards {
             self.hidden_edits.find_stale(record, &opener, &self.run.dir, root);
         }
         is_settled
+    }
+
+    /// Takes git directories that were found in the workspace, and may be local clones.
+    pub fn part_from_clones(&mut self, git_dirs: &mut Vec<PathBuf>, has_run: bool) {
+        let Some(record) = self.record.as_ref().filter(|_| !git_dirs.is_empty()) else { return };
+        let opener = Opener::anchored(&self.anchor);
+        let mut sweep = Sweep::new(record, &opener, &self.run.dir);
+        git_dirs.drain(..).for_each(|git_dir| sweep.part_from_clone(&git_dir, has_run));
+        self.findings.append(&mut sweep.findings);
     }
 
     /// The guarded paths that were gone for a while.

@@ -40,7 +40,9 @@ pub struct Seen {
 }
 
 impl Watcher {
-    pub fn new(guards: Guards, baseline: Baseline) -> Result<Self> {
+    /// Called before the box's command starts.
+    pub fn new(mut guards: Guards, mut baseline: Baseline) -> Result<Self> {
+        guards.part_from_clones(&mut baseline.git_dirs, false);
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
         let stopped = stop.clone();
         let work = move || keep_watch(guards, &stopped, baseline);
@@ -81,6 +83,7 @@ fn keep_watch(mut guards: Guards, stop: &OwnedFd, mut baseline: Baseline) -> See
             next_check = Instant::now() + if is_watched && is_settled { BACKSTOP } else { POLL };
         } else if learn_at.is_some_and(|at| Instant::now() >= at) {
             baseline.learn_more();
+            guards.part_from_clones(&mut baseline.git_dirs, true);
         }
     }
 }

@@ -21,6 +21,9 @@ use crate::workspace::git::read::OpenIndex;
 
 pub fn audit(sweep: &mut Sweep, found: &Walk, index_at_start: Option<&OpenIndex>) {
     let record = sweep.record;
+    for git_dir in found.dot_gits.iter().chain(&found.bare_repositories) {
+        sweep.part_from_clone(git_dir, true);
+    }
     let mut audit = RepositoryCheck {
         sweep,
         dot_gits: found.dot_gits.iter().map(PathBuf::as_path).collect(),
