@@ -60,6 +60,17 @@ pub fn workspace_rules(policy: &Policy) -> Result<WorkspaceRules> {
     rules.roots = survey.roots();
     let found = survey.protected_outside(&rules.roots).into_iter();
     rules.protected.extend(found.map(|(value, why)| Sourced { value, origin: Origin::BuiltIn(why) }));
+    // The table knows no refs there, so the box's would reach the host unchecked or not at all.
+    for (git_dir, refs) in survey.refs_elsewhere {
+        rules.notices.push(format!(
+            "{} is read-only in the box, since extensions.refStorage keeps its refs in {}. To commit there, \
+             move them back into it",
+            printable_path(&git_dir),
+            printable_path(&refs)
+        ));
+        let origin = Origin::BuiltIn("its refs can't be served");
+        rules.protected.extend([git_dir, refs].map(|value| Sourced { value, origin: origin.clone() }));
+    }
     rules.repositories = survey.repositories;
     rules.git_configs = survey.configs;
     rules.relative_commands = survey.relative_commands.into_iter().collect();

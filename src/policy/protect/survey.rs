@@ -29,6 +29,8 @@ pub struct Survey<'a> {
     pub configs: BTreeMap<PathBuf, Config>,
     /// Hook directories and scripts that git looks for in whichever work tree it is in.
     pub relative_commands: BTreeSet<PathBuf>,
+    /// Git directories whose refs lie in another directory, each with that one.
+    pub refs_elsewhere: Vec<(PathBuf, PathBuf)>,
     visited: BTreeSet<PathBuf>,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Survey<'a> {
             protected: BTreeMap::new(),
             configs: BTreeMap::new(),
             relative_commands: BTreeSet::new(),
+            refs_elsewhere: Vec::new(),
             visited: BTreeSet::new(),
         };
         let variable = |name: &str| {
@@ -90,6 +93,9 @@ impl<'a> Survey<'a> {
             self.protect_what_it_runs(entry, base);
         }
         if git_dir == common_dir {
+            if let Some(refs) = refs_directory(&settings).filter(|_| self.is_writable(git_dir)) {
+                self.refs_elsewhere.push((git_dir.clone(), tidy(&git_dir.join(refs))));
+            }
             self.protect_hooks(&git_dir.join("hooks"));
             self.find_worktrees(git_dir, pending);
         } else {
@@ -255,6 +261,12 @@ impl<'a> Survey<'a> {
             &path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.policy.dirs.home.join(rest)),
         )
     }
+}
+
+/// The path in a ref storage such as `reftable:///srv/refs`.
+fn refs_directory(settings: &[Entry]) -> Option<&Path> {
+    let value = &settings.iter().rfind(|entry| entry.is("extensions", "refstorage"))?.value;
+    Some(named_path(&value[memchr::memmem::find(value, b"://")? + 3..]))
 }
 
 /// From git 2.52 on, a path in a setting may start so.
