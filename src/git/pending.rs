@@ -74,6 +74,9 @@ pub fn recover(run_dir: &Path, workspace: &Path) -> Vec<String> {
             Ok(mut mirror) => {
                 Dir::open(&mirror.setting.dir).iter().for_each(lock::remove_abandoned);
                 let has_base = mirror.setting.timing != Timing::Live;
+                if !has_base {
+                    mirror.uncover_after_kill();
+                }
                 lines.extend(finish(&saved, &mut mirror, has_base).warnings);
             }
             Err(error) => {

@@ -59,6 +59,37 @@ fn the_index_hides_no_change_of_the_boxs() {
 }
 
 #[test]
+fn nor_does_it_once_a_killed_run_has_been_settled() {
+    let repo = Repo::new(Mode::Live);
+    repo.write(".git/forge.py", FORGE_STATUS);
+    let mut shell = repo.shell();
+    shell.ok("python3 .git/forge.py; git update-index --skip-worktree src/a; echo other > src/a");
+    drop(shell);
+    assert_eq!(repo.host("git diff --name-only"), "");
+    has(&repo.try_box("true").stderr, "src/a: changed, but git is told to overlook that");
+    assert_eq!(repo.host("git diff --name-only"), "README");
+}
+
+#[test]
+#[ignore = "needs the newest git: tests/run --all"]
+fn a_repository_whose_refs_lie_elsewhere_is_read_only() {
+    for refs in ["store", ".git/store"] {
+        let repo = Repo::with(Mode::Live, "", true);
+        let write = format!("git rev-parse HEAD > {refs}/refs/heads/planted");
+        repo.host(&format!(
+            "mkdir {refs}; cp -r .git/HEAD .git/refs .git/logs {refs}; git config core.repositoryFormatVersion 1
+             git config extensions.refStorage files://$PWD/{refs}; {write}; git branch -qD planted"
+        ));
+        assert_eq!(repo.boxed("git log --format=%s"), "first");
+        for change in [&write, "c f one"] {
+            let ran = repo.try_box(change);
+            ran.fails_with("Read-only");
+            has(&ran.stderr, "extensions.refStorage keeps its refs in");
+        }
+    }
+}
+
+#[test]
 fn an_index_with_a_false_checksum_is_mended() {
     let repo = Repo::new(Mode::Live);
     let spoil = "git rm -q --cached README; cp .git/index /tmp/i; git add README

@@ -4,18 +4,53 @@
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, Stat};
 
 use super::state::{Mirror, list};
 use crate::fuse::{Dir, kind_of};
 use crate::git::id::Hash;
 use crate::git::index::{Entry, Index, LARGEST, rewrite};
 use crate::git::lock::Lock;
+use crate::git::table::Class;
 
 /// A larger file is left for the user's git to read again.
 const LARGEST_HASHED: i64 = 16 << 20;
 
 impl Mirror {
+    /// For a live run that was killed, and left no record of what it wrote. Any entry may be the box's, and
+    /// any mark the user's.
+    pub fn uncover_after_kill(&mut self) {
+        for (path, _) in self.walk_copy("").unwrap_or_default() {
+            let place = self.locate(&path);
+            if place.class != Class::Index {
+                continue;
+            }
+            let read = self.host.read(&path, LARGEST).ok().flatten();
+            let Some(index) = read.and_then(|data| self.parse_index(&place, &data).ok()) else { continue };
+            let tree = self.work_tree(&place).and_then(|tree| Dir::open(&tree).ok());
+            let Some((tree, repository)) = tree.zip(self.repository(&place).ok()) else { continue };
+            let is_sparse = self.is_sparse(&place);
+            let hides = |entry: &&Entry| {
+                let differs = |stat| !holds_staged(entry, &tree, &stat, repository.format.hash);
+                let found = tree.status(entry.relative_path());
+                found.map_or(entry.is_checked_out() || !is_sparse, differs)
+            };
+            let marked = index.entries.iter().filter(|entry| entry.is_marked() && !entry.is_gitlink());
+            let hidden: Vec<_> = marked.filter(hides).map(|entry| &entry.path).collect();
+            if !hidden.is_empty() {
+                self.warn(format!(
+                    "{}: changed, but git is told to overlook that. If not by you, undo it with \
+                     `git update-index --no-skip-worktree PATH`, and again with `--no-assume-unchanged`",
+                    list(hidden)
+                ));
+            }
+            self.written.insert(path, index.entries.into_iter().map(|entry| (entry.path, false)).collect());
+        }
+        if let Err(error) = self.uncover_changes() {
+            self.warn(format!("cannot check the index ({error}): `git read-tree HEAD` makes a new one"));
+        }
+    }
+
     /// Nothing in the box may be alive.
     pub(super) fn uncover_changes(&mut self) -> io::Result<()> {
         for (path, written) in std::mem::take(&mut self.written) {
@@ -64,12 +99,17 @@ impl Mirror {
 
 /// Whether the file is as its cached status says, and holds the staged content.
 fn is_true(entry: &Entry, tree: &Dir, hash: Hash) -> bool {
-    let path = entry.relative_path();
-    let Some(stat) = tree.status(path).filter(|it| entry.caches(it) && it.st_size <= LARGEST_HASHED) else {
+    let found = tree.status(entry.relative_path());
+    found.is_some_and(|stat| entry.caches(&stat) && holds_staged(entry, tree, &stat, hash))
+}
+
+fn holds_staged(entry: &Entry, tree: &Dir, stat: &Stat, hash: Hash) -> bool {
+    if stat.st_size > LARGEST_HASHED {
         return false;
-    };
+    }
+    let path = entry.relative_path();
     let mut content = Vec::with_capacity(stat.st_size as usize + 1);
-    let read = if kind_of(&stat).is_symlink() {
+    let read = if kind_of(stat).is_symlink() {
         tree.link_target(path).map(|target| content.extend(target.as_os_str().as_bytes()))
     } else {
         let file = tree.file(path, OFlags::RDONLY, 0);
