@@ -90,30 +90,3 @@ fn without_fuse_run_and_doctor_say_so_and_commits_arrive_at_exit() {
     repo.host("git rev-parse boxed");
     has(&repo.agentbox(&["doctor"]).stdout, "live, through /dev/fuse");
 }
-
-// The repository is on a small disk of its own, which is filled until only some pages are free.
-#[test]
-fn a_full_disk_at_any_point_loses_nothing() {
-    let script = r#"set -e; mkdir ../disk; mount -t tmpfs -o size=4m none ../disk
-        for pages in 0 1 3 5 7 9 12; do
-            cp -a . ../disk/w$pages; cd ../disk/w$pages; old=$(git rev-parse HEAD)
-            head -c 5M /dev/zero > ../filler 2>/dev/null || :
-            truncate -s -$((pages * 4096)) ../filler
-            "$0" run $1 -- sh -c 'git commit -q --allow-empty -m one && git gc -q && git commit -q --allow-empty -m two &&
-                git branch b && git rm -q --cached README' || :
-            "$0" apply || :
-            git fsck --no-dangling; git merge-base --is-ancestor $old HEAD; test -z "$(find .git -name '*.lock')"
-            rm ../filler; "$0" apply || :
-            git fsck --no-dangling; git log -1 --format=%s b -- || :
-            cd "$OLDPWD"; rm -rf ../disk/w$pages
-        done"#;
-    for flag in ["--review", "--quiet"] {
-        let repo = Repo::new(Mode::Live);
-        repo.host("git config user.name A; git config user.email a@b");
-        let ran = outcome(repo.command("unshare").args(["-Urm", "sh", "-c", script]).arg(binary()).arg(flag));
-        has(&ran.stderr, "No space left");
-        // A live box gets the error itself, and a review keeps its commits until there is room.
-        assert!(flag == "--quiet" || ran.ok() == ["two"; 7].join("\n"), "{ran:#?}");
-        ran.ok();
-    }
-}

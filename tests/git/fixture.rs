@@ -20,7 +20,7 @@ pub const BOTH: [Mode; 2] = [Mode::Live, Mode::AtExit];
 pub const REFTABLE: &str = "--ref-format=reftable --object-format=sha256";
 
 /// Fixed times give the same commits inside and outside. `c FILE TEXT` commits a file.
-const PRELUDE: &str = r#"set -e
+pub const PRELUDE: &str = r#"set -e
 export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000' GIT_EDITOR=true
 export GIT_AUTHOR_NAME=A GIT_AUTHOR_EMAIL=a@example.com GIT_COMMITTER_NAME=A GIT_COMMITTER_EMAIL=a@example.com
 export GIT_ALLOW_PROTOCOL=file
@@ -28,7 +28,7 @@ c() { mkdir -p "$(dirname "$1")"; echo "$2" > "$1"; git add "$1"; git commit -qm
 "#;
 
 /// All that a user would call the repository's state.
-const STATE: &str =
+pub const STATE: &str =
     "git for-each-ref | grep -v refs/agentbox/; git symbolic-ref -q HEAD || git rev-parse HEAD
     git ls-files --stage -t; git status --porcelain; git stash list --format='%H %gs'; git diff";
 

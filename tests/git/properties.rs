@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::fixture::{BOTH, Mode, REFTABLE, Repo};
+use crate::fixture::{BOTH, MODES, Mode, PRELUDE, REFTABLE, Repo, STATE};
+use crate::support::{binary, outcome};
 
 struct Random(u64);
 
@@ -140,6 +141,54 @@ fn a_kill_at_a_random_point_loses_nothing_that_the_host_had() {
             ));
             repo.assert_whole();
         }
+    }
+}
+
+/// Runs `work` in a box, with the repository on a small disk of its own. `fill` leaves only some pages of that
+/// free: it comes among a live box's commands, at a deferred one's end, or before `apply`.
+const ON_A_SMALL_DISK: &str = r#"top=$(dirname $PWD); had=$(git rev-parse main a c stash)
+    mkdir ../disk; mount -t tmpfs -o size=2m none ../disk; cp -a . ../disk/w; cd ../disk/w
+    "$0" run $1 --policy $top/policy.toml -- sh -c "$(cat $top/work)" >&2
+    if [ $1 = --review ]; then sh $top/fill; "$0" apply >&2 || :; fi
+    git fsck --no-dangling >&2; test -z "$(find .git -name '*.lock')"; git rev-list --objects $had >/dev/null
+    rm filler; "$0" apply >&2 || :
+    sh $top/state
+    git reflog expire --expire=now --all; git gc -q --prune=now
+    git fsck --no-dangling >&2; git rev-list --objects $had >/dev/null"#;
+
+#[test]
+fn a_full_disk_at_a_random_point_loses_nothing() {
+    for mode in MODES {
+        let mut was_full = false;
+        for seed in seeds(4) {
+            let (repo, mut random) = (Repo::new(mode), Random(2000 + seed));
+            repo.host("echo filler > .git/info/exclude; git branch c; c f one; git branch a; c f two; echo s > f; git stash -q");
+            let mut work: Vec<_> = (0..8).map(|_| random.command()).collect();
+            work.extend(["git switch -qfC last; c g last".into(), "git stash clear".into()]);
+            let unboxed = format!("set +e; exec 3>&1 >&2\n{}\nexec >&3; {STATE}", work.join("\n"));
+            let fill = format!(
+                "head -c 3M /dev/zero > filler 2>/dev/null; truncate -s -{}K filler",
+                4 * random.below(16)
+            );
+            match mode {
+                Mode::Live => work.insert(random.below(work.len() - 1), fill.clone()),
+                Mode::AtExit => work.push(fill.clone()),
+                Mode::Review => {}
+            }
+            repo.write("../work", format!("{PRELUDE}set +e\n{}\ntrue", work.join("\n")));
+            repo.write("../fill", fill);
+            repo.write("../state", STATE);
+            let mut command = repo.command("unshare");
+            command.args(["-Urm", "sh", "-ec", ON_A_SMALL_DISK]).arg(binary());
+            let ran = outcome(command.arg(if mode == Mode::Review { "--review" } else { "--quiet" }));
+            assert_eq!(ran.code, 0, "{mode:?} seed {seed}: {work:#?} {ran:#?}");
+            was_full |= ran.stderr.contains("No space left");
+            // A live box gets the error itself. Otherwise all its work arrives once there is room.
+            if mode != Mode::Live {
+                assert_eq!(ran.ok(), repo.host(&unboxed), "{mode:?} seed {seed}: {work:#?} {ran:#?}");
+            }
+        }
+        assert!(was_full, "{mode:?}");
     }
 }
 
