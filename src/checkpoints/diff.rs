@@ -71,7 +71,7 @@ fn is_shown(change: &Change) -> bool {
 
 fn short_form(node: &Node) -> Option<String> {
     match node {
-        Node::Ref(Target::Symbolic(name)) => Some(crate::text::printable(name)),
+        Node::Ref(Target::Symbolic(name)) => Some(crate::text::printable(crate::fuse::names::to_bytes(name))),
         Node::Ref(Target::Object(id)) => Some(id.short()),
         Node::Dir { mode } => Some(format!("mode {mode:o}")),
         _ => None,

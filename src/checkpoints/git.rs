@@ -16,6 +16,7 @@ use super::node::{Change, Node, RawPath, Subject, Unsaved};
 use super::snapshot::Stamp;
 use super::store::Store;
 use crate::fuse::Dir;
+use crate::fuse::names::{path_to_text, to_path};
 use crate::git::id::{Hash, Id};
 use crate::git::index::{self, Index};
 use crate::git::lock::Lock;
@@ -148,7 +149,7 @@ impl Repository {
             ));
         }
         let mut state: Vec<_> =
-            refs.into_iter().map(|(name, target)| (name.into(), Node::Ref(target))).collect();
+            refs.into_iter().map(|(name, target)| (to_path(&name).into(), Node::Ref(target))).collect();
         for (path, bytes) in files {
             state.push((path, Node::File { mode: 0o644, content: save(store, self.hash, &bytes) }));
         }
@@ -160,7 +161,7 @@ impl Repository {
         let bytes =
             |node: &Option<Node>| node.as_ref().and_then(Node::content).map(|it| store.read(it)).transpose();
         if change.sides().any(|node| matches!(node, Node::Ref(_))) {
-            return self.restore_ref(&dir, &name.to_string_lossy(), change);
+            return self.restore_ref(&dir, &path_to_text(name), change);
         }
         if name == STASH_LOG {
             let lines = LogLine::parse_all(&bytes(&change.after)?.unwrap_or_default(), self.hash);
@@ -248,7 +249,7 @@ pub fn branches_elsewhere(repositories: &[Repository]) -> BTreeSet<Subject> {
             if let Ok(Some(Target::Symbolic(name))) =
                 Dir::open(&dir).and_then(|dir| repository.refs(&dir).get("HEAD"))
             {
-                branches.insert(Subject::Git(number, RawPath(name.into())));
+                branches.insert(Subject::Git(number, RawPath(to_path(&name).into())));
             }
         }
     }

@@ -12,6 +12,8 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, RenameFlags, Reso
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::names::to_path;
+
 pub type Listing = Vec<(OsString, FileType)>;
 
 pub struct Dir(OwnedFd);
@@ -77,7 +79,7 @@ impl Dir {
         let mode = if flags.contains(OFlags::CREATE) { Mode::from_raw_mode(mode) } else { Mode::empty() };
         let (flags, how) =
             (flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH);
-        Ok(rustix::fs::openat2(&self.0, path, flags, mode, how)?)
+        Ok(rustix::fs::openat2(&self.0, &*to_path(path), flags, mode, how)?)
     }
 
     pub fn sub(&self, path: impl AsRef<Path>) -> io::Result<Self> {
@@ -90,6 +92,7 @@ impl Dir {
         path: &Path,
         act: impl FnOnce(BorrowedFd<'_>, &OsStr) -> rustix::io::Result<T>,
     ) -> io::Result<T> {
+        let path = to_path(path);
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         if parent.as_os_str().is_empty() {
             return Ok(act(self.as_fd(), name)?);

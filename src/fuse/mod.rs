@@ -2,6 +2,7 @@
 
 mod attributes;
 mod dir;
+pub mod names;
 mod nodes;
 mod server;
 mod state;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::refs::is_valid_name;
+use crate::fuse::names::to_text;
 use crate::policy::protect::credentials::without_logins;
 use crate::policy::protect::git_config::{self, Entry};
 
@@ -108,8 +109,8 @@ fn is_plain_url(value: &[u8]) -> bool {
 
 /// With `extensions.submodulePathConfig`, git finds a submodule's directory only by this.
 fn is_module_dir(value: &[u8]) -> bool {
-    let name = value.strip_prefix(b".git/modules/").and_then(|name| str::from_utf8(name).ok());
-    name.is_some_and(is_valid_name)
+    let name = value.strip_prefix(b".git/modules/").and_then(to_text);
+    name.is_some_and(|name| is_valid_name(&name))
 }
 
 /// Whether the host may take the box's values of a key. `own` holds all the box's settings in that file.
@@ -119,7 +120,7 @@ pub fn may_cross(key: &Key, new: &Values, own: &[Entry], host: &[Entry]) -> bool
         name == b"." || host.iter().any(|it| it.is("remote", "url") && it.subsection.as_deref() == Some(name))
     };
     let is_ref =
-        |value: &[u8]| str::from_utf8(value).is_ok_and(|it| it.starts_with("refs/") && is_valid_name(it));
+        |value: &[u8]| to_text(value).is_some_and(|it| it.starts_with("refs/") && is_valid_name(&it));
     match (key.0.as_str(), key.1.is_some(), key.2.as_str()) {
         ("branch", true, "remote" | "merge") => {
             let remotes = values(own, &(key.0.clone(), key.1.clone(), "remote".into()));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 
 use crate::fuse::Dir;
+use crate::fuse::names::to_path;
 use crate::text::printable_path;
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -73,7 +74,7 @@ impl<'a> Lock<'a> {
                 }
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                 Err(_) if Instant::now() > deadline => {
-                    let path = printable_path(&path);
+                    let path = printable_path(&to_path(&path));
                     let advice = format!("another git holds {path}: wait for it, or remove that file");
                     return Err(io::Error::new(ErrorKind::WouldBlock, advice));
                 }

@@ -8,6 +8,7 @@ use super::id::Id;
 use super::memory::Memory;
 use super::refs::Target;
 use super::repository::Repository;
+use crate::fuse::names::to_path;
 use crate::text::printable_path;
 
 /// These age out.
@@ -20,7 +21,8 @@ pub fn dropped_name(time: SystemTime, of: &str, id: Id) -> String {
     const LONGEST_LABEL: usize = 150;
     let time = humantime::format_rfc3339_seconds(time).to_string().replace(':', ".");
     let label = of.strip_prefix("refs/").unwrap_or(of).replace('/', "-");
-    format!("{DROPPED}{time}/{}-{}", &label[..label.floor_char_boundary(LONGEST_LABEL)], id.short())
+    let label = label[..label.floor_char_boundary(LONGEST_LABEL)].trim_end_matches('\0');
+    format!("{DROPPED}{time}/{label}-{}", id.short())
 }
 
 pub fn pin(repository: &Repository, name: &str, id: Id) -> io::Result<()> {
@@ -58,7 +60,7 @@ pub fn expire(projects: &Path, age: Duration, dry_run: bool) -> Vec<String> {
             let Ok(repository) = Repository::open(&dir) else { continue };
             for (name, target) in repository.refs().below(DROPPED).unwrap_or_default() {
                 if is_due(&name) && (dry_run || unpin(&repository, &name, &target).is_ok()) {
-                    expired.push(format!("{} in {}", crate::text::printable(&name), printable_path(&dir)));
+                    expired.push(format!("{} in {}", printable_path(&to_path(&name)), printable_path(&dir)));
                 }
             }
         }

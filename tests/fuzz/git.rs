@@ -1,5 +1,6 @@
 //! What must hold of the readers of git's files for any bytes.
 
+use agentbox::fuse::names::{to_bytes, to_text};
 use agentbox::git::config;
 use agentbox::git::id::Hash;
 use agentbox::git::index::{Index, Revisions};
@@ -64,9 +65,10 @@ pub fn config(bytes: &[u8]) {
 }
 
 pub fn refs(bytes: &[u8]) {
+    assert!(to_text(bytes).is_none_or(|text| *to_bytes(&text) == *bytes));
     for hash in HASHES {
         if let Some(target) = Target::parse(bytes, hash) {
-            assert_eq!(Target::parse(target.encode().as_bytes(), hash), Some(target));
+            assert_eq!(Target::parse(&target.encode(), hash), Some(target));
         }
         assert!(parse_packed(bytes, hash).unwrap_or_default().keys().all(|name| is_valid_name(name)));
         for line in LogLine::parse_all(bytes, hash) {

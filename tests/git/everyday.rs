@@ -54,6 +54,34 @@ fn the_current_branch_moves_below_its_own_name_and_back() {
     }
 }
 
+/// In Latin-1, as an old project may have them.
+const ODD_NAMES: &str = r"old=$(printf 'caf\351'); new=$(printf '\374ber/n\351')";
+
+fn odd_names_work(make: impl Fn(Mode) -> Repo) {
+    let set_up = format!(
+        "{ODD_NAMES}; git tag $old-v1; git branch $old-gone; git pack-refs --all; git switch -qc $old"
+    );
+    let work = format!(
+        "{ODD_NAMES}; c f one; git switch -qc $new --track $old; c f two; git tag -d $old-v1 >/dev/null
+         git branch -qD $old-gone; git pack-refs --all; c f three; git branch | cat -v"
+    );
+    let look = format!(
+        "{ODD_NAMES}; (git branch -vv; git tag; git reflog --format=%gs $new; git reflog --format=%gs $old) | cat -v"
+    );
+    same_as_unboxed(make, &BOTH, &set_up, &work, &look);
+}
+
+#[test]
+fn ref_names_that_are_not_utf8_work() {
+    odd_names_work(Repo::new);
+}
+
+#[test]
+#[ignore = "needs the newest git: tests/run --all"]
+fn such_names_work_on_reftable() {
+    odd_names_work(|mode| Repo::with(mode, REFTABLE, true));
+}
+
 const REMOTE: &str =
     "git clone -q --bare . remote.git; echo remote.git > .git/info/exclude; git remote add origin remote.git";
 

@@ -1,6 +1,6 @@
 //! History can't be removed or falsified from inside.
 
-use crate::fixture::{BOTH, MODES, Repo, has};
+use crate::fixture::{BOTH, MODES, Mode, Repo, has};
 
 const PRUNE: &str = "git reflog expire --expire=now --all; git gc -q --prune=now";
 
@@ -23,6 +23,49 @@ fn removing_gits_directory_or_any_part_of_it_loses_nothing() {
         }
         repo.boxed("c f two");
     }
+}
+
+#[test]
+fn removing_gits_directory_ends_no_unfinished_operation_of_the_hosts() {
+    for (mode, name) in
+        BOTH.into_iter().flat_map(|mode| ["merge", "cherry-pick", "rebase"].map(|it| (mode, it)))
+    {
+        let repo = Repo::new(mode);
+        repo.host(&format!("git switch -qc side; c f one; git switch -q main; c f two; ! git {name} side"));
+        let before = repo.host("git status");
+        repo.try_box("rm -rf .git");
+        assert_eq!(repo.host("git status"), before, "{mode:?}");
+        repo.boxed(&format!("git {name} --abort"));
+        has(&repo.host("git status"), "On branch main\nnothing to commit");
+    }
+}
+
+#[test]
+fn a_local_clone_in_the_workspace_is_no_way_to_write_the_hosts_objects() {
+    let spoil = |clone: &str| {
+        format!("for f in $(find {clone}/objects -type f); do chmod u+w $f; echo spoilt > $f; done")
+    };
+    let with_clone = |arguments: &str| {
+        let repo = Repo::new(Mode::Live);
+        repo.host(&format!("git gc -q; c f loose; git clone -q {arguments}"));
+        repo
+    };
+    let control = with_clone(". sub");
+    control.host(&spoil("sub/.git"));
+    assert_ne!(control.try_host("git fsck").code, 0);
+    for (arguments, clone) in [(". sub", "sub/.git"), ("--bare . sub.git", "sub.git")] {
+        let repo = with_clone(arguments);
+        repo.boxed(&spoil(clone));
+        repo.assert_whole();
+    }
+
+    // One that is made during a run is found by its end.
+    let repo = Repo::new(Mode::Live);
+    let shell = repo.shell();
+    repo.host("git clone -q . a/b/c/d/e/f/g/h/i/j/sub");
+    has(&shell.finish(), "check both with `git fsck`");
+    repo.boxed(&spoil("a/b/c/d/e/f/g/h/i/j/sub/.git"));
+    repo.assert_whole();
 }
 
 #[test]

@@ -10,6 +10,7 @@ use rustix::fs::FileType;
 use super::place::{Place, is_within, parent};
 use super::pull::{ALTERNATES, LONGEST_PATH};
 use super::state::{Mirror, Report, list};
+use crate::fuse::names::path_to_text;
 use crate::git::errors::{is_conflict, is_refusal};
 use crate::git::pins::DROPPED;
 use crate::git::refs::Target;
@@ -27,16 +28,8 @@ impl Mirror {
             !is_store && dir.as_os_str().len() < LONGEST_PATH
         };
         self.copy.open_up(top.as_ref());
-        let (mut found, mut unnamed) = (Vec::new(), false);
-        for (path, kind) in self.copy.walk(top, enter)? {
-            match path.into_os_string().into_string() {
-                Ok(path) => found.push((path, kind)),
-                Err(_) => unnamed = true,
-            }
-        }
-        if unnamed {
-            self.warn(format!("{}: names that are not UTF-8 didn't reach your repository", self.show(top)));
-        }
+        let found = self.copy.walk(top, enter)?.into_iter();
+        let mut found: Vec<_> = found.map(|(path, kind)| (path_to_text(path), kind)).collect();
         found.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(found)
     }

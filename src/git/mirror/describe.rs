@@ -5,6 +5,7 @@ use std::io;
 
 use super::place::{Place, parent};
 use super::state::{Mirror, list};
+use crate::fuse::names::{path_to_text, to_bytes};
 use crate::git::config;
 use crate::git::id::Id;
 use crate::git::index::{LARGEST, same_content};
@@ -36,11 +37,10 @@ impl Mirror {
             .copy
             .walk("", |dir| !dir.ends_with("objects") && dir.iter().count() < 32)
             .unwrap_or_default();
-        for head in found.iter().filter_map(|(path, _)| path.to_str()).filter(|path| path.ends_with("/HEAD"))
-        {
-            let place = self.locate(parent(head));
+        for head in found.iter().map(|(path, _)| path_to_text(path)).filter(|path| path.ends_with("/HEAD")) {
+            let place = self.locate(parent(&head));
             if self.may_be_new_git_dir(&place)
-                && self.is_changed(head)
+                && self.is_changed(&head)
                 && !head.contains("/logs/")
                 && !head.contains("/refs/")
             {
@@ -58,14 +58,14 @@ impl Mirror {
         let names: BTreeSet<_> = names.filter(|name| !is_root_ref(name)).collect();
         let show = |target: Option<&Target>| match target {
             Some(Target::Object(id)) => id.short(),
-            Some(Target::Symbolic(name)) => printable(name),
+            Some(Target::Symbolic(name)) => printable(to_bytes(name)),
             None => "nothing".into(),
         };
         let objects =
             Objects::alone(self.copy.sub(top.shared("objects"))?, self.repository(top)?.format.hash);
         for name in names.iter().take(MAX_REFS) {
             let (from, to) = (old.refs.get(*name), new.refs.get(*name));
-            lines.push(format!("{} from {} to {}", printable(name), show(from), show(to)));
+            lines.push(format!("{} from {} to {}", printable(to_bytes(name)), show(from), show(to)));
             lines.extend(new_commits(&objects, to.and_then(Target::id)));
         }
         if names.len() > MAX_REFS {

@@ -4,6 +4,7 @@ use std::io;
 
 use super::state::Mirror;
 use crate::fuse::Dir;
+use crate::fuse::names::to_path;
 use crate::git::memory::FILES;
 use crate::git::table::Class;
 use crate::state::create_private_dir;
@@ -28,7 +29,7 @@ impl Mirror {
                 true => !self.host.has(&path) && !self.base.files.contains_key(&path),
                 false => (kind.is_file() || kind.is_symlink()) && self.is_changed(&path),
             };
-            let holds_mount = self.setting.mount_points.iter().any(|point| point.starts_with(&path));
+            let holds_mount = self.setting.mount_points.iter().any(|point| point.starts_with(to_path(&path)));
             if place.class != Class::Own || !is_changed || holds_mount || self.is_read_only(&path) {
                 continue;
             }

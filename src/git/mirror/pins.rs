@@ -6,6 +6,7 @@ use std::io;
 use super::logs::without;
 use super::place::{Place, join};
 use super::state::Mirror;
+use crate::fuse::names::to_bytes;
 use crate::git::id::Id;
 use crate::git::pins::{self, KEPT};
 use crate::git::refs::{LogLine, Target};
@@ -82,7 +83,8 @@ impl Mirror {
             let lines = self.whole_lines(place, log.into_iter().flatten())?;
             repository.refs().append_log(&name, &lines)?;
         }
-        let (dir, of, name) = (self.show(&place.git_dir), printable(of), printable(name));
+        let (dir, of, name) =
+            (self.show(&place.git_dir), printable(to_bytes(of)), printable(to_bytes(&name)));
         self.warn(format!(
             "{dir}: {of} {why}, so yours stays and the box's is {name}. Merge or cherry-pick that"
         ));

@@ -2,7 +2,7 @@
 
 use crate::git::table::Class;
 
-/// All paths are relative to the served directory.
+/// All paths are relative to the served directory, in the form of [`crate::fuse::names`].
 #[derive(Debug, Clone)]
 pub struct Place {
     pub path: String,

@@ -10,6 +10,7 @@ use rustix::fs::{OFlags, Stat};
 use super::place::{Place, is_within, join, parent};
 use super::sparse::IGNORED;
 use super::state::{Known, Mirror};
+use crate::fuse::names::{path_to_text, to_path};
 use crate::fuse::{Dir, Stamp, is_absent, kind_of, read_whole};
 use crate::git::refs::{LARGEST, Snapshot, Stack};
 use crate::git::table::{Class, OPERATIONS};
@@ -101,7 +102,7 @@ impl Mirror {
         let mut names = BTreeSet::new();
         for side in [Some(&self.host), self.own.as_ref(), Some(&self.copy)].into_iter().flatten() {
             let listing = if side.has_dir(dir) { side.list(dir).unwrap_or_default() } else { Vec::new() };
-            names.extend(listing.into_iter().filter_map(|(name, _)| name.into_string().ok()));
+            names.extend(listing.into_iter().map(|(name, _)| path_to_text(name)));
         }
         let place = self.locate(dir);
         match place.name.as_str() {
@@ -229,7 +230,7 @@ impl Mirror {
     /// Includes copies such as `config.bak`.
     fn holds_settings(&self, place: &Place) -> bool {
         let name = place.name.rsplit('/').next().unwrap_or_default();
-        self.setting.included.iter().any(|file| **file == *Path::new(&place.path))
+        self.setting.included.iter().any(|file| **file == *to_path(&place.path))
             || (name.starts_with("config") && !is_hook(place) && !self.host_settings(&place.path).is_empty())
     }
 

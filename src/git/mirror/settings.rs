@@ -7,6 +7,7 @@ use super::place::Place;
 use super::sparse::{IGNORED, PATTERNS};
 use super::state::Mirror;
 use crate::fuse::kind_of;
+use crate::fuse::names::path_to_text;
 use crate::git::config::{self, Key, Values};
 use crate::git::errors::refused;
 use crate::git::lock::Lock;
@@ -36,7 +37,7 @@ impl Mirror {
                 .work_trees
                 .iter()
                 .filter_map(|(dir, _)| dir.strip_prefix(&*self.setting.dir).ok());
-            git_dirs.extend(known.filter_map(|dir| dir.to_str()).map(String::from));
+            git_dirs.extend(known.map(path_to_text));
         }
         for git_dir in git_dirs {
             let other = self.locate(&git_dir);

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::place::{Place, join, parent};
 use crate::fd::{FileId, descriptor_path, identity};
+use crate::fuse::names::{to_bytes, to_path};
 use crate::fuse::{Dir, Stamp};
 use crate::git::errors::refused;
 use crate::git::id::Id;
@@ -62,6 +63,8 @@ pub struct Mirror {
     pub(super) writers: HashMap<String, Weak<File>>,
     /// The loose refs that the box has just packed, and will now remove without meaning to delete them.
     pub(super) packed: HashSet<String>,
+    /// Whether the box has tried to remove `HEAD`, as no git does, and no git has started since.
+    pub(super) is_being_removed: bool,
     pub(super) told: Told,
     /// Whether this process made the copy, and nothing but its mount points was looked at since.
     pub is_unused: bool,
@@ -114,7 +117,10 @@ pub struct Report {
 
 pub(super) fn list(names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let names: Vec<_> = names.into_iter().collect();
-    crate::text::at_most(MAX_LISTED, names.iter().map(|name| printable(name).chars().take(100).collect()))
+    crate::text::at_most(
+        MAX_LISTED,
+        names.iter().map(|name| printable(to_bytes(name)).chars().take(100).collect()),
+    )
 }
 
 impl Mirror {
@@ -135,6 +141,7 @@ impl Mirror {
             answers: HashMap::new(),
             writers: HashMap::new(),
             packed: HashSet::new(),
+            is_being_removed: false,
             told: Told::default(),
             is_unused: false,
         })
@@ -169,7 +176,7 @@ impl Mirror {
         let mut class = classify(name, Layout { is_linked_worktree: git_dir != common_dir, is_reftable });
         let mut covered = self.setting.hidden.iter().chain(&self.setting.mount_points);
         if !matches!(class, Class::Object | Class::HostView)
-            && covered.any(|it| Path::new(path).starts_with(&**it))
+            && covered.any(|it| to_path(path).starts_with(&**it))
         {
             class = Class::Local;
         }
@@ -195,12 +202,12 @@ impl Mirror {
     }
 
     pub(super) fn on_host(&self, path: &str) -> PathBuf {
-        self.setting.dir.iter().chain(Path::new(path)).collect()
+        self.setting.dir.iter().chain(&*to_path(path)).collect()
     }
 
     /// The settings in one of the host's files, which may be a link.
     pub(super) fn host_settings(&self, path: &str) -> Vec<Entry> {
-        read_config(&descriptor_path(&self.host).join(path)).unwrap_or_default().entries
+        read_config(&descriptor_path(&self.host).join(to_path(path))).unwrap_or_default().entries
     }
 
     pub(super) fn copy_settings(&self, path: &str) -> io::Result<Vec<Entry>> {

@@ -15,6 +15,7 @@ use super::place::{Place, parent};
 use super::pull::ALTERNATES;
 use super::sparse::PATTERNS;
 use super::state::Mirror;
+use crate::fuse::names::{path_to_text, to_path};
 use crate::fuse::{Listing, View, kind_of};
 use crate::git::table::{Class, OPERATIONS};
 use crate::policy::protect::served::{HOST_LARGE_FILES, HOST_OBJECTS};
@@ -34,7 +35,7 @@ impl Mirror {
             self.is_unused = false;
             self.provide_objects("")?;
         }
-        Ok(self.locate(path.to_str().ok_or(Errno::ILSEQ)?))
+        Ok(self.locate(&path_to_text(path)))
     }
 
     fn writable_place(&mut self, path: &Path) -> io::Result<Place> {
@@ -49,7 +50,7 @@ impl Mirror {
     fn behind_view(&self, place: &Place) -> io::Result<PathBuf> {
         let (view, below) = place.name.split_once('/').unwrap_or((&place.name, ""));
         let path = place.shared(if view == HOST_OBJECTS { "objects" } else { "lfs/objects" });
-        let path: PathBuf = Path::new(&path).iter().chain(Path::new(below)).collect();
+        let path: PathBuf = to_path(&path).iter().chain(&*to_path(below)).collect();
         if self.setting.hidden.iter().any(|it| path.starts_with(&**it)) {
             Err(Errno::ACCESS.into())
         } else {
@@ -84,6 +85,7 @@ impl Mirror {
     fn is_deletion(&self, place: &Place) -> io::Result<bool> {
         match place.class {
             Class::Ref if place.name != "HEAD" && self.copy.has(format!("{}.lock", place.path)) => Ok(true),
+            Class::State(_) | Class::Shallow if self.is_being_removed => Err(Errno::PERM.into()),
             Class::State(_) | Class::Shallow => Ok(true),
             Class::Ref | Class::PackedRefs | Class::TableList | Class::Config
                 if place.git_dir.is_empty() && place.name != "config.worktree" =>
@@ -128,6 +130,10 @@ impl View for Mirror {
             _ => self.children(&place.path)?.iter().try_for_each(|child| self.pull(child))?,
         }
         let mut listing = self.copy.list(dir)?;
+        // So `rm -r` tries it first, and shows itself before it gets to an unfinished merge.
+        if let Some(head) = listing.iter().position(|(name, _)| name == "HEAD") {
+            listing[..=head].rotate_right(1);
+        }
         if place.name.is_empty() && self.host.has_dir(place.sibling("lfs/objects")) {
             listing.push((HOST_LARGE_FILES.into(), FileType::Directory));
         }
@@ -145,6 +151,8 @@ impl View for Mirror {
     fn open(&mut self, path: &Path, flags: OFlags, mode: u32) -> io::Result<Arc<File>> {
         if !writes(flags) {
             let place = self.place(path)?;
+            // Each git reads it as it starts.
+            self.is_being_removed &= place.name != "HEAD";
             // After `rm -rf .git`, the box's git works again too.
             if place.path == "HEAD" && !self.copy.has(ALTERNATES) {
                 self.provide_objects("")?;
@@ -239,6 +247,7 @@ impl View for Mirror {
         if self.packed.remove(&place.path) && !self.copy.has(place.shared("packed-refs.lock")) {
             return Ok(());
         }
+        self.is_being_removed |= place.path == "HEAD";
         let is_deletion = self.is_deletion(&place)?;
         self.copy.remove(path)?;
         self.answers.remove(&place.path);

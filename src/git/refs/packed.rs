@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::values::{Target, is_valid_name};
+use crate::fuse::names::{to_bytes, to_text};
 use crate::git::id::{Hash, Id};
 
 /// Longer than any two lines.
@@ -21,9 +22,7 @@ pub fn parse_packed(text: &[u8], hash: Hash) -> Option<BTreeMap<String, Id>> {
             line => {
                 let (id, name) = line.split_at_checked(2 * hash.length())?;
                 let (id, name) = (hash.parse(id)?, name.strip_prefix(b" ")?);
-                refs.extend(
-                    str::from_utf8(name).ok().filter(|name| is_valid_name(name)).map(|it| (it.into(), id)),
-                );
+                refs.extend(to_text(name).filter(|name| is_valid_name(name)).map(|name| (name, id)));
             }
         }
     }
@@ -32,8 +31,8 @@ pub fn parse_packed(text: &[u8], hash: Hash) -> Option<BTreeMap<String, Id>> {
 
 /// Where a ref's line lies in a `packed-refs`, with the peeled line that follows it.
 pub fn find_packed(text: &[u8], name: &str, hash: Hash) -> Option<(Id, std::ops::Range<usize>)> {
-    let ending = format!(" {name}\n");
-    let space = memchr::memmem::find(text, ending.as_bytes())?;
+    let ending = [b" ", &*to_bytes(name), b"\n"].concat();
+    let space = memchr::memmem::find(text, &ending)?;
     let (start, mut end) = (space.checked_sub(2 * hash.length())?, space + ending.len());
     if text.get(end) == Some(&b'^') {
         end += memchr::memchr(b'\n', &text[end..])? + 1;
@@ -67,7 +66,7 @@ pub fn lines_near(file: &File, name: &str, hash: Hash) -> io::Result<Option<Vec<
         let mut lines = text.split_inclusive(|byte| *byte == b'\n').skip(1);
         let line = lines.find(|line| !line.starts_with(b"^")).and_then(|line| line.strip_suffix(b"\n"));
         let Some(other) = line.and_then(|line| line.get(2 * hash.length() + 1..)) else { return Ok(None) };
-        if other < name.as_bytes() { low = middle } else { high = middle }
+        if other < &*to_bytes(name) { low = middle } else { high = middle }
     }
     read(low, high + WINDOW).map(Some)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::values::{LogLine, Target};
 use crate::cursor::{Cursor, push_offset};
+use crate::fuse::names::{to_bytes, to_text};
 use crate::git::id::Hash;
 use crate::git::objects::zlib::Inflater;
 
@@ -111,7 +112,7 @@ impl Table {
                 None => (name.clone(), 0, value),
                 Some(Target::Object(id)) => (name.clone(), 1, [&value, id.as_bytes()].concat()),
                 Some(Target::Symbolic(other)) => {
-                    push_text(&mut value, other.as_bytes());
+                    push_text(&mut value, &to_bytes(other));
                     (name.clone(), 3, value)
                 }
             }
@@ -144,7 +145,7 @@ fn parse_target(cursor: &mut Cursor, form: usize, hash: Hash) -> Option<Option<T
         0 => None,
         // The second name is what a tag leads to, which git can work out again.
         1 | 2 => Some(Target::Object(hash.id(&cursor.take(form * hash.length())?[..hash.length()])?)),
-        3 => Some(Target::Symbolic(String::from_utf8_lossy(text(cursor)?).into())),
+        3 => Some(Target::Symbolic(to_text(text(cursor)?)?)),
         _ => return None,
     })
 }

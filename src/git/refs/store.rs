@@ -10,6 +10,7 @@ use super::packed::{find_packed, lines_near, packed_target, parse_packed};
 use super::reftable::Table;
 use super::stack::Stack;
 use super::values::{LogLine, Target, is_valid_name};
+use crate::fuse::names::{path_to_text, to_bytes, to_text};
 use crate::fuse::{Dir, is_absent, read_whole};
 use crate::git::errors::{conflict, refused};
 use crate::git::id::{Hash, Id};
@@ -35,12 +36,12 @@ impl Snapshot {
     pub fn of_table(table: Table) -> Self {
         let mut snapshot = Self::default();
         for (name, (_, target)) in table.refs {
-            snapshot.refs.extend(String::from_utf8(name).ok().zip(target));
+            snapshot.refs.extend(to_text(&name).zip(target));
         }
         for ((name, _), line) in table.logs {
             // A line from nothing to nothing only says that the log exists.
             let line = line.filter(|line| !(line.old.is_zero() && line.new.is_zero()));
-            if let Some((name, line)) = String::from_utf8(name).ok().zip(line) {
+            if let Some((name, line)) = to_text(&name).zip(line) {
                 snapshot.logs.entry(name).or_default().push(line);
             }
         }
@@ -54,14 +55,14 @@ fn log_path(name: &str) -> String {
 
 /// Whether the name would have to be a directory of another ref's, or the reverse.
 fn clashes(table: &Table, name: &str) -> bool {
-    let dir = format!("{name}/").into_bytes();
+    let dir = [&*to_bytes(name), b"/"].concat();
     let mut below = table.refs.range(dir.clone()..).take_while(|(other, _)| other.starts_with(&dir));
     below.any(|(_, (_, target))| target.is_some())
         || name.match_indices('/').any(|(end, _)| target_in(table, &name[..end]).is_some())
 }
 
 fn target_in<'a>(table: &'a Table, name: &str) -> Option<&'a Target> {
-    table.refs.get(name.as_bytes())?.1.as_ref()
+    table.refs.get(&*to_bytes(name))?.1.as_ref()
 }
 
 /// A ref's move to an object, with the lines that its log gains.
@@ -101,7 +102,7 @@ impl RefStore<'_> {
             return Ok(Stack::read(self.dir, self.hash)?
                 .merged
                 .refs
-                .remove(name.as_bytes())
+                .remove(&*to_bytes(name))
                 .and_then(|it| it.1));
         }
         // Loose first, since packing writes the packed ref before it removes the loose one.
@@ -133,7 +134,7 @@ impl RefStore<'_> {
     fn files_below(&self, dir: &str) -> io::Result<Vec<String>> {
         let found = if self.dir.has_dir(dir) { self.dir.walk(dir, |_| true)? } else { Vec::new() };
         let files = found.into_iter().filter(|(_, kind)| kind.is_file());
-        let names = files.filter_map(|(path, _)| path.into_os_string().into_string().ok());
+        let names = files.map(|(path, _)| path_to_text(path));
         Ok(names.filter(|name| is_valid_name(name)).collect())
     }
 
@@ -159,7 +160,7 @@ impl RefStore<'_> {
                 if (new.is_some() && clashes(all, name)) || target_in(all, name) != expected {
                     return Err(conflict());
                 }
-                table.refs.insert(name.into(), (table.last_update, new.cloned()));
+                table.refs.insert(to_bytes(name).into(), (table.last_update, new.cloned()));
                 Ok(())
             });
         }
@@ -172,7 +173,7 @@ impl RefStore<'_> {
         }
         if let Some(new) = new {
             self.remove_empty_dirs(name)?;
-            return lock.commit(new.encode().as_bytes());
+            return lock.commit(&new.encode());
         }
         // The packed ref goes first, or it would show through.
         if name.starts_with("refs/") && self.packed_target(name)?.is_some() {
@@ -192,7 +193,9 @@ impl RefStore<'_> {
             Stack::add(self.dir, self.hash, |all, table| {
                 for Advance { name, from, to, log } in advances {
                     if target_in(all, name) == *from && !clashes(all, name) && !clashes(table, name) {
-                        table.refs.insert((*name).into(), (table.first_update, Some(Target::Object(*to))));
+                        table
+                            .refs
+                            .insert(to_bytes(name).into(), (table.first_update, Some(Target::Object(*to))));
                         add_lines(table, name, log);
                         done.push(*name);
                     }
@@ -214,7 +217,7 @@ impl RefStore<'_> {
             }
         }
         let dir = format!("{name}/");
-        Ok(memchr::memmem::find(&self.packed_near(&dir)?, format!(" {dir}").as_bytes()).is_some()
+        Ok(memchr::memmem::find(&self.packed_near(&dir)?, &to_bytes(&format!(" {dir}"))).is_some()
             || !self.files_below(name)?.is_empty())
     }
 
@@ -266,7 +269,7 @@ impl RefStore<'_> {
                 if self.log(name)? != expected {
                     return Err(conflict());
                 }
-                let old = all.logs.iter().filter(|((of, _), line)| of == name.as_bytes() && line.is_some());
+                let old = all.logs.iter().filter(|((of, _), line)| *of == *to_bytes(name) && line.is_some());
                 table.logs.extend(old.map(|(key, _)| (key.clone(), None)));
                 add_lines(table, name, lines);
                 Ok(())
@@ -286,7 +289,7 @@ impl RefStore<'_> {
 
 fn add_lines(table: &mut Table, name: &str, lines: &[LogLine]) {
     for (line, update) in lines.iter().zip(table.first_update..) {
-        table.logs.insert((name.into(), update), Some(line.clone()));
+        table.logs.insert((to_bytes(name).into(), update), Some(line.clone()));
         table.last_update = table.last_update.max(update);
     }
 }

@@ -1,13 +1,15 @@
 //! What refs and reflogs hold.
 
+use crate::fuse::names::{to_bytes, to_text};
 use crate::git::id::{Hash, Id};
 
-/// The rules of git-check-ref-format(1), for a name of any number of levels.
+/// The rules of git-check-ref-format(1), for a name of any number of levels. Ref names are kept in
+/// the form that [`to_text`] gives.
 pub fn is_valid_name(name: &str) -> bool {
     let is_valid_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
-    let is_forbidden = |c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c);
+    let is_forbidden = |byte: &u8| byte.is_ascii_control() || b" ~^:?*[\\".contains(byte);
     name.split('/').all(is_valid_part)
-        && !name.contains(is_forbidden)
+        && !to_bytes(name).iter().any(is_forbidden)
         && !name.contains("..")
         && !name.contains("@{")
         && !name.ends_with('.')
@@ -25,17 +27,16 @@ impl Target {
         let text = text.trim_ascii_end();
         match text.strip_prefix(b"ref:") {
             Some(name) => {
-                let name = str::from_utf8(name.trim_ascii_start()).ok()?;
-                if is_valid_name(name) { Some(Self::Symbolic(name.into())) } else { None }
+                to_text(name.trim_ascii_start()).filter(|name| is_valid_name(name)).map(Self::Symbolic)
             }
             None => hash.parse(text).map(Self::Object),
         }
     }
 
-    pub fn encode(&self) -> String {
+    pub fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Object(id) => format!("{id}\n"),
-            Self::Symbolic(name) => format!("ref: {name}\n"),
+            Self::Object(id) => format!("{id}\n").into(),
+            Self::Symbolic(name) => [b"ref: ", &*to_bytes(name), b"\n"].concat(),
         }
     }
 
