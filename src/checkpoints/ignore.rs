@@ -11,10 +11,18 @@ use crate::workspace::files::Opener;
 
 /// A longer file counts as empty, so more is saved.
 const LARGEST_FILE: u64 = 64 << 10;
+/// The same for all of them together, since the box can put one in each directory.
+const LARGEST_TOTAL: u64 = 1 << 20;
 
 /// Reads each file when it is first needed.
 #[derive(Default)]
-pub struct Ignores(Mutex<HashMap<PathBuf, Arc<Rules>>>);
+pub struct Ignores(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    by_dir: HashMap<PathBuf, Arc<Rules>>,
+    bytes_read: u64,
+}
 
 #[derive(Default)]
 struct Rules {
@@ -41,8 +49,14 @@ impl Ignores {
     }
 
     fn rules_in(&self, opener: &Opener, dir: PathBuf) -> Arc<Rules> {
-        let read = |dir: &PathBuf| opener.read(&dir.join(".gitignore"), LARGEST_FILE).unwrap_or_default();
-        lock(&self.0).entry(dir).or_insert_with_key(|dir| Rules::parse(&read(dir)).into()).clone()
+        let Known { by_dir, bytes_read } = &mut *lock(&self.0);
+        let read = |dir: &PathBuf| {
+            let limit = LARGEST_FILE.min(LARGEST_TOTAL - *bytes_read);
+            let text = opener.read(&dir.join(".gitignore"), limit).unwrap_or_default();
+            *bytes_read += text.len() as u64;
+            Rules::parse(&text).into()
+        };
+        by_dir.entry(dir).or_insert_with_key(read).clone()
     }
 }
 

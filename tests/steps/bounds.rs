@@ -30,6 +30,16 @@ fn what_is_over_a_limit_is_named_at_the_start_and_build_directories_are_left_out
 }
 
 #[test]
+fn ignore_rules_beyond_a_megabyte_in_all_count_for_nothing() {
+    let sandbox = project(
+        "for n in $(seq 20); do mkdir -p $n/build; touch $n/build/a; printf 'build\n#%060000d' 0 > $n/.gitignore; done",
+    );
+    sandbox.sh("rm */build/a").ok();
+    let restored = sandbox.agentbox(&["undo"]).ok();
+    assert_eq!(restored.lines().count(), 20 - (1 << 20) / 60_007, "{restored}");
+}
+
+#[test]
 fn a_run_that_fills_its_room_says_so_and_can_still_be_undone() {
     let mut sandbox = project("echo mine > first");
     sandbox.policy("[checkpoints]\nenabled = true\nmax_run = '1M'");
