@@ -62,6 +62,8 @@ impl Repo {
         if newest_git {
             repo.env("PATH", format!("{}:{SYSTEM_PATH}", tool("git/bin").display()));
         }
+        // A git that went on in the background would hold locks, and move objects.
+        repo.write("~/.gitconfig", "[gc]\nautoDetach = false\n");
         repo.set_policy("");
         repo.host(&format!(
             "git init -q -b main {init_options}; mkdir src; echo a > src/a; git add src; c README first"

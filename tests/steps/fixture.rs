@@ -71,6 +71,8 @@ fn list(root: &Path, dir: &Path, files: &mut BTreeMap<PathBuf, String>) {
 /// A workspace that this script has filled, and whose runs take checkpoints.
 pub fn project(script: &str) -> Sandbox {
     let mut sandbox = Sandbox::new();
+    // A git that went on in the background would hold locks, and move objects.
+    sandbox.write("~/.gitconfig", "[gc]\nautoDetach = false\n");
     sandbox.flags(&["--checkpoints"]).unboxed(&format!("set -e; {IDENTITY}\n{script}")).ok();
     sandbox
 }

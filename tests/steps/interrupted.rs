@@ -14,8 +14,9 @@ fn a_killed_run_is_undone_with_its_last_step() {
         assert!(stepper.step("git commit -qam all"));
         assert!(stepper.step("git clean -qfdx; echo box > c.txt; git commit -qam last"));
         drop(stepper);
-        // As if the next command came long after the run's last sign of life.
-        sandbox.unboxed("touch ~/.local/state/agentbox/runs/*/checkpoints/alive").ok();
+        // As if the next command came long after the run's last sign of life. The files' own clock may not
+        // have moved since the last change.
+        sandbox.unboxed("touch -d @$(date +%s.%N) ~/.local/state/agentbox/runs/*/checkpoints/alive").ok();
         eventually("the run is over", || {
             !sandbox.agentbox(&["undo", "--step", "2"]).stderr.contains("still running")
         });

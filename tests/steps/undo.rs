@@ -282,7 +282,7 @@ fn no_hook_filter_or_monitor_runs_for_a_checkpoint_or_an_undo() {
 #[test]
 fn undo_does_not_bring_back_what_the_box_planted_for_the_host() {
     let sandbox = project("true");
-    let plant = "echo evil | tee .envrc plain; mkdir -p .vscode sub; echo evil > .vscode/tasks.json; \
+    let plant = "echo evil | tee .envrc plain; mkdir x sub; echo evil > x/tasks.json; mv x .vscode; \
                  git init -q sub; echo evil > sub/.git/hooks/pre-commit";
     run_steps(&sandbox, &[plant, "rm -rf sub plain", "true"]);
     let undone = sandbox.agentbox(&["undo", "--step", "2"]);

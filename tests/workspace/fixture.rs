@@ -13,7 +13,7 @@ pub const IDENTITY: &str = "[git]\nidentity = \"Agent <agent@example.com>\"\n";
 pub fn repository() -> Sandbox {
     let sandbox = Sandbox::new();
     let config = "[user]\nname = User\nemail = user@example.com\n[init]\ndefaultBranch = main\n\
-                  [protocol \"file\"]\nallow = always\n";
+                  [protocol \"file\"]\nallow = always\n[gc]\nautoDetach = false\n";
     sandbox.write("~/.gitconfig", config);
     sandbox.write("README", "hello\n");
     sandbox.write("src/lib.c", "int a;\n");

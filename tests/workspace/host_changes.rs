@@ -103,7 +103,10 @@ fn what_the_box_puts_in_place_of_a_file_that_the_host_deleted_is_noticed() {
     let sandbox = repository();
     sandbox.write(".envrc", "old");
     sandbox.write(".mcp.json", "old");
-    let run = start(&sandbox, "", "echo planted > .envrc; sleep 3; echo planted > .mcp.json");
+    // Once the first is guarded again, agentbox has missed the second, which then stays away for long enough.
+    let guarded = until_refused(": >> .envrc");
+    let run =
+        start(&sandbox, "", &format!("echo planted > .envrc; {guarded}; sleep 3; echo planted > .mcp.json"));
     sandbox.unboxed("rm .envrc .mcp.json").ok();
     let stderr = resume(&sandbox, run);
     assert!(stderr.contains(".envrc was replaced") || stderr.contains(".envrc is protected"), "{stderr}");
