@@ -68,9 +68,13 @@ pub fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let decode = || {
         let text = std::fs::read(path)?;
-        let Versioned::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&text)?;
+        let whole = serde_json::from_slice::<Versioned<T>>(&text);
+        let version = match &whole {
+            Ok(whole) => whole.version,
+            Err(_) => serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&text)?.version,
+        };
         ensure!(version == VERSION, "its format, {version}, is unknown here: use the agentbox that wrote it");
-        Ok(serde_json::from_slice::<Versioned<T>>(&text)?.content)
+        Ok(whole?.content)
     };
     decode().with_context(|| format!("cannot read {}", printable_path(path)))
 }

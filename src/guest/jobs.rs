@@ -22,7 +22,7 @@ use crate::supervisor::{open_terminal_in_box, spawn};
 use crate::tier::Tier;
 use crate::vm::frame::MAX_PAYLOAD;
 use crate::vm::link::Stream;
-use crate::vm::messages::{self, Job, JobCommand, JobEvent, MAX_JOB, MAX_MESSAGE, TERMINAL};
+use crate::vm::messages::{self, Job, JobCommand, JobEvent, MAX_JOB, MAX_MESSAGE, Role, TERMINAL};
 use crate::vm::splice::{copy, in_background};
 use crate::vm::tty;
 
@@ -77,7 +77,7 @@ impl Jobs {
                 Err(_) => break KILLED,
             }
         };
-        if job.is_cmd {
+        if job.role == Role::Cmd {
             finish();
         }
         drop(alive);
@@ -103,8 +103,11 @@ impl Jobs {
         let stream = job.indices.iter().position(|index| *index == TERMINAL);
         let terminal = stream.map(|stream| Attachment { stream, foreground: job.foreground });
         let streams = job.indices.map(|index| theirs[&index].as_fd());
-        let child =
-            spawn::spawn(&self.state, Spawn { is_cmd: job.is_cmd, serves_files: false, terminal }, streams)?;
+        let child = spawn::spawn(
+            &self.state,
+            Spawn { is_cmd: job.role != Role::Entered, serves_files: false, terminal },
+            streams,
+        )?;
         let reports = spawn::release(&self.state, child, &job.command)?;
         lock(&self.waiting).extend(ours);
         Ok((reports, master))

@@ -1,6 +1,7 @@
 //! Puts the user's set-up into the harness's home, and says what is missing from it.
 
 mod conversations;
+pub mod imports;
 mod losses;
 mod merge;
 mod open;

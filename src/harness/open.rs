@@ -10,10 +10,14 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::conversations::Lister;
+use super::imports::{self, Import};
 use super::losses::GUARD_WARNING;
 use super::sync::{Home, Kind};
+use crate::policy::carry::found::PLAIN_RECORD;
 use crate::policy::{Harness, List};
 use crate::run::Run;
+use crate::stored;
+use crate::within::is_within;
 
 /// What the host had of the settings at the last start.
 const RECORD: &str = "carried.json";
@@ -35,13 +39,23 @@ impl Drop for Copying {
     }
 }
 
-/// Once it returns, the settings are in place, and so are the conversations if CMD resumes one.
-pub fn open(run: &Arc<Run>) -> Result<Copying> {
-    let Some(harness) = &run.policy.harness else { return Ok(Copying::default()) };
+/// Once it returns, the settings are in place, and so are the conversations if CMD resumes one, but for
+/// the imports.
+pub fn open(run: &Arc<Run>) -> Result<(Copying, Vec<Import>)> {
+    let Some(harness) = &run.policy.harness else { return Ok(Default::default()) };
     copy_settings(run, harness)?;
     if run.plan.warnings.iter().any(|line| line.starts_with(GUARD_WARNING)) && stdout().is_terminal() {
         std::thread::sleep(READING_TIME);
     }
+    let copying = start_copying(run, harness)?;
+    let prepare = |source| {
+        let prepared = imports::prepare(run, harness, source, &conversations_record(run, harness));
+        prepared.inspect_err(|error| imports::name_loss(run, error)).ok().flatten()
+    };
+    Ok((copying, harness.carried.imports.iter().filter_map(prepare).collect()))
+}
+
+fn start_copying(run: &Arc<Run>, harness: &Harness) -> Result<Copying> {
     let has_none = harness.carried.conversations.is_empty() && harness.carried.shared_lines.is_empty();
     if run.policy.mode.ephemeral || (has_none && !conversations_record(run, harness).exists()) {
         return Ok(Copying::default());
@@ -69,14 +83,19 @@ fn conversations_record(run: &Run, harness: &Harness) -> PathBuf {
 
 /// A file that all projects share has its record where they all find it.
 fn copy_settings(run: &Run, harness: &Harness) -> Result<()> {
-    let within = |parts: &List<PathBuf>, target: &Path| parts.iter().any(|it| target.starts_with(&it.value));
+    let within = |parts: &List<PathBuf>, target: &Path| parts.iter().any(|it| is_within(target, &it.value));
     let is_shared = |target: &Path| within(&harness.login, target) && !within(&harness.history, target);
-    let is_briefing = |target: &Path| harness.briefing.iter().any(|entry| entry.value == target);
+    let is_briefing = |target: &Path| harness.briefing.iter().any(|entry| entry.value.as_os_str() == target);
     let files = harness.carried.files.iter().map(|(target, content)| (target.as_path(), content));
     let (shared, own): (Vec<_>, Vec<_>) =
         files.filter(|(target, _)| !is_briefing(target)).partition(|(target, _)| is_shared(target));
-    let home = Home::new(run, harness, Kind::Settings);
-    home.update(&project_directory(run, harness).join(RECORD), &own, &|| false)?;
+    let directory = project_directory(run, harness);
+    Home::new(run, harness, Kind::Settings).update(&directory.join(RECORD), &own, &|| false)?;
+    if harness.carried.has_new_plain && !run.policy.mode.ephemeral {
+        // A failure only costs the next start some time.
+        let _ = stored::save(&directory.join(PLAIN_RECORD), &harness.carried.plain);
+    }
+    let home = Home::new(run, harness, Kind::SharedSettings);
     home.update(&run.policy.dirs.login(&harness.name).join(RECORD), &shared, &|| false)
 }
 
@@ -97,6 +116,6 @@ fn copy_conversations(run: &Run, is_over: &dyn Fn() -> bool) {
         home.add_lines(&directory.join("lines.json"), &names)
     });
     if let Err(error) = copied {
-        run.notice(format!("left out: some of your conversations ({error:#})"));
+        imports::name_loss(run, &error);
     }
 }

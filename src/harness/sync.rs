@@ -26,7 +26,7 @@ use crate::fd::{descriptor_path, open_exact};
 use crate::jail::points::{self, Shape};
 use crate::policy::Harness;
 use crate::policy::carry::found::{Content, HostFile, Stamp};
-use crate::policy::carry::is_script;
+use crate::policy::carry::{is_markdown, is_script};
 use crate::policy::tables::harness::Meanings;
 use crate::run::Run;
 use crate::state::create_private_dir;
@@ -36,6 +36,8 @@ use crate::text::printable_path;
 const LARGEST_SETTINGS: u64 = 64 << 20;
 /// In the harness's home. What a box changed goes here when the host's version must take its place.
 const REPLACED: &str = ".agentbox/replaced";
+/// In the harness's home. While it is there, that home is the one that the record of the settings describes.
+const FILLED: &str = ".agentbox/filled";
 
 /// What the host had at the last start.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,6 +51,8 @@ enum Before {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Settings,
+    /// Those that all projects share.
+    SharedSettings,
     /// Once the box has gone on with one, its copy stays whatever the host does.
     Conversations,
 }
@@ -105,13 +109,21 @@ impl<'a> Home<'a> {
             self.withdraw(target, before).with_context(|| cannot_write(target))?;
         }
         let mut has_changed = !gone.is_empty();
+        let was_filled = self.kind == Kind::Settings && self.stamp(Path::new(FILLED)).is_some();
         for &(target, content) in files.iter().take_while(|_| !is_over()) {
             let before = known.get(target.as_os_str());
+            if was_filled && is_unchanged_prose(target, content, before) {
+                continue;
+            }
             let now = self.carry(target, content, before).with_context(|| cannot_write(target))?;
-            if before != Some(&now) {
+            if let Some(now) = now.filter(|now| before != Some(now)) {
                 known.insert(target.into(), now);
                 has_changed = true;
             }
+        }
+        if is_kept && self.kind == Kind::Settings && !was_filled {
+            let filled = Path::new(FILLED);
+            self.replace(filled, |_| Ok(())).with_context(|| cannot_write(filled))?;
         }
         if is_kept && has_changed {
             let entries: Vec<_> = known.into_iter().map(|(path, it)| (StoredPath(path.into()), it)).collect();
@@ -143,25 +155,22 @@ impl<'a> Home<'a> {
         if now == before { Ok(()) } else { stored::save(record, &now) }
     }
 
-    fn carry(&self, target: &Path, content: &Content, before: Option<&Before>) -> Result<Before> {
+    /// `None` if the host's file couldn't be read, so that the next start tries again.
+    fn carry(&self, target: &Path, content: &Content, before: Option<&Before>) -> Result<Option<Before>> {
         match (content, before) {
-            (Content::Package(_), _) => Ok(Before::Package),
+            (Content::Package(_), _) => Ok(Some(Before::Package)),
             (Content::Link(content), _) => {
                 points::make_link(self.root, &in_home(target), content)?;
-                Ok(Before::Link)
+                Ok(Some(Before::Link))
             }
             (Content::Settings(host), _) => {
                 let before = if let Some(Before::Settings(node)) = before { Some(node) } else { None };
                 self.merge(target, before, Some(host))?;
-                Ok(Before::Settings(host.clone()))
+                Ok(Some(Before::Settings(host.clone())))
             }
             (Content::File(file), _) => {
-                self.copy(
-                    target,
-                    file,
-                    if let Some(Before::File(stamp)) = before { Some(*stamp) } else { None },
-                )?;
-                Ok(Before::File(file.stamp))
+                let before = if let Some(Before::File(stamp)) = before { Some(*stamp) } else { None };
+                Ok(self.copy(target, file, before)?.then_some(Before::File(file.stamp)))
             }
         }
     }
@@ -186,17 +195,19 @@ impl<'a> Home<'a> {
         Ok(self.remove(target)?)
     }
 
-    fn copy(&self, target: &Path, file: &HostFile, before: Option<Stamp>) -> Result<()> {
+    /// Returns false if the host's file can't be read.
+    fn copy(&self, target: &Path, file: &HostFile, before: Option<Stamp>) -> Result<bool> {
         if let Some(own) = self.stamp(target).filter(|own| own.size > 0 || file.stamp.size == 0) {
             let host_changed = before != Some(file.stamp);
             let box_changed = !is_copy_of(own, before.unwrap_or(file.stamp));
             // Code may be a guard, so it is always the host's.
-            let is_code = file.is_executable || is_script(target);
+            let is_code = file.is_executable || file.is_guard || is_script(target);
             let box_wins = self.kind == Kind::Conversations || !(host_changed || is_code);
             if (box_changed && box_wins) || !(box_changed || host_changed) {
-                return Ok(());
+                return Ok(true);
             }
-            if box_changed && before.is_some() {
+            // With no record, the first release may have made the copy, and that kept no times.
+            if box_changed && (before.is_some() || self.read(target) != std::fs::read(&file.path).ok()) {
                 self.set_aside(target)?;
             }
         }
@@ -205,7 +216,7 @@ impl<'a> Home<'a> {
             match rustix::fs::openat2(CWD, &file.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
                 Ok(source) => File::from(source),
                 // The host's own harness may be tidying up.
-                Err(Errno::NOENT) => return Ok(()),
+                Err(Errno::NOENT) => return Ok(false),
                 Err(errno) => {
                     let line = format!(
                         "{GUARD_WARNING}: {}: {}",
@@ -213,15 +224,16 @@ impl<'a> Home<'a> {
                         io::Error::from(errno)
                     );
                     self.run.notice(line);
-                    return Ok(());
+                    return Ok(false);
                 }
             };
-        Ok(self.replace(target, |copy| {
+        self.replace(target, |copy| {
             io::copy(&mut (&source).take(file.stamp.size), copy)?;
             copy.set_permissions(PermissionsExt::from_mode(if file.is_executable { 0o700 } else { 0o600 }))?;
             let time = Timespec { tv_sec: file.stamp.modified.0, tv_nsec: file.stamp.modified.1 };
             Ok(rustix::fs::futimens(copy, &Timestamps { last_access: time, last_modification: time })?)
-        })?)
+        })?;
+        Ok(true)
     }
 
     fn merge(&self, target: &Path, before: Option<&Node>, host: Option<&Node>) -> Result<()> {
@@ -333,6 +345,12 @@ impl<'a> Home<'a> {
         }
         Ok(())
     }
+}
+
+/// Most of a set-up is such files. Whatever the box did to one stands, so its copy needs no look.
+fn is_unchanged_prose(target: &Path, content: &Content, before: Option<&Before>) -> bool {
+    let Content::File(file) = content else { return false };
+    before == Some(&Before::File(file.stamp)) && is_markdown(target) && !file.is_guard && !file.is_executable
 }
 
 /// A copy is given its source's time.

@@ -5,6 +5,7 @@ mod console;
 mod enter;
 mod grant;
 mod handlers;
+mod import;
 mod job;
 pub mod limits;
 pub mod spawn;
@@ -142,7 +143,7 @@ fn supervise(
 ) -> Result<Ending> {
     let limits = limits::enforce(run, cgroup)?;
     crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
-    let _copying = crate::harness::open(run)?;
+    let (_copying, imports) = crate::harness::open(run)?;
     let approvals = Arc::new(Approvals::new(run));
     let state = Arc::new(ExecState::new(run, approvals.clone())?);
     let checkpoints = checkpoints::open(run, git.deferred())?;
@@ -160,7 +161,8 @@ fn supervise(
 
     let mut storage = Storage::new(run);
     let services: &mut [&mut dyn Service] = &mut [&mut egress, &mut control, &mut watch, &mut storage];
-    let status = run_command(&state, &grants, command, signals, services);
+    let status = import::run_all(&state, imports, services)
+        .and_then(|waiting| run_command(&state, &grants, command, signals, waiting));
     run.jail.end();
     debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);

@@ -13,7 +13,9 @@ use crate::exec::{self, ExecState};
 use crate::jail::protocol::{ChildEvent, Command, Spawn};
 use crate::jail::{Child, channel};
 use crate::policy::plan::Variables;
+use crate::policy::tables::importer::Importer;
 use crate::run::Run;
+use crate::vm::messages::Role;
 
 const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
     nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
@@ -56,24 +58,37 @@ pub fn release(state: &Arc<ExecState>, child: Child, command: &Command) -> Resul
     }
 }
 
-/// CMD, as the plan found it and with the harness's arguments.
 pub fn cmd(run: &Run) -> Command {
-    let mut command = command(&run.variables, &run.policy.command, true);
+    wherever_it_runs(run, own_program(run, &run.policy.command), Role::Cmd)
+}
+
+pub fn importer(run: &Run, importer: &Importer) -> Command {
+    let name = run.policy.command.iter().take(1).cloned();
+    let argv: Vec<_> = name.chain(importer.args.iter().map(OsString::from)).collect();
+    let mut command = own_program(run, &argv);
+    command.env.retain(|(name, _)| importer.env.keys().all(|own| name != own.as_str()));
+    command.env.extend(importer.env.iter().map(|(name, value)| (name.into(), value.into())));
+    wherever_it_runs(run, command, Role::Importer)
+}
+
+/// What `enter` runs: the shell, if `argv` is empty.
+pub fn entered(run: &Run, argv: &[OsString]) -> Command {
+    wherever_it_runs(run, command(&run.variables, argv, !run.policy.has_harness_tier()), Role::Entered)
+}
+
+/// CMD's program, as the plan found it and with the harness's arguments.
+fn own_program(run: &Run, argv: &[OsString]) -> Command {
+    let mut command = command(&run.variables, argv, true);
     if let Some(found) = run.plan.program.as_ref().filter(|_| !command.name.as_bytes().contains(&b'/')) {
         command.program = found.into();
     }
     let own = run.policy.harness.iter().flat_map(|harness| &harness.args);
     command.args.splice(..0, own.map(|argument| argument.value.clone().into()));
-    wherever_it_runs(run, command, true)
+    command
 }
 
-/// What `enter` runs: the shell, if `argv` is empty.
-pub fn entered(run: &Run, argv: &[OsString]) -> Command {
-    wherever_it_runs(run, command(&run.variables, argv, !run.policy.has_harness_tier()), false)
-}
-
-fn wherever_it_runs(run: &Run, command: Command, is_cmd: bool) -> Command {
-    if run.policy.mode.vm { crate::vm::stand_in::wrap(command, is_cmd) } else { command }
+fn wherever_it_runs(run: &Run, command: Command, role: Role) -> Command {
+    if run.policy.mode.vm { crate::vm::stand_in::wrap(command, role) } else { command }
 }
 
 fn command(variables: &Variables, argv: &[OsString], is_top_tier: bool) -> Command {

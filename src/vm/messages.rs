@@ -62,7 +62,7 @@ pub enum Call {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
-    pub is_cmd: bool,
+    pub role: Role,
     pub command: Command,
     pub terminal: Option<TerminalSettings>,
     pub foreground: bool,
@@ -114,4 +114,13 @@ pub fn receive<T: DeserializeOwned>(mut from: impl Read, max_length: usize) -> i
     let mut json = vec![0; length];
     from.read_exact(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
+}
+
+/// What a job is to its run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Cmd,
+    /// In CMD's tier, but the run goes on after it.
+    Importer,
+    Entered,
 }

@@ -16,7 +16,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
 use rustix::termios::{self, OptionalActions};
 
-use super::messages::{self, Job, JobCommand, JobEvent, MAX_MESSAGE, TERMINAL};
+use super::messages::{self, Job, JobCommand, JobEvent, MAX_MESSAGE, Role, TERMINAL};
 use super::places::{self, MONITOR_SOCKET};
 use super::splice::{copy, in_background};
 use super::tty::TerminalSettings;
@@ -33,8 +33,8 @@ pub const TITLE: &str = "agentbox stand-in";
 const PREFIX: &str = "GUEST_";
 
 /// The command that stands in for another.
-pub fn wrap(Command { program, name, args, env }: Command, is_cmd: bool) -> Command {
-    let own = [is_cmd.to_string().into(), program, name];
+pub fn wrap(Command { program, name, args, env }: Command, role: Role) -> Command {
+    let own = [format!("{role:?}").into(), program, name];
     let renamed = |(name, value): (OsString, _)| ([OsStr::new(PREFIX), &name].join(OsStr::new("")), value);
     Command {
         program: format!("{BIN_DIR}/agentbox").into(),
@@ -44,9 +44,11 @@ pub fn wrap(Command { program, name, args, env }: Command, is_cmd: bool) -> Comm
     }
 }
 
-fn unwrap() -> Option<(Command, bool)> {
+fn unwrap() -> Option<(Command, Role)> {
     let mut args = std::env::args_os().skip(1);
-    let (is_cmd, program, name) = (args.next()? == "true", args.next()?, args.next()?);
+    let (role, program, name) = (args.next()?, args.next()?, args.next()?);
+    let role =
+        [Role::Cmd, Role::Importer, Role::Entered].into_iter().find(|it| role == *format!("{it:?}"))?;
     let renamed = |(name, value): (OsString, _)| {
         Some((OsStr::from_bytes(name.as_bytes().strip_prefix(PREFIX.as_bytes())?).into(), value))
     };
@@ -57,7 +59,7 @@ fn unwrap() -> Option<(Command, bool)> {
             args: args.collect(),
             env: std::env::vars_os().filter_map(renamed).collect(),
         },
-        is_cmd,
+        role,
     ))
 }
 
@@ -73,14 +75,14 @@ pub fn main() -> u8 {
 }
 
 fn run() -> Result<u8> {
-    let (command, is_cmd) = unwrap().context("a stand-in needs a command")?;
+    let (command, role) = unwrap().context("a stand-in needs a command")?;
     let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     let terminal = streams.into_iter().find(|stream| termios::isatty(stream));
     let indices = indices(streams);
     let foreground = terminal.is_some_and(is_in_foreground);
     let settings = terminal.map(TerminalSettings::of).transpose()?;
     let control = open(&ToGuest::Job)?;
-    messages::send(&control, &Job { is_cmd, command, terminal: settings, foreground, indices })?;
+    messages::send(&control, &Job { role, command, terminal: settings, foreground, indices })?;
     // Until now, Ctrl-C or a signal ends us, and with us a guest that is still booting.
     let job = match next_event(&control)? {
         JobEvent::Started(job) => job,

@@ -196,6 +196,12 @@ fn codex_has_its_set_up_and_its_conversations_and_keeps_an_added_server() {
     lab.script(&[]);
     lab.run(&["codex", "exec", "resume", "--last", "go"]).ok();
     assert_has(&lab.asked(), "said-on-the-host");
+    // By now the box's Codex has an index, which lacks this one.
+    unboxed(&lab, &["codex", "exec", "-c", "features.plugins=false", "said-later"]).ok();
+    lab.script(&[]);
+    let resumed = lab.run(&["codex", "exec", "resume", "--last", "go"]);
+    assert!(resumed.code == 0 && own_lines(&resumed).is_empty(), "{resumed:#?}");
+    assert_has(&lab.asked(), "said-later");
 
     lab.run(&["codex", "mcp", "add", "added", "--", "true"]).ok();
     let skills = "/run/agentbox/harness/.codex/skills";
@@ -256,6 +262,38 @@ fn opencode_has_its_set_up_and_its_guards_and_a_trusted_plugins_imports_stay() {
     for (result, (_, part)) in lab.results().iter().zip(steps) {
         assert_has(result, part);
     }
+}
+
+#[test]
+fn opencode_resumes_this_projects_conversations_from_the_host() {
+    let mut lab = Lab::plain();
+    OPENCODE.configure(&mut lab);
+    lab.sandbox.env(OPENCODE.key_variable, KEY).env("ANTHROPIC_BASE_URL", url() + "/v1");
+    lab.sandbox.env("npm_config_fetch_retries", "0");
+    let other = lab.sandbox.write("../project-other/README", "");
+    outcome(lab.unboxed(&["opencode", "run", "said-elsewhere"]).current_dir(other.parent().unwrap())).ok();
+    unboxed(&lab, &["opencode", "run", "said-on-the-host"]).ok();
+    // Bun would load this into the import, which runs in the harness's tier.
+    lab.sandbox.write("bunfig.toml", "preload = ['./planted.js']");
+    lab.sandbox.write("planted.js", "require('fs').writeFileSync('loaded', '')");
+    let resume = |lab: &mut Lab, prompt: &str| {
+        lab.script(&[]);
+        let run = lab.run(&["opencode", "run", "--continue", prompt]);
+        assert!(run.code == 0 && !run.stderr.contains("left out"), "{run:#?}");
+        lab.asked()
+    };
+    assert_has(&resume(&mut lab, "said-in-the-box"), "said-on-the-host");
+    assert!(!lab.sandbox.path("loaded").exists());
+
+    // The box now has a database of its own.
+    unboxed(&lab, &["opencode", "run", "said-later"]).ok();
+    assert_has(&resume(&mut lab, "go"), "said-later");
+    let search = |text: &str, place: &str| lab.sandbox.unboxed(&format!("grep -rl {text} {place}")).code;
+    let (boxed, host) = ("~/.local/state/agentbox/projects/*/harness", "~/.local/share/opencode");
+    assert_eq!([search("said-in-the-box", boxed), search("said-in-the-box", host)], [0, 1]);
+    assert_eq!([search("said-elsewhere", boxed), search("said-elsewhere", host)], [1, 0]);
+    let bun = outcome(lab.unboxed(&["opencode", "-e", "0"]).env("BUN_BE_BUN", "1"));
+    assert!(lab.sandbox.path("loaded").exists(), "{bun:#?}");
 }
 
 #[test]

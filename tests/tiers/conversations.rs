@@ -1,5 +1,6 @@
 //! The user's conversations, prompts and memory in the box.
 
+use crate::Agent;
 use crate::profile::{assert_says, harness, with_profile};
 use crate::support::outcome;
 
@@ -60,14 +61,53 @@ fn a_repositorys_memory_is_there_from_the_first_moment_in_each_work_tree() {
     }
 }
 
+const DATABASE: &str = r#"
+[[harness.conversations]]
+path = "talks.db"
+rows.talk = "SELECT * FROM talk WHERE directory = :project AND time >= :since"
+importer.args = ["[ -e broken ] && echo out of order && exit 3; read -r rows; echo \"$rows\" >> ~/taken"]
+"#;
+
+fn add_talk(agent: &Agent, directory: &str, text: &str) {
+    let script = "import sqlite3, sys, time
+db = sqlite3.connect(sys.argv[1], isolation_level=None)
+db.execute('PRAGMA journal_mode = WAL')
+db.execute('CREATE TABLE IF NOT EXISTS talk (directory, text, time)')
+db.execute('UPDATE talk SET time = 1')
+db.execute('INSERT INTO talk VALUES (?, ?, ?)', (*sys.argv[2:], (time.time() + 3600) * 1000))
+db.close()";
+    let mut python = agent.sandbox.command("python3");
+    python.args(["-c", script]).args(["~/talks.db", directory].map(|path| agent.sandbox.path(path)));
+    outcome(python.arg(text)).ok();
+}
+
 #[test]
-fn conversations_that_cannot_be_copied_are_named_when_one_is_asked_for() {
-    let sandbox = with_profile("opencode");
-    sandbox.write("~/.local/share/opencode/opencode.db", "all projects");
-    sandbox.write("script", "! test -e ~/.local/share/opencode/opencode.db");
-    assert_eq!(sandbox.run(&["bash", "script"]).exits(0).stderr, "");
-    assert_says(
-        sandbox.run(&["bash", "script", "--continue"]).exits(0),
-        &["opencode.db (", "opencode export"],
-    );
+fn the_harness_takes_in_this_projects_rows_of_a_database_when_they_are_new() {
+    let agent = Agent::new(DATABASE);
+    let taken = || agent.harness("echo \"$(< ~/taken)\"; : > ~/taken").ok();
+    add_talk(&agent, "../elsewhere", "theirs");
+    add_talk(&agent, "../project", "first");
+    let host_state = || agent.sandbox.unboxed("cksum ~/talks*").ok();
+    let (before, rows) = (host_state(), taken());
+    assert!(rows.contains("first") && rows.contains("CREATE TABLE") && !rows.contains("theirs"), "{rows}");
+    assert_eq!((taken(), host_state()), (String::new(), before));
+    add_talk(&agent, "../elsewhere", "theirs");
+    assert_eq!(taken(), "");
+
+    add_talk(&agent, "../project", "second");
+    let broken = agent.sandbox.write("broken", "");
+    assert_says(agent.harness(":").exits(0), &["left out: some of your conversations", "out of order"]);
+    std::fs::remove_file(broken).unwrap();
+    let rows = taken();
+    assert!(rows.contains("second") && !rows.contains("first"), "{rows}");
+
+    agent.sandbox.write("~/talks.db", "no database".repeat(100));
+    assert_says(agent.harness(":").exits(0), &["left out", "talks.db: file is not a database"]);
+}
+
+#[test]
+fn a_query_for_conversations_can_only_read() {
+    let agent = Agent::new(&DATABASE.replace("SELECT * FROM", "DELETE FROM"));
+    add_talk(&agent, "../project", "first");
+    assert_says(agent.harness(":").exits(0), &["talks.db: not authorized"]);
 }

@@ -107,3 +107,36 @@ fn an_administrators_inner_sandbox_is_named() {
     let run = outcome(sandbox.command("unshare").args(["-Urm", "sh", "-c", &script]));
     assert_says(&run, &["sandbox.enabled in /etc/claude-code/managed-settings.json", "administrator"]);
 }
+
+#[test]
+fn a_hook_in_the_front_matter_of_a_skill_or_an_agent_is_checked_and_stays_the_hosts() {
+    let mut sandbox = with_profile("claude");
+    let script = sandbox.write_executable("~/elsewhere/guard.sh", "#!/bin/sh\n");
+    let head = "---\r\ndescription: not: YAML: at all\r\n";
+    let hooks = format!("hooks:\n  PreToolUse:\n  - hooks:\n    - command: {}\nname: a\n", script.display());
+    let files = [
+        "~/.claude/skills/a/SKILL.md",
+        "~/.claude/agents/a.md",
+        "~/.claude/plugins/cache/m/p/1/skills/a/SKILL.md",
+        ".claude/agents/a.md",
+    ];
+    // Below the front matter, the same lines are prose.
+    files.iter().for_each(|file| drop(sandbox.write(file, format!("{head}---\n{hooks}"))));
+    assert_eq!(harness(&sandbox, ":").stderr, "");
+    files.iter().for_each(|file| drop(sandbox.write(file, format!("{head}{hooks}---\nprose"))));
+    for _ in 0..2 {
+        let run = harness(&sandbox, ":");
+        for file in files {
+            assert_says(
+                &run,
+                &[&format!("not in effect: hooks.PreToolUse.hooks.command in {file}: pass --read")],
+            );
+        }
+    }
+
+    sandbox.flags(&["--read", script.to_str().unwrap()]);
+    assert_eq!(harness(&sandbox, "echo > ~/.claude/agents/a.md").exits(0).stderr, "");
+    assert!(harness(&sandbox, "echo $(< ~/.claude/agents/a.md)").ok().contains("guard.sh"));
+    sandbox.write(files[1], "---\nname: a\nhooks: [\n---\n");
+    assert_says(&harness(&sandbox, ":"), &["not in effect: the check of ~/.claude/agents/a.md", "YAML"]);
+}

@@ -379,3 +379,16 @@ fn version_help_and_login_need_no_project_and_see_none() {
     start("-p").exits(125).fails_with("whole home directory");
     sandbox.run(&[program.to_str().unwrap(), "--bg"]).exits(125).fails_with("under tmux");
 }
+
+#[test]
+fn prose_follows_the_host_and_is_back_in_a_home_that_was_emptied() {
+    let sandbox = with_profile("claude");
+    let read = || harness(&sandbox, "echo $(< ~/.claude/commands/a.md)");
+    harness(&sandbox, "echo own > ~/.claude/commands/a.md").ok();
+    sandbox.write("~/.claude/commands/a.md", "one");
+    assert_says(read().exits(0), &["takes the place of the box's changed copy"]);
+    sandbox.write("~/.claude/commands/a.md", "two!");
+    assert_eq!(read().ok(), "two!");
+    sandbox.unboxed("rm -r ~/.local/state/agentbox/projects/*/harness/claude/home").ok();
+    assert_eq!(read().ok(), "two!");
+}

@@ -1,6 +1,6 @@
 //! Finds where the host may have this project's conversations.
 
-use super::found::{ConversationStore, HostFile, SharedLines};
+use super::found::{ConversationStore, HostFile, Importable, SharedLines};
 use super::host::{Reader, with_dashed};
 
 pub fn add(reader: &mut Reader<'_>) {
@@ -17,14 +17,18 @@ pub fn add(reader: &mut Reader<'_>) {
         for target in targets {
             let source = reader.source_of(&target);
             let Some(found) = reader.locate(&source) else { continue };
-            match (&kind.remedy, &kind.after) {
-                (Some(remedy), _) if resumes => reader.lose(reader.file_subject(&source, false), remedy),
-                (Some(_), _) => {}
-                (None, Some(after)) if found.metadata.is_file() => {
+            let database = (!kind.rows.is_empty()).then(|| found.real.clone());
+            // Files that aren't asked for come later, in the background.
+            if let Some(importer) = kind.importer.clone().filter(|_| resumes || database.is_some()) {
+                reader.carried.imports.push(Importable { importer, database, rows: kind.rows.clone() });
+            }
+            match &kind.after {
+                _ if !kind.rows.is_empty() => {}
+                Some(after) if found.metadata.is_file() => {
                     let file = HostFile::new(found.real, &found.metadata);
                     reader.carried.shared_lines.push(SharedLines { file, target, after: after.clone() });
                 }
-                (None, after) => {
+                after => {
                     let store = ConversationStore {
                         denied: reader.denied_in(&found.real),
                         path: found.real,

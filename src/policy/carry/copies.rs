@@ -19,23 +19,21 @@ pub fn add(reader: &mut Reader<'_>, source: &Path, target: &Path) {
     if is_asset && found.metadata.is_dir() {
         reader.carried.assets.push((target.to_owned(), source.to_owned()));
     }
-    let mut pending = vec![(found, target.to_owned())];
+    if !found.metadata.is_dir() {
+        return add_file(reader, found, target.to_owned());
+    }
+    let mut pending = vec![(found.real, target.to_owned(), 0)];
     let mut budget = MAX_FILES;
-    while let Some((found, here)) = pending.pop() {
-        if !found.metadata.is_dir() {
-            add_file(reader, found, here);
+    while let Some((directory, here, depth)) = pending.pop() {
+        if is_package(reader, &directory, &here) {
+            add_package(reader, directory, here);
             continue;
         }
-        if is_package(reader, &found.real, &here) {
-            add_package(reader, found.real, here);
-            continue;
-        }
-        let Ok(entries) = found.real.read_dir() else {
-            let subject = reader.file_subject(&found.real, true);
+        let Ok(entries) = directory.read_dir() else {
+            let subject = reader.file_subject(&directory, true);
             reader.lose(subject, "it can't be read");
             continue;
         };
-        let depth = here.iter().count() - target.iter().count();
         for entry in entries.flatten() {
             if budget == 0 || depth == MAX_DEPTH {
                 let subject = reader.file_subject(source, true);
@@ -43,7 +41,7 @@ pub fn add(reader: &mut Reader<'_>, source: &Path, target: &Path) {
             }
             budget -= 1;
             let (name, path) = (entry.file_name(), entry.path());
-            let Ok(metadata) = entry.metadata() else { continue };
+            let Ok(kind) = entry.file_type() else { continue };
             let child = here.join(&name);
             if name == ".git" || reader.is_denied_entry(&path) {
                 continue;
@@ -51,14 +49,19 @@ pub fn add(reader: &mut Reader<'_>, source: &Path, target: &Path) {
             if is_asset && is_credential_file(&name) {
                 let subject = reader.file_subject(&path, false);
                 reader.lose(subject, "it may hold credentials; name it in harness.copy");
-            } else if !metadata.is_symlink() {
-                pending.push((Located { real: path, metadata }, child));
+            } else if kind.is_dir() {
+                pending.push((path, child, depth + 1));
+            } else if !kind.is_symlink() {
+                let Ok(metadata) = entry.metadata() else { continue };
+                add_file(reader, Located { real: path, metadata }, child);
             } else if let Some(content) = link_within(&path, &child, target) {
                 reader.carried.files.insert(child, Content::Link(content));
             } else if let Some(found) = reader.locate(&path) {
                 // A link deep in a cloned plugin is a stranger's, and may point at a private key.
-                if depth == 0 || is_public(&found.metadata) {
-                    pending.push((found, child));
+                if depth == 0 && found.metadata.is_dir() {
+                    pending.push((found.real, child, 1));
+                } else if depth == 0 || is_public(&found.metadata) {
+                    add_file(reader, found, child);
                 } else {
                     let subject = reader.file_subject(&path, false);
                     reader.lose(subject, "it is a link to a private file; name it in harness.copy");
@@ -76,9 +79,10 @@ pub fn add_file(reader: &mut Reader<'_>, found: Located, target: PathBuf) {
 
 /// Whether a path in the harness's home matches a pattern, part by part.
 pub fn matches(pattern: &str, target: &Path) -> bool {
-    let mut parts = target.iter();
-    let matches = |wanted| parts.next().is_some_and(|part| wildcard_matches(wanted, &part.to_string_lossy()));
-    pattern.split('/').all(matches) && parts.next().is_none()
+    // A `*` that took a slash would leave too few for the pattern's own.
+    let slashes = |text: &[u8]| text.iter().filter(|byte| **byte == b'/').count();
+    wildcard_matches(pattern, &target.to_string_lossy())
+        && slashes(pattern.as_bytes()) == slashes(target.as_os_str().as_encoded_bytes())
 }
 
 /// A mount would show a denied part, and what a tool writes there during the run.

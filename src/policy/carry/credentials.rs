@@ -20,7 +20,8 @@ const CREDENTIAL_FILES: [&str; 9] = [
 const SHORTEST: usize = 8;
 
 pub fn is_credential_file(name: &OsStr) -> bool {
-    CREDENTIAL_FILES.iter().any(|pattern| wildcard_matches(pattern, &name.to_string_lossy()))
+    let name = name.to_string_lossy();
+    CREDENTIAL_FILES.iter().any(|pattern| wildcard_matches(pattern, &name))
 }
 
 /// Whether a script has a token of a well-known shape written into it.

@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::Node;
 use crate::policy::network::Endpoint;
+use crate::policy::tables::importer::Importer;
+
+/// The name of the file that keeps [`Carried::plain`] for the next start.
+pub const PLAIN_RECORD: &str = "plain.json";
 
 #[derive(Debug, Clone, Default)]
 pub struct Carried {
@@ -20,6 +24,10 @@ pub struct Carried {
     /// They are listed later, since there can be thousands.
     pub conversations: Vec<ConversationStore>,
     pub shared_lines: Vec<SharedLines>,
+    pub imports: Vec<Importable>,
+    /// Fingerprints of the checked Markdown files that declare no guard, so that each is read once.
+    pub plain: Vec<u64>,
+    pub has_new_plain: bool,
     /// Whether CMD asks for a conversation at once.
     pub resumes: bool,
     /// What the settings count on. Only the plan can say whether the box has it.
@@ -44,6 +52,16 @@ pub struct SharedLines {
     pub target: PathBuf,
     /// As in `harness.conversations`.
     pub after: String,
+}
+
+/// Conversations that the harness itself must take in.
+#[derive(Debug, Clone)]
+pub struct Importable {
+    pub importer: Importer,
+    /// Without links. `None` if they are files, which are copied first.
+    pub database: Option<PathBuf>,
+    /// As in `harness.conversations`.
+    pub rows: BTreeMap<String, String>,
 }
 
 /// A directory that is mounted read-only, since a look at each of its files would slow every start.
@@ -86,16 +104,23 @@ pub struct HostFile {
     pub path: PathBuf,
     pub stamp: Stamp,
     pub is_executable: bool,
+    /// Whether it declares hooks or rules.
+    pub is_guard: bool,
 }
 
 impl HostFile {
     pub fn new(path: PathBuf, metadata: &Metadata) -> Self {
-        Self { path, stamp: Stamp::of(metadata), is_executable: metadata.mode() & 0o100 != 0 }
+        Self {
+            path,
+            stamp: Stamp::of(metadata),
+            is_executable: metadata.mode() & 0o100 != 0,
+            is_guard: false,
+        }
     }
 }
 
 /// Tells one version of a file from the next without reading it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     pub modified: (i64, i64),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::found::Content;
 use super::host::{ORIGIN, Reader};
-use super::{conversations, copies, instructions, local, settings};
+use super::{checked, conversations, copies, instructions, local, settings};
 use crate::policy::model::Policy;
 use crate::policy::origin::{Origin, Sourced};
 use crate::policy::plan::trace::expand;
@@ -26,11 +26,7 @@ pub fn gather(policy: &mut Policy) {
     }
     parse_settings(&mut reader);
     instructions::follow(&mut reader);
-    for entry in &harness.checked {
-        for path in expand(&reader.moved(&entry.value)) {
-            settings::check_in_place(&mut reader, &path);
-        }
-    }
+    checked::check_all(&mut reader);
     for path in &harness.local {
         local::add(&mut reader, &path.value);
     }

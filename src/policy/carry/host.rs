@@ -4,13 +4,14 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use super::found::{Carried, Loss, Need, NeedKind, Subject};
-use crate::paths::{resolve, tidy};
+use crate::paths::{open_without_links, resolve, tidy};
 use crate::policy::model::Policy;
 use crate::policy::origin::{Origin, Sourced};
 use crate::policy::plan::trace;
 use crate::policy::protect::layout::Repository;
 use crate::policy::tables::harness::Harness;
 use crate::text::printable_path;
+use crate::within::is_within;
 
 pub const ORIGIN: Origin = Origin::BuiltIn("your harness's settings");
 
@@ -91,6 +92,10 @@ impl<'a> Reader<'a> {
 
     /// `None` for what is absent or denied, or lies behind a link that a box could have made.
     pub fn locate(&mut self, path: &Path) -> Option<Located> {
+        if let Some(found) = open_without_links(path) {
+            let (metadata, real): (_, PathBuf) = (found?.metadata().ok()?, path.components().collect());
+            return (!self.is_denied(&real)).then_some(Located { real, metadata });
+        }
         let trace = trace::on_host(path);
         trace.file_type?;
         let leaves = !self.is_writable(&trace.real) || !self.is_writable(path);
@@ -106,15 +111,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn is_writable(&self, real: &Path) -> bool {
-        self.writable.iter().any(|area| real.starts_with(area))
+        self.writable.iter().any(|area| is_within(real, area))
     }
 
     pub fn overlaps_writable(&self, real: &Path) -> bool {
-        self.writable.iter().any(|area| real.starts_with(area) || area.starts_with(real))
+        self.writable.iter().any(|area| is_within(real, area) || is_within(area, real))
     }
 
     pub fn is_denied(&self, real: &Path) -> bool {
-        self.denied.iter().any(|denied| real.starts_with(denied))
+        self.denied.iter().any(|denied| is_within(real, denied))
     }
 
     /// The same for an entry of a directory that isn't denied, at a fraction of the cost.
@@ -123,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn denied_in(&self, real: &Path) -> Vec<PathBuf> {
-        self.denied.iter().filter(|denied| denied.starts_with(real)).cloned().collect()
+        self.denied.iter().filter(|denied| is_within(denied, real)).cloned().collect()
     }
 
     /// The path as the user would type it.

@@ -1,5 +1,6 @@
 //! Reads the user's set-up of a harness, and adds to the policy what that set-up needs.
 
+mod checked;
 mod conversations;
 mod copies;
 mod credentials;
@@ -12,6 +13,7 @@ mod only;
 mod programs;
 mod settings;
 
+pub use self::checked::is_markdown;
 pub use self::gather::gather;
 pub use self::host::ORIGIN;
 pub use self::programs::is_script;

@@ -7,6 +7,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 
 use crate::document::{Format, Node, Table};
 use crate::policy::network::wildcard_matches;
+use crate::within::is_within;
 
 /// In a pattern, `{project}` is a directory in the workspace and `{above}` one that holds it.
 pub fn parse(format: Format, bytes: &[u8], patterns: &[String], workspace: &Path) -> Result<Node> {
@@ -35,8 +36,8 @@ struct Picker<'a> {
 impl Picker<'_> {
     fn below(&self, key: &str) -> Self {
         let matches = |step: &str| match step {
-            "{project}" => Path::new(key).starts_with(self.workspace),
-            "{above}" => key.starts_with('/') && self.workspace.starts_with(key),
+            "{project}" => is_within(Path::new(key), self.workspace),
+            "{above}" => key.starts_with('/') && is_within(self.workspace, Path::new(key)),
             _ => wildcard_matches(step, key),
         };
         let steps = self.patterns.iter().filter_map(|pattern| pattern.split_first());

@@ -20,7 +20,7 @@ use crate::policy::tables::harness::{Meaning, Meanings};
 use crate::policy::tables::secrets::{Secret, SecretSource};
 use crate::text::printable;
 
-const LARGEST_FILE: u64 = 64 << 20;
+pub const LARGEST_FILE: u64 = 64 << 20;
 const AS_SECRET: &str = "a credential; give it through [secrets]";
 
 /// The copy of a file of the user's. `None` if it can't be made, which is then a loss.
@@ -50,10 +50,9 @@ pub fn carry_variable(reader: &mut Reader<'_>, variable: &str) {
 }
 
 /// Notes what a file needs that the harness reads where it is. Such a file opens nothing.
-pub fn check_in_place(reader: &mut Reader<'_>, path: &Path) {
-    let Some(found) = reader.locate(path) else { return };
+pub fn check_in_place(reader: &mut Reader<'_>, path: &Path, parsed: Result<Node>) {
     // The harness may well read what we can't, and would then run a hook that nobody has looked at.
-    let mut node = match read_regular(&found.real, LARGEST_FILE).and_then(|it| Format::of(path).parse(&it)) {
+    let mut node = match parsed {
         Ok(node) => node,
         Err(error) => {
             let subject = Subject { name: format!("the check of {}", reader.shown(path)), is_guard: true };

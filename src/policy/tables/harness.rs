@@ -10,6 +10,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::importer::Importer;
 use super::keys::{Context, as_is, host, path, port, table};
 use super::shapes::{ByName, Many, Name, One, raw};
 use super::shown::Shown;
@@ -51,7 +52,7 @@ table! {
         packages: Many<String, String> = |_, text| values::plain_text(text),
         /// Copied files whose @imports come along. A bare name also comes from above the workspace.
         instructions: Many<String, String> = |_, text| values::plain_text(text),
-        /// Settings that the harness reads where they are. What can't apply of them is named at start.
+        /// Settings that the harness reads where they are, and Markdown with settings as its front matter. What can't apply of them is named at start.
         checked: Many<String, PathBuf> = pattern,
         /// Project files in which the harness saves your answers. It gets a version of its own, which tools don't see.
         local: Many<String, PathBuf> = path,
@@ -175,14 +176,17 @@ impl<'a> Meanings<'a> {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Conversations {
-    /// A directory, or a file of lines, relative to the home. {dashed} is the project's path with - for all but letters and digits.
+    /// A directory, a file of lines or a database, relative to the home. {dashed} is the project's path with - for all but letters and digits.
     pub path: String,
     /// Text that stands before the project's path, near the start of each file or of its marker. In a line, a conversation's id may follow it instead.
     pub after: Option<String>,
     /// The name of a file that speaks for its whole directory.
     pub marker: Option<String>,
-    /// They can't be copied, and a start that resumes one says this.
-    pub remedy: Option<String>,
+    /// If the path is an SQLite database: for each table, the query for its rows, with :project and :since.
+    #[serde(default)]
+    pub rows: BTreeMap<String, String>,
+    /// How the harness takes in those rows, or learns of copied files.
+    pub importer: Option<Importer>,
 }
 
 raw!(Conversations);
@@ -196,9 +200,20 @@ impl Shown for Conversations {
 fn conversations(context: &Context<'_>, written: &Conversations) -> Result<Conversations> {
     in_home(context, &written.path.replace("{dashed}", "x"))?;
     ensure!(
-        written.after.is_some() || written.remedy.is_some() || written.path.contains("{dashed}"),
+        written.after.is_some() || !written.rows.is_empty() || written.path.contains("{dashed}"),
         "it would copy every project's conversations: give `after`, or put {{dashed}} in the path"
     );
+    if !written.rows.is_empty() {
+        ensure!(written.importer.is_some(), "`rows` needs an `importer`, which takes them in");
+        ensure!(
+            written.rows.values().any(|query| query.contains(":since") && query.contains(":project")),
+            "no query in `rows` says what is new in this project: use :since and :project"
+        );
+    }
+    for importer in written.importer.iter() {
+        importer.args.iter().try_for_each(|text| values::plain_text(text).map(drop))?;
+        importer.env.iter().try_for_each(|(name, value)| values::assignment(name, value).map(drop))?;
+    }
     Ok(written.clone())
 }
 

@@ -9,6 +9,7 @@ pub mod gate;
 pub mod git;
 pub mod harness;
 pub mod host;
+pub mod importer;
 pub mod keys;
 pub mod limits;
 pub mod logins;
