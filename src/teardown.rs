@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use crate::frames::Transfer;
 
 /// The last close of an inotify descriptor or of a tree of mounts waits out kernel grace periods,
-/// which can take longer than a whole short run.
+/// which can take longer than a whole short run. That of a removed directory may wait for the disk.
 ///
 /// This holds one more reference to each, in a socket that only its own queue refers to. Drop it
 /// after the descriptors: the kernel's garbage collector then does their last close.

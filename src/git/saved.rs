@@ -1,15 +1,20 @@
 //! A mirror's files in its run's directory.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::OFlags;
 
 use super::mirror::Mirror;
+use crate::fd::open_exact;
 use crate::fuse::Dir;
 use crate::policy::protect::served::{Served, Timing, copy_path, state_path};
 use crate::state::create_private_dir;
 use crate::stored;
+use crate::teardown::LastClose;
 
 const BASE_VERSION: u8 = 1;
 
@@ -93,6 +98,11 @@ impl Saved {
         // Half a copy would read as other changes, so this goes first.
         std::fs::remove_file(self.file("setting.json"))?;
         let run = Dir::open(&self.run_dir.canonicalize()?)?;
+        // The box's mounts hold the directories above it.
+        let info = copy_path(self.number).join("objects/info");
+        let info = open_exact(File::open(&self.run_dir)?, &info, OFlags::PATH);
+        let _last_close = LastClose::of(info.iter().map(AsFd::as_fd));
+        drop(info);
         // What is too deep for this goes with the run's directory.
         let _ = run.remove_tree(state_path(self.number)).and_then(|()| run.remove_dir("git"));
         Ok(())

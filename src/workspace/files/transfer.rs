@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::SeekFrom;
@@ -9,6 +10,10 @@ use rustix::io::Errno;
 
 use super::opener::{Opener, Place, names};
 use super::status::FileKind;
+use crate::teardown::LastClose;
+
+/// Of the directories that [`remove_tree`] removes. An overlay that nothing wrote has fewer.
+const CLOSED_LATER: usize = 16;
 
 /// The next stretch of a file that isn't a hole.
 fn next_data(file: &File, from: u64) -> io::Result<Option<(u64, u64)>> {
@@ -98,7 +103,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     }
     top.set_dir_mode(0o700)?;
     let mut entry = top.child("")?;
-    let mut pending = names(&entry.dir)?;
+    let (mut pending, mut removed) = (names(&entry.dir)?, Vec::new());
     while let Some(name) = pending.pop() {
         entry.name = name;
         if entry.unlink().is_ok() {
@@ -118,6 +123,12 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
             }
         }
         entry.remove_dir()?;
+        if removed.len() < CLOSED_LATER {
+            removed.push(child.dir);
+        }
     }
-    top.remove_dir()
+    removed.push(entry.dir);
+    let last_close = LastClose::of(removed.iter().map(AsFd::as_fd));
+    drop(removed);
+    top.remove_dir().map(|()| drop(last_close))
 }

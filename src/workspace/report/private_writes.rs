@@ -40,12 +40,11 @@ fn written(run: &Run, opener: &Opener, mount: &Mount, since: Time) -> Vec<(PathB
                 || notable::home().routine.iter().any(|routine| path.ends_with(routine))
         };
         let shown = entries(home);
-        let settings = notable::home()
-            .settings
-            .iter()
-            .filter(|path| shown.iter().any(|top| top.file_name() == path.iter().next()));
-        candidates.extend(settings.map(|path| home.join(path)));
-        candidates.extend(shown.into_iter().filter(|path| !is_routine(path)));
+        for top in shown.iter().filter(|top| *top != workspace) {
+            let below = notable::home().settings.iter().filter(|path| top.file_name() == path.iter().next());
+            candidates.extend(below.map(|path| home.join(path)));
+        }
+        candidates.extend(shown.into_iter().filter(|path| path != workspace && !is_routine(path)));
     }
     let mounted: Vec<_> = run.plan.mounts.iter().map(|mount| mount.target.clone()).collect();
     candidates.retain(|path| {

@@ -44,7 +44,9 @@ impl<'a> Sweep<'a> {
     /// What now answers to a path that had no links in it: the path, or a link among its parents.
     /// The link may be old, if its directory was renamed.
     pub(super) fn standing_at(&self, path: &Path) -> Option<PathBuf> {
-        let (found, status) = path.ancestors().find_map(|path| Some((path, self.opener.status(path)?)))?;
+        // The workspace is held open, so it is no link.
+        let mut steps = path.ancestors().take_while(|step| *step == path || *step != &*self.record.workspace);
+        let (found, status) = steps.find_map(|path| Some((path, self.opener.status(path)?)))?;
         (found == path || status.kind == FileKind::Link).then(|| found.to_owned())
     }
 
