@@ -89,13 +89,12 @@ fn copy_settings(run: &Run, harness: &Harness) -> Result<()> {
     let files = harness.carried.files.iter().map(|(target, content)| (target.as_path(), content));
     let (shared, own): (Vec<_>, Vec<_>) =
         files.filter(|(target, _)| !is_briefing(target)).partition(|(target, _)| is_shared(target));
-    let directory = project_directory(run, harness);
-    Home::new(run, harness, Kind::Settings).update(&directory.join(RECORD), &own, &|| false)?;
+    let (home, directory) = (Home::new(run, harness, Kind::Settings), project_directory(run, harness));
+    home.update(&directory.join(RECORD), &own, &|| false)?;
     if harness.carried.has_new_plain && !run.policy.mode.ephemeral {
         // A failure only costs the next start some time.
         let _ = stored::save(&directory.join(PLAIN_RECORD), &harness.carried.plain);
     }
-    let home = Home::new(run, harness, Kind::SharedSettings);
     home.update(&run.policy.dirs.login(&harness.name).join(RECORD), &shared, &|| false)
 }
 

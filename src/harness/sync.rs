@@ -26,7 +26,7 @@ use crate::fd::{descriptor_path, open_exact};
 use crate::jail::points::{self, Shape};
 use crate::policy::Harness;
 use crate::policy::carry::found::{Content, HostFile, Stamp};
-use crate::policy::carry::{is_markdown, is_script};
+use crate::policy::carry::is_script;
 use crate::policy::tables::harness::Meanings;
 use crate::run::Run;
 use crate::state::create_private_dir;
@@ -36,8 +36,6 @@ use crate::text::printable_path;
 const LARGEST_SETTINGS: u64 = 64 << 20;
 /// In the harness's home. What a box changed goes here when the host's version must take its place.
 const REPLACED: &str = ".agentbox/replaced";
-/// In the harness's home. While it is there, that home is the one that the record of the settings describes.
-const FILLED: &str = ".agentbox/filled";
 
 /// What the host had at the last start.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -51,8 +49,6 @@ enum Before {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Settings,
-    /// Those that all projects share.
-    SharedSettings,
     /// Once the box has gone on with one, its copy stays whatever the host does.
     Conversations,
 }
@@ -109,21 +105,13 @@ impl<'a> Home<'a> {
             self.withdraw(target, before).with_context(|| cannot_write(target))?;
         }
         let mut has_changed = !gone.is_empty();
-        let was_filled = self.kind == Kind::Settings && self.stamp(Path::new(FILLED)).is_some();
         for &(target, content) in files.iter().take_while(|_| !is_over()) {
             let before = known.get(target.as_os_str());
-            if was_filled && is_unchanged_prose(target, content, before) {
-                continue;
-            }
             let now = self.carry(target, content, before).with_context(|| cannot_write(target))?;
             if let Some(now) = now.filter(|now| before != Some(now)) {
                 known.insert(target.into(), now);
                 has_changed = true;
             }
-        }
-        if is_kept && self.kind == Kind::Settings && !was_filled {
-            let filled = Path::new(FILLED);
-            self.replace(filled, |_| Ok(())).with_context(|| cannot_write(filled))?;
         }
         if is_kept && has_changed {
             let entries: Vec<_> = known.into_iter().map(|(path, it)| (StoredPath(path.into()), it)).collect();
@@ -345,12 +333,6 @@ impl<'a> Home<'a> {
         }
         Ok(())
     }
-}
-
-/// Most of a set-up is such files. Whatever the box did to one stands, so its copy needs no look.
-fn is_unchanged_prose(target: &Path, content: &Content, before: Option<&Before>) -> bool {
-    let Content::File(file) = content else { return false };
-    before == Some(&Before::File(file.stamp)) && is_markdown(target) && !file.is_guard && !file.is_executable
 }
 
 /// A copy is given its source's time.

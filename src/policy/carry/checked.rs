@@ -97,7 +97,7 @@ impl Checker<'_, '_> {
     }
 }
 
-pub fn is_markdown(path: &Path) -> bool {
+fn is_markdown(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().ends_with(b".md")
 }
 

@@ -13,7 +13,6 @@ mod only;
 mod programs;
 mod settings;
 
-pub use self::checked::is_markdown;
 pub use self::gather::gather;
 pub use self::host::ORIGIN;
 pub use self::programs::is_script;
