@@ -128,6 +128,7 @@ pub fn main() -> ExitCode {
             .map_or(1, |()| 0)
             .into();
     }
+    let started = run::start_early();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return explain_usage(error).into(),
@@ -138,7 +139,7 @@ pub fn main() -> ExitCode {
         finish_killed_runs();
     }
     let result = match cli {
-        Cli::Run(args) => run::main(args),
+        Cli::Run(args) => run::main(args, started),
         Cli::Check(args) => check::main(args),
         Cli::Why(args) => why::main(args),
         Cli::Init(args) => init::main(args),

@@ -7,7 +7,7 @@ use tracing::debug;
 
 use super::flags::PolicyFlags;
 use super::output::{print, say};
-use crate::supervisor;
+use crate::supervisor::{self, Started};
 
 /// Run a command in a box
 ///
@@ -34,8 +34,16 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn main(args: Args) -> Result<u8> {
-    let started = if args.dry_run { None } else { Some(supervisor::start()) };
+/// Init has the longer way to go, so where the arguments plainly ask for a box, it starts before they are parsed.
+pub fn start_early() -> Option<Started> {
+    let mut words = std::env::args_os().skip(1).take_while(|word| word != "--");
+    let needs_no_box = |word: OsString| ["--dry-run", "--help", "-h"].iter().any(|flag| word == *flag);
+    (words.next()? == "run" && !words.any(needs_no_box)).then(supervisor::start)
+}
+
+pub fn main(args: Args, early: Option<Started>) -> Result<u8> {
+    let started = if args.dry_run { None } else { Some(early.unwrap_or_else(supervisor::start)) };
+    started.iter().for_each(|started| started.expect(&args.command));
     let policy = super::start::load_policy(args.flags.into_request(args.command), !args.dry_run)?;
     debug!(workspace = ?policy.workspace, profiles = ?policy.profiles, files = ?policy.sources, "loaded the policy");
     let compiled = supervisor::compile(&policy)?;

@@ -110,12 +110,8 @@ impl WaitingInit {
         reset_signal(nix::sys::signal::Signal::SIGCHLD)?;
         let (channel, init_side) = UnixStream::pair()?;
         let ids = super::tiers::Ids::current();
-        // Init makes the network and cgroup namespaces itself.
-        let namespaces = CloneFlags::CLONE_NEWUSER
-            | CloneFlags::CLONE_NEWNS
-            | CloneFlags::CLONE_NEWPID
-            | CloneFlags::CLONE_NEWIPC
-            | CloneFlags::CLONE_NEWUTS;
+        // Init makes the others itself, beside us.
+        let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
         let processors = Processors::current();
         // Either may be the first to run after the fork.
         let elsewhere = processors.elsewhere();
@@ -141,6 +137,11 @@ impl WaitingInit {
         self.init.pid.as_raw_pid().unsigned_abs()
     }
 
+    /// Lets init begin on the tools' tier while it waits. A wrong guess costs only time.
+    pub fn expect_harness(&self) {
+        let _ = Transfer::new(&self.channel, None).send(&[], &[]);
+    }
+
     /// By now init must be in the cgroup that is to be the box's root.
     pub fn describe(self, mut spec: BoxSpec) -> Result<BuildingInit> {
         let large_files = spec.take_large_files();
@@ -160,9 +161,13 @@ impl BuildingInit {
                 channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
             let mut handles: HashMap<Handle, OwnedFd> =
                 ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect();
-            match handles.remove(&Handle::FileServer) {
-                Some(device) => serve(device).context("cannot serve git's directory")?,
-                None => break handles,
+            if let Some(device) = handles.remove(&Handle::FileServer) {
+                serve(device).context("cannot serve git's directory")?;
+            } else if let Some(staging) = handles.remove(&Handle::Staging) {
+                let fill = |(index, content): &(usize, Bytes)| root::fill(staging.as_fd(), *index, content);
+                large_files.iter().try_for_each(fill).context("cannot write the box's files")?;
+            } else {
+                break handles;
             }
         };
         let mut tiers = Vec::new();
@@ -172,12 +177,7 @@ impl BuildingInit {
             }
         }
         let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
-        let jail = Jail { init, channel: Mutex::new(channel), handles, tiers, processors, _last_close };
-        for (index, content) in large_files {
-            root::fill(jail.standard(Handle::OwnDir), index, &content)
-                .context("cannot write the box's files")?;
-        }
-        Ok(jail)
+        Ok(Jail { init, channel: Mutex::new(channel), handles, tiers, processors, _last_close })
     }
 }
 

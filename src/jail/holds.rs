@@ -14,6 +14,7 @@ use super::points::{self, Shape};
 use super::spec::BoxSpec;
 use crate::fd::{descriptor_path, open_exact};
 use crate::policy::plan::{Access, MountKind};
+use crate::within::is_within;
 
 #[derive(Default)]
 pub struct HoldMounts {
@@ -55,7 +56,7 @@ impl HoldMounts {
 
     /// Whether an overlay around this path holds its writes already.
     pub fn is_covered(&self, path: &Path) -> bool {
-        let is_around = |dir: &PathBuf| path.starts_with(dir) && path != dir;
+        let is_around = |dir: &PathBuf| is_within(path, dir) && path != dir;
         self.reviewed.iter().any(is_around)
             || (self.directories.iter().any(is_around)
                 && !self

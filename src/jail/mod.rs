@@ -12,6 +12,7 @@ pub mod init;
 pub mod landlock;
 mod local_files;
 mod loopback;
+mod lower_tiers;
 mod mounts;
 pub mod points;
 mod processors;

@@ -30,6 +30,8 @@ pub enum Handle {
     Temporary,
     /// The device of a live git directory, in a message of its own before the last.
     FileServer,
+    /// The directory of the large files that the supervisor fills, also in a message of its own.
+    Staging,
     /// Standard input, opened again through a read-only mount.
     Stdin,
 }

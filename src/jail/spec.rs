@@ -26,9 +26,29 @@ pub struct BoxSpec {
     #[serde(with = "as_bytes")]
     pub hold_except: Vec<PathBuf>,
     pub home_files: Vec<HomeFile>,
-    pub local_files: Vec<LocalFile>,
     #[serde(with = "as_bytes")]
     pub empty_paths: Vec<PathBuf>,
+    pub lower: LowerTiers,
+    #[serde(with = "as_bytes")]
+    pub directory: PathBuf,
+    /// On the host.
+    #[serde(with = "as_bytes")]
+    pub run_dir: PathBuf,
+    /// The tier that CMD starts in.
+    pub top_tier: Tier,
+    pub promotes_read_only_libraries: bool,
+    /// `limits.temporary`
+    pub temporary: Option<u64>,
+    /// In bytes, for the box around a guest.
+    pub guest_memory: Option<u64>,
+    /// See [`Self::take_large_files`].
+    pub filled_later: Vec<usize>,
+}
+
+/// How the tiers below the top one differ from it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LowerTiers {
+    pub local_files: Vec<LocalFile>,
     #[serde(with = "as_bytes")]
     pub harness_only: Vec<PathBuf>,
     #[serde(with = "as_bytes")]
@@ -37,22 +57,8 @@ pub struct BoxSpec {
     pub shown_to_tools: Vec<PathBuf>,
     #[serde(with = "as_bytes")]
     pub closed_to_promoted: Vec<PathBuf>,
-    #[serde(with = "as_bytes")]
-    pub directory: PathBuf,
-    /// On the host.
-    #[serde(with = "as_bytes")]
-    pub run_dir: PathBuf,
-    /// The tier that CMD starts in.
-    pub top_tier: Tier,
-    pub has_promoted_tier: bool,
+    pub has_promoted: bool,
     pub promoted_has_network: bool,
-    pub promotes_read_only_libraries: bool,
-    /// `limits.temporary`
-    pub temporary: Option<u64>,
-    /// In bytes, for the box around a guest.
-    pub guest_memory: Option<u64>,
-    /// See [`Self::take_large_files`].
-    pub filled_later: Vec<usize>,
 }
 
 impl BoxSpec {
@@ -63,17 +69,19 @@ impl BoxSpec {
             held: plan.held_directories(policy).cloned().collect(),
             hold_except: plan.holds.except.clone(),
             home_files: plan.home_files.clone(),
-            local_files: plan.local_files.clone(),
             empty_paths: plan.empty_paths.clone(),
-            harness_only: plan.harness_only.clone(),
-            shared: plan.shared.clone(),
-            shown_to_tools: plan.shown_to_tools.clone(),
-            closed_to_promoted: plan.closed_to_promoted.clone(),
+            lower: LowerTiers {
+                local_files: plan.local_files.clone(),
+                harness_only: plan.harness_only.clone(),
+                shared: plan.shared.clone(),
+                shown_to_tools: plan.shown_to_tools.clone(),
+                closed_to_promoted: plan.closed_to_promoted.clone(),
+                has_promoted: policy.has_promoted_tier(),
+                promoted_has_network: policy.promoted.network.value,
+            },
             directory: plan.directory.clone(),
             run_dir: run_dir.to_owned(),
             top_tier: policy.top_tier(),
-            has_promoted_tier: policy.has_promoted_tier(),
-            promoted_has_network: policy.promoted.network.value,
             promotes_read_only_libraries: plan.promotes_read_only_libraries(policy),
             temporary: policy.limits.temporary,
             guest_memory: None,

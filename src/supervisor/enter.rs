@@ -47,6 +47,7 @@ pub fn enter(connection: UnixStream, command: Vec<OsString>) -> Result<u8> {
     let (allows_copy, mut fds) = channel::receive::<Option<bool>>(&connection).context(ENDED)?;
     let master = fds.pop().context(ENDED)?;
     let mut terminal = Terminal::open(allows_copy == Some(true), || Ok(master))?;
+    terminal.iter_mut().try_for_each(Terminal::resume)?;
     // The command leads its own session, so it would never be stopped for wanting the keyboard.
     if let Some(terminal) = terminal.as_mut().filter(|_| rustix::termios::isatty(rustix::stdio::stdin())) {
         terminal.take_keyboard()?;

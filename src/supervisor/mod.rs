@@ -13,6 +13,7 @@ mod standby;
 mod storage;
 pub mod terminal;
 
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -44,8 +45,8 @@ use crate::git;
 use crate::jail::protocol::{Handle, Spawn};
 use crate::jail::spec::BoxSpec;
 use crate::jail::{Child, Jail, WaitingInit};
-use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
+use crate::policy::{Policy, profiles};
 use crate::retention;
 use crate::run::{Journal, Run, Say, Service};
 use crate::runs::{self, Registration};
@@ -67,6 +68,17 @@ pub struct Started(Result<WaitingInit>);
 pub fn start() -> Started {
     crate::sys::process::use_one_heap();
     Started(WaitingInit::start())
+}
+
+impl Started {
+    /// Call it as soon as CMD is known.
+    pub fn expect(&self, command: &[OsString]) {
+        if let Ok(init) = &self.0
+            && profiles::ALL.iter().any(|profile| profile.starts(command))
+        {
+            init.expect_harness();
+        }
+    }
 }
 
 /// Runs CMD in a box.
@@ -142,13 +154,15 @@ fn supervise(
     cgroup: Option<Cgroup>,
 ) -> Result<Ending> {
     let limits = limits::enforce(run, cgroup)?;
-    crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
-    let (_copying, imports) = crate::harness::open(run)?;
     let approvals = Arc::new(Approvals::new(run));
     let state = Arc::new(ExecState::new(run, approvals.clone())?);
+    // The command confines itself while the homes are filled and the services open.
+    let (child, mut terminal) = prepare_command(&state)?;
+    crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
+    let (_copying, imports) = crate::harness::open(run)?;
     let checkpoints = checkpoints::open(run, git.deferred())?;
-    // The command confines itself while the services open.
-    let command = prepare_command(&state)?;
+    terminal.iter_mut().try_for_each(Terminal::resume).context("cannot give the box a terminal")?;
+    run.hold_notices(terminal.is_some());
     let (mut egress, opener) = egress::open(&approvals, setups.egress)?;
     let grants = Arc::new(Grants::new(&approvals, opener));
     let handlers = Handlers::new(&state, &grants);
@@ -162,7 +176,7 @@ fn supervise(
     let mut storage = Storage::new(run);
     let services: &mut [&mut dyn Service] = &mut [&mut egress, &mut control, &mut watch, &mut storage];
     let status = import::run_all(&state, imports, services)
-        .and_then(|waiting| run_command(&state, &grants, command, signals, waiting));
+        .and_then(|waiting| run_command(&state, &grants, (child, terminal), signals, waiting));
     run.jail.end();
     debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
@@ -199,8 +213,6 @@ fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
     let root = run.jail.root(run.policy.top_tier());
     let terminal = Terminal::open(run.policy.gate.clipboard.value, || terminal::open_in_box(root))
         .context("cannot give the box a terminal")?;
-    run.hold_notices(terminal.is_some());
-
     let mut streams = terminal::standard_streams();
     streams[0] = run.jail.handle(Handle::Stdin).unwrap_or(streams[0]);
     let streams = terminal.as_ref().map_or(streams, |terminal| terminal.substitute(streams));

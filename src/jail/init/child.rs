@@ -111,7 +111,7 @@ fn check_listener_is_optional(init: &Init) -> Result<()> {
             "{TAKEN}, so the harness can't be kept apart from its tools. To run with one tier, set harness.tiers = false"
         );
     }
-    if init.spec.has_promoted_tier {
+    if init.spec.lower.has_promoted {
         bail!("{TAKEN}, so [promoted] can't be enforced. Remove that table from the policy to go on");
     }
     Ok(())

@@ -14,6 +14,7 @@ use rustix::process::{DumpableBehavior, Signal};
 
 use super::state::Init;
 use crate::frames::Transfer;
+use crate::jail::lower_tiers::{self, Maker};
 use crate::jail::processors::Processors;
 use crate::jail::protocol::FilesExist;
 use crate::jail::spec::BoxSpec;
@@ -61,17 +62,25 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     SigSet::all().thread_block()?;
     let abi = landlock::required_abi()?;
     // These slow steps are done while the supervisor compiles the policy.
+    nix::sched::unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
+        .context("cannot create the box's namespaces")?;
     loopback::new_network().context("cannot create the box's network")?;
     let base = root::Base::new()?;
 
-    let (spec, _) = Transfer::new(supervisor, None).receive(usize::MAX, 0)?;
+    let receive = || Transfer::new(supervisor, None).receive(usize::MAX, 0).map(|(message, _)| message);
+    let (mut spec, mut maker) = (receive()?, None);
+    // See `WaitingInit::expect_harness`. If the box needs what failed here, it fails again later.
+    if spec.is_empty() {
+        maker = Maker::start(true, base.root.as_fd(), base.sysctls.as_fd()).ok();
+        spec = receive()?;
+    }
     let spec: BoxSpec = postcard::from_bytes(&spec)?;
     // By now the supervisor has moved us to the cgroup that is to be the box's root.
     nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
     let builder = root::Builder::begin(base, &spec, supervisor)?;
     let (FilesExist(processors), _) = channel::receive(supervisor)?;
-    let mut root = builder.enter()?;
-    let mut handles = tiers::create(&spec, Ids::current(), root.sysctls.as_fd())?;
+    let mut root = builder.enter(supervisor)?;
+    let mut handles = lower_tiers::create(&spec, &root, maker)?;
     handles.append(&mut root.handles);
     // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;

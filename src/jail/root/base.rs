@@ -25,11 +25,11 @@ pub const STORE_SEALED: &str = "sealed";
 
 pub struct Base {
     pub(super) host: OwnedFd,
-    pub(super) root: OwnedFd,
+    pub root: OwnedFd,
     pub(super) staging: OwnedFd,
     pub(super) store: OwnedFd,
     pub(super) mirror: OwnedFd,
-    pub(super) sysctls: OwnedFd,
+    pub sysctls: OwnedFd,
     proc: OwnedFd,
     /// Each with its root.
     pub(super) fixed: Vec<(Mount, Option<OwnedFd>)>,

@@ -27,6 +27,7 @@ use super::points::{self, Shape};
 use super::protocol::Handle;
 use super::served;
 use super::spec::BoxSpec;
+use super::tiers::send_ready;
 use crate::box_paths::{HARNESS_HOME, OWN_DIR, SOCKET_DIR};
 use crate::fd::{descriptor_path, identity, open_exact};
 use crate::policy::plan::{Access, GitMount, Guard, GuardKind, Mount, MountKind, names_a_file};
@@ -114,15 +115,15 @@ impl<'a> Builder<'a> {
     }
 
     /// Makes the rest, and moves into the root.
-    pub fn enter(mut self) -> Result<Root> {
+    pub fn enter(mut self, supervisor: &UnixStream) -> Result<Root> {
         self.mount_all(Phase::Late)?;
         self.mount_all(Phase::View)?;
         let (spec, root) = (self.spec, self.base.root.as_fd());
         installs::link_all(root, &spec.mounts, &self.mounted)?;
         home_files::write(root, &spec.home_files)?;
-        let (mut guards, handles) = self.close().context("cannot make the box's root")?;
+        let (mut guards, handles) = self.close(supervisor).context("cannot make the box's root")?;
         apply_all(&mut guards, &spec.guards)?;
-        guards.local_files = super::local_files::mount_all(root, &spec.local_files)?;
+        guards.local_files = super::local_files::mount_all(root, &spec.lower.local_files)?;
         self.fix_in_place(&mut guards)?;
 
         move_into(&self.base.root).context("cannot move into the box's root")?;
@@ -131,9 +132,9 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// For the supervisor: writes one of [`BoxSpec::take_large_files`]. `own_dir` is [`Handle::OwnDir`].
-pub fn fill(own_dir: BorrowedFd<'_>, index: usize, content: &[u8]) -> io::Result<()> {
-    match open_exact(own_dir, &Path::new(STAGING).join(staged_name(index)), OFlags::WRONLY) {
+/// For the supervisor: writes one of [`BoxSpec::take_large_files`]. `staging` is [`Handle::Staging`].
+pub fn fill(staging: BorrowedFd<'_>, index: usize, content: &[u8]) -> io::Result<()> {
+    match open_exact(staging, Path::new(&staged_name(index)), OFlags::WRONLY) {
         // The host has nothing for it to cover.
         Err(rustix::io::Errno::NOENT) => Ok(()),
         file => File::from(file?).write_all(content),
@@ -274,7 +275,7 @@ impl Builder<'_> {
     }
 
     /// Makes the root read-only. Returns the handles that stay writable.
-    fn close(&self) -> io::Result<(GuardMounts, Vec<(Handle, OwnedFd)>)> {
+    fn close(&self, supervisor: &UnixStream) -> io::Result<(GuardMounts, Vec<(Handle, OwnedFd)>)> {
         self.point(Path::new(SOCKET_DIR), Shape::Directory)?;
         let none = MountAttrFlags::empty();
         let own_dir = mounts::copy_with(
@@ -285,6 +286,9 @@ impl Builder<'_> {
             false,
         )?;
         let writable_staging = open_exact(&own_dir, Path::new(STAGING), OFlags::PATH)?;
+        if !self.spec.filled_later.is_empty() {
+            send_ready(supervisor, Ok(&vec![(Handle::Staging, writable_staging.try_clone()?)]))?;
+        }
         let mut handles = vec![
             (Handle::Mirror, self.base.mirror.try_clone()?),
             (Handle::Store, mounts::copy(&self.base.store, "", none)?),

@@ -54,9 +54,8 @@ impl Plan {
             self.guards.iter().filter(move |guard| has_own_overlays && guard.kind == GuardKind::Hold);
         // One inside a stronger guard, or inside another of its kind, needs none.
         let is_covered = |path: &Path| {
-            self.guards.iter().any(|outer| {
-                outer.kind != GuardKind::Pin && is_within(path, &outer.path) && outer.path != path
-            })
+            let shorter = self.guards.iter().filter(|it| it.path.as_os_str().len() < path.as_os_str().len());
+            shorter.filter(|outer| outer.kind != GuardKind::Pin).any(|outer| is_within(path, &outer.path))
         };
         let is_hosts =
             |path: &Path| self.mount_over(path).is_some_and(|it| matches!(it.kind, MountKind::Host(_)));

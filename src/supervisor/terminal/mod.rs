@@ -68,6 +68,7 @@ pub struct Terminal {
 
 impl Terminal {
     /// `None` if no standard stream is a terminal.
+    /// The user's terminal stays as it is until [`Self::resume`].
     pub fn open(allows_copy: bool, master: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Option<Self>> {
         let is_terminal = standard_streams().map(termios::isatty);
         let Some(index) = [1, 2, 0].into_iter().find(|&index| is_terminal[index]) else { return Ok(None) };
@@ -93,7 +94,7 @@ impl Terminal {
 
         let wants_keyboard = is_terminal[0] && is_terminal[1];
         let (saved, has_had_keyboard, typed, shown, modes) = Default::default();
-        let mut terminal = Self {
+        Ok(Some(Self {
             outer: Some(outer),
             master,
             slave,
@@ -109,9 +110,7 @@ impl Terminal {
             bell_is_due: false,
             is_covered: false,
             false_size_ends: None,
-        };
-        terminal.resume()?;
-        Ok(Some(terminal))
+        }))
     }
 
     /// The box's terminal in place of each stream that is the user's.
@@ -121,7 +120,12 @@ impl Terminal {
 
     pub fn attachment(&self) -> Attachment {
         let stream = self.is_terminal.iter().position(|&is_terminal| is_terminal).unwrap_or(0);
-        Attachment { stream, foreground: self.has_keyboard() }
+        Attachment { stream, foreground: self.wants_keyboard && !self.is_in_background() }
+    }
+
+    fn is_in_background(&self) -> bool {
+        let is_anothers = |group| group != rustix::process::getpgrp();
+        self.outer.as_ref().is_some_and(|outer| termios::tcgetpgrp(outer).is_ok_and(is_anothers))
     }
 
     pub fn has_keyboard(&self) -> bool {
@@ -134,7 +138,7 @@ impl Terminal {
         let Some(outer) = self.outer.as_ref().filter(|_| self.saved.is_none()) else {
             return Ok(self.has_keyboard());
         };
-        if termios::tcgetpgrp(outer).is_ok_and(|group| group != rustix::process::getpgrp()) {
+        if self.is_in_background() {
             return Ok(false);
         }
         let settings = termios::tcgetattr(outer)?;

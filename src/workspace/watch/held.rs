@@ -8,6 +8,7 @@ use rustix::fs::Mode;
 
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
+use crate::within::is_within;
 use crate::workspace::files::{FileStatus, Opener, Place};
 use crate::workspace::report::notable;
 
@@ -44,7 +45,7 @@ impl MountPoints {
     pub fn provide_all(&mut self, policy: &Policy, plan: &Plan) {
         let opener = Opener::default();
         for held in plan.held_directories(policy) {
-            if plan.holds.mount_points.iter().any(|path| path.starts_with(held)) {
+            if plan.holds.mount_points.iter().any(|path| is_within(path, held)) {
                 self.provide(&opener, held);
             }
             self.provide_exceptions(&opener, plan, held);
@@ -53,7 +54,7 @@ impl MountPoints {
 
     /// Provides the data directories at the top of a held directory, so that they can be left out of it.
     pub fn provide_exceptions(&mut self, opener: &Opener, plan: &Plan, held: &Path) {
-        for path in plan.holds.except.iter().filter(|path| path.parent() == Some(held)) {
+        for path in plan.holds.except.iter().filter(|it| is_within(it, held) && it.parent() == Some(held)) {
             // Making one a second time would get in the way of a user who is removing its parent.
             if !self.locks.contains_key(path) {
                 self.provide(opener, path);
