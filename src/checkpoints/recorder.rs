@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::format;
 use super::git::{self, Tracker};
@@ -122,7 +123,12 @@ impl Recorder {
         if self.timeline.changes().next().is_some() {
             let _ = format::save(&snapshot, &self.latest);
         }
-        let _ = fs::rename(&snapshot, self.store.dir.join(CACHE_FILE));
+        // A rename over the old one would make ext4 write this out at once.
+        let cache = self.store.dir.join(CACHE_FILE);
+        let _ = match renameat_with(CWD, &snapshot, CWD, &cache, RenameFlags::EXCHANGE) {
+            Ok(()) => fs::remove_file(&snapshot),
+            Err(_) => fs::rename(&snapshot, &cache),
+        };
     }
 
     /// Names the work that was there at the start and is gone, if any.

@@ -18,3 +18,13 @@ pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<O
     let (json, fds) = Transfer::new(socket, None).receive(usize::MAX, usize::MAX)?;
     Ok((serde_json::from_slice(&json)?, fds))
 }
+
+/// For a long message to a process of this very binary, where JSON's time would show.
+pub fn send_packed(socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    Transfer::new(socket, None).send(&postcard::to_stdvec(message).map_err(io::Error::other)?, &[])
+}
+
+pub fn receive_packed<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<T> {
+    let (bytes, _) = Transfer::new(socket, None).receive(usize::MAX, 0)?;
+    postcard::from_bytes(&bytes).map_err(io::Error::other)
+}

@@ -73,7 +73,9 @@ impl GuardMounts {
     }
 
     pub fn apply(&mut self, path: &Path, kind: GuardKind) -> io::Result<()> {
-        if kind == GuardKind::Hold && self.holds.is_covered(path) {
+        if (kind == GuardKind::Hold && self.holds.is_covered(path))
+            || (kind == GuardKind::Pin && self.settled.contains(path))
+        {
             return Ok(());
         }
         let target = match open_exact(&self.root, path, OFlags::PATH) {

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow};
-use bytes::Bytes;
 use nix::sched::CloneFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
@@ -21,9 +20,8 @@ use super::root::{self, SOCKETS};
 use super::spec::BoxSpec;
 use crate::box_paths::OWN_DIR;
 use crate::fd::{FileId, descriptor_path, identity};
-use crate::frames::Transfer;
 use crate::lock;
-use crate::policy::plan::GuardKind;
+use crate::policy::plan::{FileContent, Guard, GuardKind};
 use crate::sys::process::{SingleThreaded, reset_signal};
 use crate::teardown::LastClose;
 use crate::tier::Tier;
@@ -49,7 +47,7 @@ pub struct Child {
 impl Child {
     /// If the child is gone, the socket says why.
     pub fn release(self, command: &Command) -> UnixStream {
-        let _ = channel::send(&self.hold, command, &[]);
+        let _ = channel::send_packed(&self.hold, command);
         self.socket
     }
 
@@ -99,7 +97,8 @@ pub struct WaitingInit {
 /// An init that makes the mounts which need none of the run's files, and then waits.
 pub struct BuildingInit {
     waiting: WaitingInit,
-    large_files: Vec<(usize, Bytes)>,
+    large_files: Vec<(usize, FileContent)>,
+    guards: Vec<Guard>,
 }
 
 impl WaitingInit {
@@ -139,23 +138,28 @@ impl WaitingInit {
 
     /// Lets init begin on the tools' tier while it waits. A wrong guess costs only time.
     pub fn expect_harness(&self) {
-        let _ = Transfer::new(&self.channel, None).send(&[], &[]);
+        let _ = channel::send_packed(&self.channel, &None::<BoxSpec>);
     }
 
     /// By now init must be in the cgroup that is to be the box's root.
-    pub fn describe(self, mut spec: BoxSpec) -> Result<BuildingInit> {
-        let large_files = spec.take_large_files();
+    pub fn describe(self, mut spec: BoxSpec) -> BuildingInit {
+        let (large_files, guards) = (spec.take_large_files(), std::mem::take(&mut spec.guards));
         // If init has failed already, its answer says why.
-        let _ = Transfer::new(&self.channel, None).send(&postcard::to_stdvec(&spec)?, &[]);
-        Ok(BuildingInit { waiting: self, large_files })
+        let _ = channel::send_packed(&self.channel, &Some(spec));
+        BuildingInit { waiting: self, large_files, guards }
     }
 }
 
 impl BuildingInit {
+    /// Spares init the look for the guards whose paths were just seen to be absent.
+    pub fn leave_out(&mut self, is_absent: impl Fn(&Path) -> bool) {
+        self.guards.retain(|guard| !is_absent(&guard.path));
+    }
+
     /// Call it once the run's files exist. The box then holds only init.
     pub fn finish(self, mut serve: impl FnMut(OwnedFd) -> io::Result<()>) -> Result<Jail> {
-        let Self { waiting: WaitingInit { init, channel, processors }, large_files } = self;
-        let _ = channel::send(&channel, &FilesExist(processors.list()), &[]);
+        let Self { waiting: WaitingInit { init, channel, processors }, large_files, guards } = self;
+        let _ = channel::send_packed(&channel, &FilesExist { guards, processors: processors.list() });
         let handles = loop {
             let (ready, fds) =
                 channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
@@ -164,7 +168,8 @@ impl BuildingInit {
             if let Some(device) = handles.remove(&Handle::FileServer) {
                 serve(device).context("cannot serve git's directory")?;
             } else if let Some(staging) = handles.remove(&Handle::Staging) {
-                let fill = |(index, content): &(usize, Bytes)| root::fill(staging.as_fd(), *index, content);
+                let fill =
+                    |(index, content): &(usize, FileContent)| root::fill(staging.as_fd(), *index, content);
                 large_files.iter().try_for_each(fill).context("cannot write the box's files")?;
             } else {
                 break handles;

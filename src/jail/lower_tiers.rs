@@ -18,7 +18,6 @@ use super::spec::{BoxSpec, LowerTiers};
 use super::tiers::{ALL_OWN, Handles, Ids, Own, open_mounted, own_handles, send_ready};
 use super::{channel, loopback, mounts};
 use crate::fd::{open_exact, write_file};
-use crate::frames::Transfer;
 use crate::policy::plan::Access;
 use crate::sys::process::SingleThreaded;
 use crate::tier::Tier;
@@ -41,8 +40,7 @@ impl Maker {
                     enter(Own { mounts: false, network: true }, sysctls)?;
                 }
                 send_ready(&theirs, Ok(&Vec::new()))?;
-                let (spec, _) = Transfer::new(&theirs, None).receive(usize::MAX, 0)?;
-                descend(for_tools, &postcard::from_bytes(&spec)?, sysctls)
+                descend(for_tools, &channel::receive_packed(&theirs)?, sysctls)
             };
             let made = work().context("cannot make the box's lower tiers");
             u8::from(send_ready(&theirs, made.as_ref()).is_err())
@@ -76,7 +74,7 @@ pub fn create(spec: &BoxSpec, root: &Root, early: Option<Maker>) -> Result<Handl
         early => early,
     };
     if let Some(Maker(socket)) = &maker {
-        Transfer::new(socket, None).send(&postcard::to_stdvec(&spec.lower)?, &[])?;
+        channel::send_packed(socket, &spec.lower)?;
     }
     loopback::open_low_ports(sysctls).context("cannot set up the box's network")?;
     let mut handles = own_handles(spec.top_tier, ALL_OWN)?;

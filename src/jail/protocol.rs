@@ -7,9 +7,13 @@ use serde::{Deserialize, Serialize};
 use crate::policy::plan::{Guard, GuardKind, Mount};
 use crate::tier::Tier;
 
-/// Follows the [`super::spec::BoxSpec`], once the run's files exist. It has the user's processors.
+/// Follows the [`super::spec::BoxSpec`], once the run's files exist.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct FilesExist(pub Vec<usize>);
+pub struct FilesExist {
+    pub guards: Vec<Guard>,
+    /// The user's.
+    pub processors: Vec<usize>,
+}
 
 /// Init's first message. With `Ok` come the descriptors that it names.
 pub type Ready = Result<Vec<Handle>, String>;

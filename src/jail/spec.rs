@@ -2,23 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::box_paths::{BRIEFING, PASTED_DIR};
 use crate::paths::as_bytes;
 use crate::policy::plan::{
-    Access, Basis, Guard, GuardKind, HomeFile, LocalFile, Mount, MountKind, Plan, mount_over,
+    Access, Basis, FileContent, Guard, GuardKind, HomeFile, LocalFile, Mount, MountKind, Plan, mount_over,
 };
 use crate::policy::{Origin, Policy};
 use crate::tier::Tier;
-
-const LARGE_FILE: usize = 64 << 10;
 
 /// The fields that a [`Plan`] has too mean the same there.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BoxSpec {
     pub mounts: Vec<Mount>,
+    /// Init gets them later, with `FilesExist`.
     pub guards: Vec<Guard>,
     /// See [`Plan::held_directories`].
     #[serde(with = "as_bytes")]
@@ -112,11 +110,11 @@ impl BoxSpec {
 
     /// Empties the mounts of large files, and returns each one's index and content. On their way
     /// through init, the trust stores would be copied four times.
-    pub(super) fn take_large_files(&mut self) -> Vec<(usize, Bytes)> {
+    pub(super) fn take_large_files(&mut self) -> Vec<(usize, FileContent)> {
         let mut taken = Vec::new();
         for (index, mount) in self.mounts.iter_mut().enumerate() {
             if let MountKind::File(content) = &mut mount.kind
-                && content.len() > LARGE_FILE
+                && content.is_large()
             {
                 taken.push((index, std::mem::take(content)));
                 self.filled_later.push(index);

@@ -53,6 +53,8 @@ use crate::runs::{self, Registration};
 use crate::status::OWN_FAILURE;
 use crate::{vm, workspace};
 
+const HEAP_OF_A_START: usize = 384 << 10;
+
 /// How a run ended.
 pub struct Ending {
     pub status: u8,
@@ -66,8 +68,10 @@ pub struct Started(Result<WaitingInit>);
 
 /// Starts init, which makes its namespaces while the policy is read. Call it before any thread starts.
 pub fn start() -> Started {
-    crate::sys::process::use_one_heap();
-    Started(WaitingInit::start())
+    let init = WaitingInit::start();
+    // After the fork, which would have each page copied.
+    crate::sys::process::prepare_heap(HEAP_OF_A_START);
+    Started(init)
 }
 
 impl Started {
@@ -131,10 +135,13 @@ fn build(
     let cgroup = limits::make_cgroup(policy, registration, init.pid(), &mut warnings);
     let mut spec = BoxSpec::new(policy, plan, run_dir);
     setups.vm.iter().for_each(|vm| vm.surround(&mut spec));
-    let init = init.describe(spec)?;
+    let mut init = init.describe(spec);
 
-    setups.workspace.prepare(policy, plan, run_dir)?;
     setups.egress.prepare(policy, &mut variables, &mut warnings)?;
+    // After the secrets' commands, which can take long.
+    setups.workspace.prepare(policy, plan, run_dir)?;
+    let absent = setups.workspace.absent_in_box(plan);
+    init.leave_out(|path| absent.contains(path.as_os_str()));
     warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;

@@ -1,6 +1,7 @@
 //! The workspace's part in a run, from the plan to the exit report.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,10 +20,11 @@ use super::watch::{Guards, MountPoints, Seen, Watcher};
 use crate::audit::{self, Decision, Event};
 use crate::fd::open_exact;
 use crate::policy::Policy;
-use crate::policy::plan::Plan;
+use crate::policy::plan::{MountKind, Plan};
 use crate::run::{Run, Service};
 use crate::state::create_private_dir;
 use crate::text::printable_path;
+use crate::within::is_within;
 
 pub struct Setup {
     /// The directories that `--review` puts under overlays.
@@ -49,6 +51,18 @@ impl Setup {
             self.record = Some(StartRecord::take(policy, plan, &[])?);
         }
         Ok(())
+    }
+
+    /// The protected paths that were absent just now, where the box sees the host's directory as it is.
+    /// One that appears is guarded by the watcher, and swept.
+    pub fn absent_in_box(&self, plan: &Plan) -> HashSet<&OsStr> {
+        let Some(record) = &self.record else { return HashSet::new() };
+        let overlays: Vec<_> = record.held.iter().filter(|dir| record.present(dir).is_some()).collect();
+        let is_hosts = |path: &Path| {
+            plan.mount_over(path).is_some_and(|mount| matches!(mount.kind, MountKind::Host(_)))
+                && !overlays.iter().any(|dir| is_within(path, dir))
+        };
+        record.absent.iter().filter(|path| is_hosts(path)).map(|path| path.as_os_str()).collect()
     }
 }
 

@@ -1,35 +1,40 @@
 //! Java reads no variable for its roots, so its own store is replaced in the box.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN};
 use rustls::pki_types::CertificateDer;
 
 use super::roots::{certificates_in, replaceable};
-use super::stores::STORES;
+use super::stores::{STORES, system_bundle};
 use crate::paths::{is_program, on_path};
 use crate::policy::Policy;
-use crate::policy::plan::Plan;
+use crate::policy::plan::{FileContent, Plan};
 
 /// The magic number and the version of the JKS format, which every Java reads.
 const JKS: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const TRUSTED_CERTIFICATE: u32 = 2;
 
-pub fn install(policy: &Policy, plan: &mut Plan, system_pem: &[u8], added: &[CertificateDer<'_>]) {
+pub fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'static>]) {
     let candidates = java_homes(policy)
         .flat_map(|home| STORES.java.in_home.iter().map(move |store| home.join(store)))
         .chain(STORES.java.system.iter().cloned());
     let stores: BTreeSet<_> =
         candidates.filter(|path| path.exists()).filter_map(|path| replaceable(policy, plan, &path)).collect();
     for path in stores {
-        let store = match std::fs::read(&path).ok().and_then(Store::open) {
-            Some(store) => store.finish(added),
-            // Newer JDKs ship PKCS #12; the system's roots stand in for those.
-            None => Store::empty().finish(&[&certificates_in(system_pem), added].concat()),
-        };
-        plan.provide(path, store);
+        let (source, added) = (path.clone(), added.to_vec());
+        plan.provide_content(path, FileContent::deferred(move || extended(&source, &added)));
     }
+}
+
+fn extended(store: &Path, added: &[CertificateDer<'_>]) -> Vec<u8> {
+    if let Some(store) = std::fs::read(store).ok().and_then(Store::open) {
+        return store.finish(added);
+    }
+    // Newer JDKs ship PKCS #12; the system's roots stand in for those.
+    let system = system_bundle().map(|(_, pem)| certificates_in(&pem)).unwrap_or_default();
+    Store::empty().finish(&[&system, added].concat())
 }
 
 fn java_homes(policy: &Policy) -> impl Iterator<Item = PathBuf> {

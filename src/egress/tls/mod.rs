@@ -79,11 +79,11 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 /// Makes every kind of client in the box trust the added roots.
-fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'_>]) {
+fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'static>]) {
     let added_pem: String = added.iter().map(pem).collect();
     let (system_path, bundle) = system_bundle().unzip();
     let mut bundle = bundle.unwrap_or_default();
-    java::install(policy, plan, &bundle, added);
+    java::install(policy, plan, added);
     bundle.push(b'\n');
     bundle.extend_from_slice(added_pem.as_bytes());
     // In the system's own place it also reaches clients that were started with no environment.
@@ -99,7 +99,7 @@ fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'_>]) {
     for name in &STORES.added_variables {
         plan.suggest_variable(policy, name, &added_path);
     }
-    plan.provide(added_path, added_pem.into());
+    plan.provide(added_path, added_pem.into_bytes());
 }
 
 fn pem(certificate: &CertificateDer<'_>) -> String {

@@ -34,7 +34,7 @@ pub fn main(
         let _ = channel::send(socket, &ChildEvent::Failed(format!("{error:#}")), &[]);
         return OWN_FAILURE;
     }
-    let Ok((Command { program, name, args, env }, _)) = channel::receive(held) else { return OWN_FAILURE };
+    let Ok(Command { program, name, args, env }) = channel::receive_packed(held) else { return OWN_FAILURE };
     if SigSet::empty().thread_set_mask().is_err() {
         return OWN_FAILURE;
     }

@@ -13,7 +13,6 @@ use nix::sys::signal::SigSet;
 use rustix::process::{DumpableBehavior, Signal};
 
 use super::state::Init;
-use crate::frames::Transfer;
 use crate::jail::lower_tiers::{self, Maker};
 use crate::jail::processors::Processors;
 use crate::jail::protocol::FilesExist;
@@ -25,6 +24,7 @@ use crate::sys::process::{hand_on, take_handed_on};
 
 /// Init's whole command line.
 const TITLE: &str = "agentbox init";
+const INITS_HEAP: usize = 64 << 10;
 
 /// Turns a child of the supervisor, in the box's new namespaces, into init. Returns only on failure.
 pub fn exec(supervisor: &UnixStream, ids: Ids) -> u8 {
@@ -60,6 +60,7 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::process::setsid()?;
     rustix::thread::set_name(c"agentbox")?;
     SigSet::all().thread_block()?;
+    crate::sys::process::prepare_heap(INITS_HEAP);
     let abi = landlock::required_abi()?;
     // These slow steps are done while the supervisor compiles the policy.
     nix::sched::unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
@@ -67,19 +68,19 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     loopback::new_network().context("cannot create the box's network")?;
     let base = root::Base::new()?;
 
-    let receive = || Transfer::new(supervisor, None).receive(usize::MAX, 0).map(|(message, _)| message);
-    let (mut spec, mut maker) = (receive()?, None);
-    // See `WaitingInit::expect_harness`. If the box needs what failed here, it fails again later.
-    if spec.is_empty() {
-        maker = Maker::start(true, base.root.as_fd(), base.sysctls.as_fd()).ok();
-        spec = receive()?;
-    }
-    let spec: BoxSpec = postcard::from_bytes(&spec)?;
+    let mut maker = None;
+    let spec: BoxSpec = loop {
+        match channel::receive_packed(supervisor)? {
+            Some(spec) => break spec,
+            // See `WaitingInit::expect_harness`. If the box needs what fails here, it fails again later.
+            None => maker = Maker::start(true, base.root.as_fd(), base.sysctls.as_fd()).ok(),
+        }
+    };
     // By now the supervisor has moved us to the cgroup that is to be the box's root.
     nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
     let builder = root::Builder::begin(base, &spec, supervisor)?;
-    let (FilesExist(processors), _) = channel::receive(supervisor)?;
-    let mut root = builder.enter(supervisor)?;
+    let FilesExist { guards, processors } = channel::receive_packed(supervisor)?;
+    let mut root = builder.enter(&guards, supervisor)?;
     let mut handles = lower_tiers::create(&spec, &root, maker)?;
     handles.append(&mut root.handles);
     // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.

@@ -115,14 +115,14 @@ impl<'a> Builder<'a> {
     }
 
     /// Makes the rest, and moves into the root.
-    pub fn enter(mut self, supervisor: &UnixStream) -> Result<Root> {
+    pub fn enter(mut self, wanted: &[Guard], supervisor: &UnixStream) -> Result<Root> {
         self.mount_all(Phase::Late)?;
         self.mount_all(Phase::View)?;
         let (spec, root) = (self.spec, self.base.root.as_fd());
         installs::link_all(root, &spec.mounts, &self.mounted)?;
         home_files::write(root, &spec.home_files)?;
         let (mut guards, handles) = self.close(supervisor).context("cannot make the box's root")?;
-        apply_all(&mut guards, &spec.guards)?;
+        apply_all(&mut guards, wanted)?;
         guards.local_files = super::local_files::mount_all(root, &spec.lower.local_files)?;
         self.fix_in_place(&mut guards)?;
 
@@ -316,11 +316,13 @@ impl Builder<'_> {
                 .with_context(|| format!("cannot keep {} empty", printable_path(blank)))?;
         }
         // Whoever could move a mount's parent could put their own files at its path.
-        for mount in &self.spec.mounts {
+        for (mount, tree) in self.spec.mounts.iter().zip(&self.mounted) {
             let outer = mount.target.parent().and_then(|parent| self.spec.mount_over(parent));
             if outer.is_some_and(|outer| outer.kind.access() == Access::Write) {
                 let describe = || format!("cannot fix {} in place", printable_path(&mount.target));
-                guards.apply(&mount.target, GuardKind::Pin).with_context(describe)?;
+                // A mount point can't be moved as it is.
+                let movable = mount.target.parent().filter(|_| tree.is_some()).unwrap_or(&mount.target);
+                guards.apply(movable, GuardKind::Pin).with_context(describe)?;
             }
         }
         Ok(())

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::content::FileContent;
 use crate::paths::as_bytes;
 use crate::policy::{List, Origin};
 use crate::text::printable_path;
@@ -61,7 +61,7 @@ pub enum MountKind {
     /// An empty, writable directory that ends with the run.
     Scratch,
     /// A read-only file with this content.
-    File(Bytes),
+    File(FileContent),
     Symlink(#[serde(with = "as_bytes")] PathBuf),
     /// The host's directory at this other path, read-only.
     Moved(#[serde(with = "as_bytes")] PathBuf),

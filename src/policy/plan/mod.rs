@@ -2,6 +2,7 @@
 
 mod built;
 mod compile;
+mod content;
 mod denied;
 mod describe;
 mod devices;
@@ -22,6 +23,7 @@ pub(crate) mod trace;
 mod verdict;
 mod widen;
 
+pub use self::content::FileContent;
 pub use self::guest::GuestRules;
 pub use self::homes::stored_part_name;
 pub use self::layout::{

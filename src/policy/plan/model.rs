@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::content::FileContent;
 use super::promotable::Promotable;
 use super::{Access, Basis, Guard, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, trace};
 use crate::policy::protect::WorkspaceRules;
@@ -63,7 +64,11 @@ pub struct Plan {
 impl Plan {
     /// Adds a read-only file: below [`OWN_DIR`], or over a file of the host's that the box sees.
     pub fn provide(&mut self, path: impl Into<PathBuf>, content: Vec<u8>) {
-        self.add_own(path, MountKind::File(content.into()), "agentbox's own file");
+        self.provide_content(path, FileContent::Ready(content.into()));
+    }
+
+    pub fn provide_content(&mut self, path: impl Into<PathBuf>, content: FileContent) {
+        self.add_own(path, MountKind::File(content), "agentbox's own file");
     }
 
     /// Sets a variable in the box, unless the policy's `env.set` has its own idea.

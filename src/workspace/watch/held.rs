@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Mode;
 
 use crate::policy::Policy;
 use crate::policy::plan::Plan;
+use crate::teardown::LastClose;
 use crate::within::is_within;
 use crate::workspace::files::{FileStatus, Opener, Place};
 use crate::workspace::report::notable;
@@ -82,9 +84,10 @@ impl Drop for MountPoints {
         self.locks.clear();
         for place in self.made.iter().rev() {
             let Ok(lock) = place.child("").map(|inside| File::from(inside.dir)) else { continue };
-            if lock.try_lock().is_ok() {
-                // This fails if the directory has been put to use.
-                let _ = place.remove_dir();
+            // The removal fails if the directory has been put to use.
+            if lock.try_lock().is_ok() && place.remove_dir().is_ok() && lock.unlock().is_ok() {
+                let _last_close = LastClose::of([lock.as_fd()]);
+                drop(lock);
             }
         }
     }
