@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use caps::CapSet;
 use landlock::ABI;
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -13,16 +13,25 @@ use super::root::Root;
 use super::spec::BoxSpec;
 use crate::sys::seccomp;
 
+/// The seccomp filter that a box asks for first.
+pub struct Filter(Result<Vec<libc::sock_filter>>);
+
+impl Filter {
+    pub fn of(spec: &BoxSpec) -> Self {
+        Self(filter::program(true, spec.promotes_read_only_libraries))
+    }
+}
+
 /// Returns the seccomp listener, unless a guest has its own, or another program holds this process
 /// tree's only one.
-pub fn confine(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<Option<OwnedFd>> {
+pub fn confine(abi: ABI, spec: &BoxSpec, root: &Root, Filter(filter): &Filter) -> Result<Option<OwnedFd>> {
     rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
     super::landlock::restrict(abi, spec, root).context("cannot apply the Landlock rules")?;
     drop_capabilities().context("cannot drop capabilities")?;
     // Last, so that the filter need not allow any step above.
     const FAILED: &str = "cannot install the seccomp filter";
     if spec.guest_memory.is_none() {
-        match seccomp::install_with_listener(&filter::program(true, spec.promotes_read_only_libraries)?) {
+        match seccomp::install_with_listener(filter.as_ref().map_err(|error| anyhow!("{FAILED}: {error}"))?) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
             listener => return listener.map(Some).context(FAILED),
         }

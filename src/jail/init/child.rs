@@ -74,7 +74,7 @@ fn prepare(init: &Init, spawn: &Spawn, socket: &UnixStream, streams: &[OwnedFd; 
             )?;
         }
     }
-    let listener = confine::confine(init.abi, &init.spec, &init.root)?;
+    let listener = confine::confine(init.abi, &init.spec, &init.root, init.filter())?;
     init.processors.release(None).context("cannot give the command its processors")?;
     if listener.is_none() && init.spec.guest_memory.is_none() {
         check_listener_is_optional(init)?;

@@ -26,6 +26,8 @@ impl Init {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let deaths = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
         let mut jobs = Jobs::default();
+        // While the supervisor gets its first request ready.
+        self.filter();
         loop {
             let sources = [supervisor.as_fd(), deaths.as_fd()].into_iter().chain(jobs.sockets());
             let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();

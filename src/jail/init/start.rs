@@ -90,5 +90,13 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
-    Ok(Init { spec, abi, ids: Ids::current(), root, handles, processors: Processors::from_list(&processors) })
+    Ok(Init {
+        spec,
+        abi,
+        ids: Ids::current(),
+        root,
+        handles,
+        processors: Processors::from_list(&processors),
+        filter: Default::default(),
+    })
 }

@@ -1,11 +1,13 @@
 //! What init holds once the box is built.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use landlock::ABI;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::jail::confine::Filter;
 use crate::jail::processors::Processors;
 use crate::jail::protocol::Handle;
 use crate::jail::root::Root;
@@ -20,9 +22,14 @@ pub struct Init {
     pub root: Root,
     pub handles: Handles,
     pub processors: Processors,
+    pub filter: OnceCell<Filter>,
 }
 
 impl Init {
+    pub fn filter(&self) -> &Filter {
+        self.filter.get_or_init(|| Filter::of(&self.spec))
+    }
+
     pub fn handle(&self, wanted: Handle) -> Option<BorrowedFd<'_>> {
         self.handles.iter().find(|(handle, _)| *handle == wanted).map(|(_, fd)| fd.as_fd())
     }
