@@ -14,32 +14,36 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }
     if env::var("PROFILE")? == "release" {
-        order_functions(&out)?;
+        // Each is left out where it doesn't work: mold takes no such script, and glibc before 2.36 no such table.
+        for argument in [order_functions(&out)?, "-Wl,-z,pack-relative-relocs".into()] {
+            if links_and_runs(&out, &argument)? {
+                println!("cargo::rustc-link-arg-bins={argument}");
+            }
+        }
     }
     Ok(())
 }
 
 /// Puts the code of a run's start and exit side by side. The kernel maps code 64 KiB at a time, so
 /// scattered it would cost a fault for every piece of the program.
-fn order_functions(out: &Path) -> Result<(), Box<dyn Error>> {
+fn order_functions(out: &Path) -> Result<String, Box<dyn Error>> {
     println!("cargo::rerun-if-changed=link-order.txt");
     let mut script = String::from("SECTIONS { .text.start : {\n");
     for name in fs::read_to_string("link-order.txt")?.lines() {
         writeln!(script, "*(.text.{name} .text.unlikely.{name})")?;
     }
     fs::write(out.join("order.ld"), script + "} } INSERT BEFORE .text;\n")?;
-    let argument = format!("-T{}", out.join("order.ld").display());
+    Ok(format!("-T{}", out.join("order.ld").display()))
+}
 
-    // Not every linker takes such a script: mold and gold don't.
+fn links_and_runs(out: &Path, argument: &str) -> Result<bool, Box<dyn Error>> {
     fs::write(out.join("probe.rs"), "fn main() {}")?;
     let mut probe = Command::new(env::var("RUSTC")?);
     probe.current_dir(out).args(["probe.rs", "--target", &env::var("TARGET")?]);
     probe.args(env::var("CARGO_ENCODED_RUSTFLAGS")?.split('\x1f').filter(|flag| !flag.is_empty()));
     probe.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    if probe.arg(format!("-Clink-arg={argument}")).output()?.status.success() {
-        println!("cargo::rustc-link-arg-bins={argument}");
-    }
-    Ok(())
+    let works = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
+    Ok(works(probe.arg(format!("-Clink-arg={argument}"))) && works(&mut Command::new(out.join("probe"))))
 }
 
 /// With an index, so that a run parses only the profiles that it uses.

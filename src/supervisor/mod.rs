@@ -53,8 +53,6 @@ use crate::runs::{self, Registration};
 use crate::status::OWN_FAILURE;
 use crate::{vm, workspace};
 
-const HEAP_OF_A_START: usize = 384 << 10;
-
 /// How a run ended.
 pub struct Ending {
     pub status: u8,
@@ -68,10 +66,8 @@ pub struct Started(Result<WaitingInit>);
 
 /// Starts init, which makes its namespaces while the policy is read. Call it before any thread starts.
 pub fn start() -> Started {
-    let init = WaitingInit::start();
-    // After the fork, which would have each page copied.
-    crate::sys::process::prepare_heap(HEAP_OF_A_START);
-    Started(init)
+    crate::sys::process::use_one_heap();
+    Started(WaitingInit::start())
 }
 
 impl Started {
@@ -138,15 +134,17 @@ fn build(
     let mut init = init.describe(spec);
 
     setups.egress.prepare(policy, &mut variables, &mut warnings)?;
-    // After the secrets' commands, which can take long.
-    setups.workspace.prepare(policy, plan, run_dir)?;
-    let absent = setups.workspace.absent_in_box(plan);
-    init.leave_out(|path| absent.contains(path.as_os_str()));
     warnings.iter().for_each(|line| say(line));
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
-    let jail = init.finish(|device| git.serve(device)).map_err(|error| with_advice(&error))?;
+    // Before the workspace, so that the servers are up when init first looks into their mounts.
+    let devices = init.file_servers().map_err(|error| with_advice(&error))?;
+    devices.into_iter().try_for_each(|device| git.serve(device)).context("cannot serve git's directory")?;
+    setups.workspace.prepare(policy, plan, run_dir)?;
+    let absent = setups.workspace.absent_in_box(plan);
+    init.leave_out(|path| absent.contains(path.as_os_str()));
+    let jail = init.finish().map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     // Init was started before this, so the box keeps the user's limit.
     crate::fd::raise_limit();

@@ -75,19 +75,11 @@ pub fn reset_signal(signal: Signal) -> io::Result<()> {
     Ok(())
 }
 
-/// Keeps glibc from mapping a heap for each thread, which costs start-up time and idle memory, and
-/// has the kernel supply the next `bytes` of the heap in one call instead of a fault for each page.
-pub fn prepare_heap(bytes: usize) {
-    const PAGE: usize = 4096;
+/// Keeps glibc from mapping a heap for each thread, which costs start-up time and idle memory.
+pub fn use_one_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: sets one number under the allocator's own lock, and touches no allocation.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
-    // glibc maps a large block by itself, until it has seen a larger one freed.
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(bytes + 2 * PAGE)));
-    let mut room = Vec::<u8>::with_capacity(bytes + PAGE);
-    let start = room.as_mut_ptr().map_addr(|address| address.next_multiple_of(PAGE));
-    // SAFETY: the range lies in `room`, and the call changes none of its bytes.
-    unsafe { libc::madvise(start.cast(), bytes, libc::MADV_POPULATE_WRITE) };
 }

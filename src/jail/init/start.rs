@@ -24,7 +24,6 @@ use crate::sys::process::{hand_on, take_handed_on};
 
 /// Init's whole command line.
 const TITLE: &str = "agentbox init";
-const INITS_HEAP: usize = 64 << 10;
 
 /// Turns a child of the supervisor, in the box's new namespaces, into init. Returns only on failure.
 pub fn exec(supervisor: &UnixStream, ids: Ids) -> u8 {
@@ -60,7 +59,6 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     rustix::process::setsid()?;
     rustix::thread::set_name(c"agentbox")?;
     SigSet::all().thread_block()?;
-    crate::sys::process::prepare_heap(INITS_HEAP);
     let abi = landlock::required_abi()?;
     // These slow steps are done while the supervisor compiles the policy.
     nix::sched::unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
