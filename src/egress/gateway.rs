@@ -10,10 +10,10 @@ use super::parent_proxy::ParentProxies;
 use super::relay::Pipes;
 use super::secrets::Secrets;
 use super::tls::Tls;
+use super::turns::TurnObserver;
 use crate::approvals::Approvals;
 use crate::policy::Policy;
 use crate::run::Run;
-use crate::tap::Observer;
 use crate::tier::Tier;
 
 // Each tier has its own share, so that tools can't starve the harness.
@@ -29,7 +29,7 @@ pub struct Gateway {
     pub run: Arc<Run>,
     pub ledger: Arc<Ledger>,
     pub secrets: Secrets,
-    pub observer: Option<Arc<dyn Observer>>,
+    pub observer: Option<TurnObserver>,
     pub trust: Tls,
     pub approvals: Arc<Approvals>,
     pub proxies: ParentProxies,

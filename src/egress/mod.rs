@@ -62,9 +62,6 @@ pub fn open(approvals: &Arc<Approvals>, mut setup: Setup) -> Result<(Egress, Ope
     let run = &approvals.run;
     setup.listeners.extend(listeners::bind_in_box(run, setup.identity.is_some())?);
     let opener = Opener::new(run, &mut setup.listeners)?;
-    if let Some(observer) = turns::TurnObserver::of(run) {
-        setup.observe(observer);
-    }
     let ledger = Arc::new(ledger::Ledger::new(run));
     let logins = setup.secrets.logins.clone();
     if let Some(logins) = logins.as_ref().filter(|_| run.policy.mode.ephemeral) {

@@ -63,15 +63,11 @@ impl Refusal {
             StatusCode::FORBIDDEN => " by agentbox's network policy\r\nX-Proxy-Error: blocked-by-allowlist",
             _ => "",
         };
-        response(format_args!("{}{remark}", self.status()), &self.text(endpoint))
+        http_response(format_args!("{}{remark}", self.status()), &self.text(endpoint))
     }
 }
 
-pub fn http_response(status: StatusCode, text: &str) -> Vec<u8> {
-    response(status, text)
-}
-
-fn response(status: impl std::fmt::Display, text: &str) -> Vec<u8> {
+pub fn http_response(status: impl std::fmt::Display, text: &str) -> Vec<u8> {
     let headers = "Content-Type: text/plain; charset=utf-8\r\nConnection: close";
     format!("HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {}\r\n\r\n{text}", text.len()).into_bytes()
 }

@@ -1,17 +1,13 @@
 //! What egress adds to the plan, and what it holds until the box first uses the network.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::{listeners, proxy, secrets, ssh, tls};
 use crate::policy::Policy;
 use crate::policy::plan::{Plan, Variables};
-use crate::tap::Observer;
 
 pub struct Setup {
     pub(super) secrets: secrets::Secrets,
-    pub(super) observer: Option<Arc<dyn Observer>>,
     pub(super) trust: tls::Tls,
     pub(super) identity: Option<ssh::SshKey>,
     pub(super) listeners: Vec<listeners::Listener>,
@@ -27,17 +23,11 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
         trust: tls::Tls::plan(policy, plan, intercepts)?,
         identity: ssh::plan(policy, plan)?,
         listeners: Vec::new(),
-        observer: None,
         secrets,
     })
 }
 
 impl Setup {
-    /// Shows it the answers of inspected hosts.
-    pub fn observe(&mut self, observer: Arc<dyn Observer>) {
-        self.observer = Some(observer);
-    }
-
     /// Runs the secrets' commands, and binds the published ports on the host.
     pub fn prepare(
         &mut self,

@@ -18,8 +18,8 @@ pub struct TurnObserver {
 
 impl TurnObserver {
     /// `None` for a run that has no steps.
-    pub fn of(run: &Arc<Run>) -> Option<Arc<Self>> {
-        run.policy.has_steps().then(|| Arc::new(Self { run: run.clone(), has_complained: Arc::default() }))
+    pub fn of(run: &Arc<Run>) -> Option<Self> {
+        run.policy.has_steps().then(|| Self { run: run.clone(), has_complained: Arc::default() })
     }
 }
 

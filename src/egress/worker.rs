@@ -17,6 +17,7 @@ use super::parent_proxy::ParentProxies;
 use super::relay::Pipes;
 use super::setup::Setup;
 use super::ssh::{self, SshKey};
+use super::turns::TurnObserver;
 use super::{dns, refused, task};
 use crate::approvals::Approvals;
 use crate::status::OWN_FAILURE;
@@ -35,7 +36,7 @@ pub struct Worker {
 impl Worker {
     /// The thread sleeps, with no runtime, until the box first uses the network.
     pub fn spawn(approvals: &Arc<Approvals>, ledger: &Arc<Ledger>, setup: Setup) -> Result<Self> {
-        let Setup { secrets, observer, trust, identity, listeners } = setup;
+        let Setup { secrets, trust, identity, listeners } = setup;
         let (ended, alarm) = std::io::pipe()?;
         let (stop, stopped) = oneshot::channel();
         let (report, drained) = mpsc::channel();
@@ -50,7 +51,7 @@ impl Worker {
                 run: run.clone(),
                 ledger,
                 secrets,
-                observer,
+                observer: TurnObserver::of(&run),
                 trust,
                 approvals,
                 pipes: Pipes::default(),

@@ -24,7 +24,7 @@ use crate::egress::refusal::{Cause, Refusal};
 use crate::egress::secrets::aws;
 use crate::egress::task;
 use crate::policy::network::{Reach, judge_request, reach};
-use crate::tap::{self, Tap};
+use crate::tap::{self, Observer, Tap};
 
 const MAX_LOGGED_URL: usize = 2048;
 /// How long a refused client may go on sending.

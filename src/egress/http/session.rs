@@ -32,7 +32,6 @@ const LARGE_BUFFERS: Buffers = Buffers {
 const SMALL_BUFFERS: Buffers =
     Buffers { read_ahead: 0, piece: 4 << 10, queue: 16 << 10, encrypted: 4 << 10, window: 64 << 10 };
 
-/// What the requests of one connection share.
 pub struct Session {
     pub admitted: Admitted,
     /// Whether the server is spoken to in TLS.

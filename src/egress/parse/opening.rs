@@ -2,7 +2,6 @@
 
 use super::{Parse, http, tls};
 
-/// The protocol that a client begins to speak.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Opening {
     Tls { name: Option<String> },

@@ -1,7 +1,7 @@
 //! Secrets stay out here. The box holds placeholders, which are swapped on the way out and put back
 //! on the way in.
 
-pub mod aws;
+pub(super) mod aws;
 mod foreign;
 mod held;
 mod logins;
@@ -13,6 +13,6 @@ mod swap;
 
 pub(super) use self::held::Held;
 pub(super) use self::logins::LiveLogins;
-pub use self::source::read_small_file;
-pub use self::store::Secrets;
+pub(super) use self::source::read_small_file;
+pub(super) use self::store::Secrets;
 pub(super) use self::swap::{CREDENTIAL_HEADERS, Destination};

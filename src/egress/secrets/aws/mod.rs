@@ -6,4 +6,4 @@ mod signature;
 
 pub use self::chunks::ChunkSigner;
 pub use self::keys::{KEY_ID_PLACEHOLDER, KEY_ID_VARIABLE, Keys, SESSION_VARIABLE};
-pub use self::signature::{Authorization, SCHEME, Signer, Unsigned};
+pub use self::signature::{Authorization, Signer, Unsigned};

@@ -10,7 +10,7 @@ use ring::hmac;
 use crate::egress::secrets::scrub::RESERVED;
 use crate::hash::sha256_hex;
 
-pub const SCHEME: &str = "AWS4-HMAC-SHA256";
+const SCHEME: &str = "AWS4-HMAC-SHA256";
 const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
 
 /// What a request says of its own signature.
