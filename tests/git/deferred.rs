@@ -1,6 +1,10 @@
 //! Changes that reach the host later, when it may have changed too, or may fail.
 
-use crate::fixture::{MODES, Mode, Repo, has};
+use agentbox::git::id::Hash;
+use agentbox::git::refs::{Table, Target};
+use agentbox::git::repository::Repository;
+
+use crate::fixture::{MODES, Mode, REFTABLE, Repo, has};
 use crate::support::{binary, outcome};
 
 #[test]
@@ -43,6 +47,24 @@ fn a_branch_that_moved_on_both_sides_keeps_both() {
         let subjects = "git for-each-ref --format='%(subject)' refs/heads/main refs/heads/other refs/agentbox/kept; git status -s";
         assert_eq!(repo.host(subjects), "boxed\nhost\nboxed\n?? f");
     }
+}
+
+#[test]
+#[ignore = "needs the newest git: tests/run --all"]
+fn of_a_wrecked_copys_branches_only_those_with_valid_names_are_kept() {
+    let repo = Repo::with(Mode::AtExit, REFTABLE, true);
+    let tip = Target::Object(Hash::Sha256.parse(repo.host("git rev-parse HEAD").as_bytes()).unwrap());
+    let mut table = Table { first_update: 100, last_update: 100, ..Table::default() };
+    for name in ["refs/heads/valid", "refs/heads/../../invalid"] {
+        table.refs.insert(name.into(), (100, Some(tip.clone())));
+    }
+    repo.write("added.ref", table.encode(Hash::Sha256).unwrap());
+    let wreck = "cp added.ref .git/reftable; echo added.ref >> .git/reftable/tables.list; rm .git/HEAD";
+    has(&repo.only_box(wreck).stderr, "the box removed or replaced its copy");
+    let kept = Repository::open(&repo.path(".git")).unwrap().refs().below("refs/agentbox/kept/").unwrap();
+    let names: Vec<_> = kept.keys().collect();
+    assert!(matches!(names[..], [name] if name.ends_with("/heads/valid")), "{names:?}");
+    repo.assert_whole();
 }
 
 #[test]

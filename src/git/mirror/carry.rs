@@ -15,7 +15,7 @@ use crate::git::errors::{is_conflict, is_refusal};
 use crate::git::pins::DROPPED;
 use crate::git::refs::Target;
 use crate::git::repository::Format;
-use crate::git::table::{Class, OPERATIONS};
+use crate::git::table::{Class, OPERATIONS, may_cross};
 use crate::policy::protect::served::{HOST_LARGE_FILES, HOST_OBJECTS};
 
 impl Mirror {
@@ -168,7 +168,9 @@ impl Mirror {
         for (name, target) in self.copy_refs(top).unwrap_or_default().refs {
             let is_new =
                 self.base.refs.get(&top.git_dir).and_then(|base| base.refs.get(&name)) != Some(&target);
-            if let (Target::Object(id), true) = (target, is_new && name.starts_with("refs/heads/")) {
+            // A reftable can hold any name.
+            let is_branch = name.starts_with("refs/heads/") && may_cross(&name);
+            if let (Target::Object(id), true) = (target, is_new && is_branch) {
                 self.keep(top, &name, id, None, "is of that copy")?;
             }
         }
