@@ -210,3 +210,19 @@ fn a_packs_index_is_the_one_that_git_builds() {
     let needs: Vec<_> = needs.iter().map(ToString::to_string).collect();
     assert_eq!(needs.join("\n"), repo.host("git rev-parse HEAD~1 HEAD:README HEAD:src | sort"));
 }
+
+#[test]
+fn a_split_index_may_name_only_entries_that_the_shared_one_has() {
+    let (hash, mut shared) = (Hash::Sha1, Index::default());
+    let id = hash.of_object("blob", b"");
+    shared.entries = [b"a", b"b"].map(|path| Entry::new(path.to_vec(), 0o100644, id)).to_vec();
+    let left_after_deleting = |bits: u64| {
+        // Its size in bits and in words, a marker for one literal word, that word, and the marker's place.
+        let deleted = [64 << 32 | 2, 1 << 33, bits].map(u64::to_be_bytes).concat();
+        let link = [id.as_bytes(), &deleted, &[0; 4], &[0; 12]].concat();
+        let length = (link.len() as u32).to_be_bytes();
+        let data = [&b"DIRC\0\0\0\x02\0\0\0\0link"[..], &length, &link, &[0; 20]].concat();
+        Index::parse(&data, hash, &|_| Some(shared.encode(hash))).map(|index| index.entries.len())
+    };
+    assert_eq!([0b10, 0b100, u64::MAX].map(left_after_deleting), [Some(1), None, None]);
+}

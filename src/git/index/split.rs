@@ -35,8 +35,12 @@ fn set_bits(cursor: &mut Cursor, limit: usize) -> Option<Vec<usize>> {
         for _ in 0..marker >> 33 {
             let word = words.number(8)?;
             positions.extend((0..64).filter(|bit| word >> bit & 1 == 1).map(|bit| at.saturating_add(bit)));
+            // At once, since a bit of the file becomes eight bytes here.
+            if positions.last().is_some_and(|last| *last >= limit) {
+                return None;
+            }
             at = at.checked_add(64)?;
         }
     }
-    if positions.last().is_none_or(|last| *last < limit) { Some(positions) } else { None }
+    Some(positions)
 }
