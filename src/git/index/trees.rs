@@ -54,9 +54,8 @@ impl Tree {
         {
             return tree.clone();
         }
-        let by_name = |tree| Self::by_name(tree);
         let (claimed, known_trees) =
-            (by_name(self), trusted.map(|(tree, _)| by_name(tree)).unwrap_or_default());
+            (self.by_name(), trusted.map(|(tree, _)| tree.by_name()).unwrap_or_default());
         let mut result = Self { name: self.name.clone(), cached: None, subtrees: Vec::new() };
         let (mut content, mut is_whole, mut rest) = (Vec::new(), self.cached.is_some(), entries);
         while let [first, ..] = rest {

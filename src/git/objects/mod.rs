@@ -10,6 +10,6 @@ mod pack;
 mod store;
 pub mod zlib;
 
-pub use self::links::{Commit, Gaps};
+pub use self::links::Gaps;
 pub use self::pack::Kind;
 pub use self::store::Objects;

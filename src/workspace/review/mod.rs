@@ -22,7 +22,6 @@ mod select;
 mod store;
 mod tips;
 
-pub use self::apply::Applied;
 pub use self::hidden_edits::{HiddenEdits, own_place};
 pub use self::open::{discard, quarantine_of, runs_here};
 pub use self::overlay::{plan, prepare};
