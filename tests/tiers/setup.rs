@@ -251,6 +251,18 @@ fn credentials_become_placeholders_or_stay_out() {
 }
 
 #[test]
+fn a_header_whose_credential_is_not_its_last_word_stays_out() {
+    let sandbox = with_profile("claude");
+    let headers = json!({"Cookie": format!("session={TOKEN}; theme=dark"), "X-Level": "debug"});
+    let servers = json!({"remote": {"url": "https://mcp.test/mcp", "headers": headers}});
+    sandbox.write("~/.claude.json", json!({"mcpServers": servers}).to_string());
+
+    assert_says(&harness(&sandbox, "true"), &["remote.headers.Cookie"]);
+    let state = boxed_json(&sandbox, ".claude.json");
+    assert_eq!(state["mcpServers"]["remote"]["headers"], json!({"X-Level": "debug"}));
+}
+
+#[test]
 fn only_the_users_own_settings_open_a_host_or_a_path() {
     let sandbox = Sandbox::new();
     let script = sandbox.write_executable("~/bin/private.sh", "#!/bin/sh\n");

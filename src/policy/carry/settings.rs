@@ -277,7 +277,10 @@ impl<'a, 'r> Walk<'a, 'r> {
             return !is_exported && self.lose(AS_SECRET);
         };
         let secret = CarriedSecret::new(&self.subject().name, &token, &format!("{scheme}://{endpoint}"));
-        let is_usable = self.owner == Owner::User && !token.contains("://");
+        // Only the last word is replaced, so nothing but a scheme such as `Bearer` may stand before it.
+        let before = text[..text.len() - token.len()].trim();
+        let is_scheme = before.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
+        let is_usable = self.owner == Owner::User && is_scheme && !token.contains("://");
         let Some(secret) = secret.ok().filter(|_| is_usable) else { return self.lose(AS_SECRET) };
         *text = text.replace(&token, &secret.placeholder());
         self.reader.policy.carried_secrets.push(secret);
