@@ -52,7 +52,7 @@ impl fmt::Display for Question {
                 write!(f, "connect to {}:{port} from the {tier} tier", printable(host))
             }
             Self::Promote { path, sha256 } => {
-                write!(f, "promote {} [sha256 {sha256:.12}]", printable_path(path))
+                write!(f, "promote {} [sha256 {:.12}]", printable_path(path), printable(sha256))
             }
             Self::Command { path, argv } => write!(f, "run {}", command_line(command_words(path, argv))),
             Self::Host { name, args } => {

@@ -1,5 +1,6 @@
 //! The parser of the box's requests.
 
+use agentbox::approvals::Question;
 use agentbox::control::messages::{BoxRequest, MAX_REQUEST, encode, parse_box_request};
 use agentbox::policy::plan::Action;
 use agentbox::policy::why::Query;
@@ -48,4 +49,12 @@ fn deep_long_and_foreign_requests_are_refused() {
     let long = BoxRequest::Host { name: "x".repeat(MAX_REQUEST), args: vec![] };
     assert!(refusal(&encode(long).unwrap()).contains("too long"));
     assert!(refusal(br#"{"version":2,"body":"Promote"}"#).contains("protocol 2"));
+}
+
+/// Under `--vm` the guest chooses every field.
+#[test]
+fn a_question_about_a_promotion_is_printable_whatever_its_hash() {
+    let shown = |sha256: &str| Question::Promote { path: "/a".into(), sha256: sha256.into() }.to_string();
+    assert_eq!(shown("0123456789abcdef"), "promote /a [sha256 0123456789ab]");
+    assert!(!shown("\r\x1b[2K").contains(char::is_control));
 }
