@@ -1,6 +1,6 @@
 //! `agentbox log`
 
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -95,8 +95,7 @@ fn print_events(dir: &Path, args: &Args) -> Result<()> {
         let (is_over, count) = (!runs::is_live(dir), audit::count_steps(dir).unwrap_or_default());
         story = Some(Story::new(count, is_over || !args.follow, None));
     }
-    let has_colour =
-        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    let has_colour = super::output::has_colour();
     loop {
         // Looked at first, so that all that a dying run wrote is still read.
         let live = runs::is_live(dir);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::output::{print, say};
+use super::output::{has_colour, print, say};
 use crate::paths::tidy;
 use crate::runs::{self, RunRecord};
 use crate::state::Dirs;
@@ -104,8 +104,7 @@ pub fn select<'i>(items: &'i [Item], run: &RunRecord, paths: &[PathBuf]) -> Resu
 
 /// Colours a diff for a terminal. The diff itself holds no control characters.
 pub fn print_diff(diff: &str) -> Result<()> {
-    use std::io::IsTerminal;
-    if !std::io::stdout().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty()) {
+    if !has_colour() {
         return Ok(print(diff)?);
     }
     let coloured = diff.lines().map(|line| {

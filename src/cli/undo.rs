@@ -1,11 +1,11 @@
 //! `agentbox undo`
 
-use std::io::{BufRead, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
 use super::output::{print, say};
+use super::trust::{confirm, is_on_terminal};
 use super::{checkpointed, pending};
 use crate::checkpoints::{Checkpointed, Undo};
 use crate::runs;
@@ -55,7 +55,7 @@ pub fn main(args: Args) -> Result<u8> {
     let undo = Checkpointed::open(&dirs, &run).and_then(plan).with_context(failed)?;
 
     let (lines, status) = (undo.describe(), u8::from(undo.leaves_a_conflict()));
-    let asks = std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.dry_run;
+    let asks = is_on_terminal() && !args.dry_run;
     let shown = if asks { lines.len().min(MAX_LINES) } else { lines.len() };
     print(lines[..shown].iter().map(|line| format!("{line}\n")).collect::<String>())?;
     if shown < lines.len() {
@@ -65,7 +65,7 @@ pub fn main(args: Args) -> Result<u8> {
     let point = args.step.map_or("its start".into(), |step| format!("just before step {step}"));
     if lines.is_empty() {
         say(format_args!("nothing of run {} to put back to {point}", run.id));
-    } else if asks && !confirm(&format!("put run {} back to {point}?", run.id))? {
+    } else if asks && confirm(&format!("put run {} back to {point}?", run.id))? != Some(true) {
         say("nothing was changed");
         return Ok(1);
     } else if !args.dry_run {
@@ -80,11 +80,4 @@ pub fn main(args: Args) -> Result<u8> {
         ));
     }
     Ok(status)
-}
-
-fn confirm(question: &str) -> Result<bool> {
-    eprint!("agentbox: {question} [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().lock().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

@@ -12,12 +12,12 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use super::messages::{self, BOX_SOCKET, BoxRequest, HostOutput};
-use crate::box_paths::OWN_DIR;
+use crate::box_paths::SOCKET_DIR;
 use crate::policy::why::{Explanation, Query};
 use crate::text::printable_path;
 
 fn socket_path() -> PathBuf {
-    Path::new(OWN_DIR).join("sockets").join(BOX_SOCKET)
+    Path::new(SOCKET_DIR).join(BOX_SOCKET)
 }
 
 pub fn in_box() -> bool {

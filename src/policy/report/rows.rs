@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::text::printable;
 
-pub const WIDTH: usize = 100;
+const WIDTH: usize = 100;
 
 pub fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
     items.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
