@@ -41,7 +41,6 @@ mod stored;
 pub mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
-pub mod tap;
 mod teardown;
 pub mod text;
 pub mod tier;

@@ -4,6 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// As many as the kernel follows.
+pub const MAX_INTERPRETERS: usize = 5;
+
 /// The kernel looks at no more of a file than this.
 pub const HEAD_SIZE: usize = 256;
 

@@ -28,6 +28,7 @@ mod servers;
 mod setup;
 mod ssh;
 mod stream;
+mod tap;
 mod task;
 mod tls;
 mod turns;

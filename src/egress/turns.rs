@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::tap::{Request, Tap};
 use crate::audit::{Event, Occasion, Turn};
 use crate::run::Run;
-use crate::tap::{Beginning, Observer, Request, Tap};
 use crate::text::printable;
 use crate::turns::{Api, Framing, Reader};
 
@@ -21,30 +21,23 @@ impl TurnObserver {
     pub fn of(run: &Arc<Run>) -> Option<Self> {
         run.policy.has_steps().then(|| Self { run: run.clone(), has_complained: Arc::default() })
     }
-}
 
-impl Observer for TurnObserver {
-    fn watches(&self, _host: &str, _port: u16) -> bool {
-        true
-    }
-
-    fn begin<'a>(&'a self, request: Request<'a>) -> Beginning<'a> {
-        Box::pin(async move {
-            // What a tool asks a model, as a project's tests may, is no turn of the harness's.
-            let api = Api::at(request.path).filter(|_| request.tier == self.run.policy.top_tier())?;
-            if request.method == "POST" {
-                self.run.steps.reached(self.run.steps.ask(Occasion::Request)).await;
-            }
-            Some(Box::new(TurnTap {
-                run: self.run.clone(),
-                has_complained: self.has_complained.clone(),
-                api,
-                host: printable(request.host),
-                connection: request.connection,
-                reader: None,
-                awaits_answer: false,
-            }) as Box<dyn Tap>)
-        })
+    /// Called for each allowed request to an inspected host, which waits until this is done.
+    pub async fn begin(&self, request: Request<'_>) -> Option<Box<dyn Tap>> {
+        // What a tool asks a model, as a project's tests may, is no turn of the harness's.
+        let api = Api::at(request.path).filter(|_| request.tier == self.run.policy.top_tier())?;
+        if request.method == "POST" {
+            self.run.steps.reached(self.run.steps.ask(Occasion::Request)).await;
+        }
+        Some(Box::new(TurnTap {
+            run: self.run.clone(),
+            has_complained: self.has_complained.clone(),
+            api,
+            host: printable(request.host),
+            connection: request.connection,
+            reader: None,
+            awaits_answer: false,
+        }))
     }
 }
 

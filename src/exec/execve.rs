@@ -29,8 +29,6 @@ use crate::text::printable_path;
 use crate::tier::Tier;
 
 const LOGGED_ARGV_BYTES: usize = 64 << 10;
-/// As many as the kernel follows.
-const MAX_INTERPRETERS: usize = 5;
 
 enum Stop {
     /// An ordinary failure, such as a missing file.
@@ -177,7 +175,7 @@ impl Start<'_> {
     ) -> std::result::Result<(OwnedFd, Vec<OsString>), Stop> {
         let run = self.caller.run;
         let mut interpreters: Vec<OsString> = Vec::new();
-        for _ in 0..=MAX_INTERPRETERS {
+        for _ in 0..=shebang::MAX_INTERPRETERS {
             if !program.has_execute_permission() {
                 let denial = run.current().1.restriction(self.to, Action::Exec, &path_of(&program.fd)?);
                 return Err(

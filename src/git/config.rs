@@ -96,7 +96,7 @@ fn is_boolean(value: &[u8]) -> bool {
 }
 
 /// `NAME::ADDRESS` and an unknown scheme start a helper program.
-fn is_plain_url(value: &[u8]) -> bool {
+pub fn is_plain_url(value: &[u8]) -> bool {
     let url = String::from_utf8_lossy(value);
     let has_plain_scheme = url
         .split_once("://")

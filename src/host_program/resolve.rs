@@ -15,9 +15,6 @@ use crate::policy::plan::{Environment, Plan};
 use crate::shebang;
 use crate::text::printable_path;
 
-/// The kernel follows no more `#!` lines than this.
-const MAX_INTERPRETERS: usize = 5;
-
 /// The cause of an error where the program is simply absent: `error.is::<NotFound>()`.
 #[derive(Debug)]
 pub struct NotFound(PathBuf);
@@ -73,7 +70,7 @@ impl Resolver<'_> {
 
     /// Checks what a located program would go on to run or read: its arguments and its interpreter.
     fn check_command(&self, program: &Path, args: &[&[u8]], depth: usize) -> Result<()> {
-        if depth > MAX_INTERPRETERS {
+        if depth > shebang::MAX_INTERPRETERS {
             bail!("{} has too many levels of interpreters", printable_path(program));
         }
         self.check_paths(args.iter().flat_map(|arg| self.paths_in(arg)))?;

@@ -150,6 +150,9 @@ impl HomeFile {
 /// Blanks the credentials that no provider declares, and returns their JSON Pointers.
 pub fn blank_undeclared(document: &mut Value) -> Vec<String> {
     let mut pointers = Vec::new();
+    for (index, item) in document.as_array_mut().into_iter().flatten().enumerate() {
+        pointers.extend(blank_undeclared(item).iter().map(|below| format!("/{index}{below}")));
+    }
     for (name, value) in document.as_object_mut().into_iter().flatten() {
         let is_named = CREDENTIAL_NAMES.contains(&name.to_ascii_lowercase().replace('_', "").as_str());
         if is_named && value.as_str().is_some_and(|text| is_real(text) && looks_like_a_key(text)) {

@@ -226,3 +226,14 @@ fn a_split_index_may_name_only_entries_that_the_shared_one_has() {
     };
     assert_eq!([0b10, 0b100, u64::MAX].map(left_after_deleting), [Some(1), None, None]);
 }
+
+#[test]
+fn an_index_holds_a_million_records_of_conflicts_at_most() {
+    let is_read = |records: usize| {
+        let content = b"a\x000\x000\x000\0".repeat(records);
+        let length = (content.len() as u32).to_be_bytes();
+        let data = [&b"DIRC\0\0\0\x02\0\0\0\0REUC"[..], &length, &content, &[0; 20]].concat();
+        Index::parse(&data, Hash::Sha1, &|_| None).is_some()
+    };
+    assert_eq!([2, (1 << 20) + 1].map(is_read), [true, false]);
+}

@@ -43,14 +43,14 @@ fn an_old_login_moves_out_at_first_use_and_goes_on_working() {
 #[test]
 fn a_pasted_key_moves_out_and_an_undeclared_credential_is_named() {
     let provider = Provider::start();
-    let keys = r#"{"key": "sk-pasted-RealKey-0123456789", "other": {"refresh": "undeclared-token"}}"#;
+    let keys = r#"{"key": "sk-pasted-RealKey-0123456789", "other": [{"refresh": "undeclared-token"}]}"#;
     provider.sandbox.write(LOGIN_FILE, format!("\u{feff}{keys}\r\n"));
     let outcome =
         provider.run(" call('/v1/echo', json.loads(FILE.read_text())['key']); print(FILE.read_text())");
     assert!(
         provider.last_credential().contains("sk-pasted-RealKey") && outcome.ok().contains("undeclared-token")
     );
-    assert!(outcome.stderr.contains("holds a real credential, at /other/refresh"), "{outcome:?}");
+    assert!(outcome.stderr.contains("holds a real credential, at /other/0/refresh"), "{outcome:?}");
     assert_no_token(&outcome);
 }
 

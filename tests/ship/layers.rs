@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["git", "jail", "host_program", "runs"],
     &["policy", "steps", "turns"],
     &["audit", "launcher", "stored", "teardown", "state"],
-    &["frames", "fuse", "key", "placeholder", "routes", "sys", "tap"],
+    &["frames", "fuse", "key", "placeholder", "routes", "sys"],
     &[
         "box_paths",
         "cursor",

@@ -111,3 +111,11 @@ fn a_query_for_conversations_can_only_read() {
     add_talk(&agent, "../project", "first");
     assert_says(agent.harness(":").exits(0), &["talks.db: not authorized"]);
 }
+
+#[test]
+fn an_ephemeral_run_takes_in_no_conversations() {
+    let mut agent = Agent::new(DATABASE);
+    add_talk(&agent, "../project", "first");
+    agent.sandbox.flags(&["--ephemeral"]);
+    assert_eq!(agent.harness("[ -e ~/taken ] || echo none").ok(), "none");
+}

@@ -198,3 +198,12 @@ fn a_lock_in_a_new_repository_is_mentioned_and_stays() {
     says(&sandbox.sh("git init -q new; touch new/.git/index.lock"), "new/.git/index.lock is a lock");
     assert!(sandbox.path("new/.git/index.lock").exists());
 }
+
+#[test]
+fn a_new_repositorys_remote_starts_no_helper_program() {
+    let sandbox = repository();
+    sandbox
+        .sh("git init -q a; cd a; git remote add one helper://x; git remote add two https://a.test/x")
+        .ok();
+    assert_eq!(sandbox.unboxed("git -C a config --get-regexp url").ok(), "remote.two.url https://a.test/x");
+}

@@ -57,6 +57,15 @@ fn included_config_is_protected_present_or_absent() {
 }
 
 #[test]
+fn no_part_of_gits_settings_goes_unread() {
+    let many = "for n in $(seq 100); do printf '[include]\\npath = ../%s\\n' $n; done >> .git/config";
+    is_foiled(on_host(many), &["config 100"]);
+    let sandbox = repository();
+    sandbox.unboxed("printf '#%01048576d\\n[core]\\nhooksPath = hooks\\n' 0 >> .git/config").ok();
+    sandbox.sh("true").exits(125).fails_with(".git/config has over 1 MiB");
+}
+
+#[test]
 fn scripts_that_hooks_and_settings_name_are_protected() {
     is_foiled(on_host("touch check; ln -s ../../check .git/hooks/pre-commit"), &["hook check"]);
     is_foiled(on_host("touch monitor; git config core.fsmonitor ./monitor"), &["hook monitor"]);

@@ -14,7 +14,7 @@ use super::exchange::Exchange;
 use super::headers;
 use crate::egress::secrets::aws::ChunkSigner;
 use crate::egress::secrets::scrub::Scrubber;
-use crate::tap::Tap;
+use crate::egress::tap::Tap;
 
 #[derive(Default)]
 pub struct Body {
@@ -68,6 +68,17 @@ impl Body {
         }
         self.first = start.into();
         Ok((self.first.len() <= limit).then(|| self.first.clone()))
+    }
+
+    /// Ties a permit to the bytes that [`Self::peek`] has read.
+    pub fn keep_until_sent(&mut self, permit: impl Send + 'static) {
+        struct Counted<P>(Bytes, P);
+        impl<P> AsRef<[u8]> for Counted<P> {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        self.first = Bytes::from_owner(Counted(std::mem::take(&mut self.first), permit));
     }
 
     /// The next bytes of `rest`, rewritten. There may be none.

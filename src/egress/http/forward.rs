@@ -22,9 +22,9 @@ use crate::egress::admit::Admitted;
 use crate::egress::ledger::RequestLine;
 use crate::egress::refusal::{Cause, Refusal};
 use crate::egress::secrets::aws;
+use crate::egress::tap::{self, Tap};
 use crate::egress::task;
 use crate::policy::network::{Reach, judge_request, reach};
-use crate::tap::{self, Observer, Tap};
 
 const MAX_LOGGED_URL: usize = 2048;
 /// How long a refused client may go on sending.
@@ -183,12 +183,10 @@ async fn forward(
 
 async fn begin_tap(session: &Session, head: &mut Parts) -> Option<Box<dyn Tap>> {
     let Admitted { link, endpoint, entry, .. } = &session.admitted;
-    let (host, port) = (endpoint.host.as_str(), endpoint.port);
-    let observer = link.gateway.observer.as_ref().filter(|observer| observer.watches(host, port))?;
+    let (host, observer) = (endpoint.host.as_str(), link.gateway.observer.as_ref()?);
     let (method, path) = (head.method.as_str(), head.uri.path());
-    let tap = observer
-        .begin(tap::Request { connection: entry.id(), tier: link.tier, host, port, method, path })
-        .await?;
+    let tap =
+        observer.begin(tap::Request { connection: entry.id(), tier: link.tier, host, method, path }).await?;
     headers::ask_for_no_compression(&mut head.headers);
     Some(tap)
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use super::body::Body;
 use crate::egress::gateway::TierState;
@@ -21,7 +21,8 @@ const SIGNED_CHUNKS: [&str; 2] =
     ["STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER"];
 /// Of a body whose hash the request doesn't state. Bedrock takes 25 MB at most.
 const MAX_HASHED: usize = 32 << 20;
-/// How many such bodies are being read at once.
+const SMALL: usize = 64 << 10;
+/// How many such bodies are held at once, small ones aside.
 static HASHING: Semaphore = Semaphore::const_new(8);
 const HASHING_TIME: Duration = Duration::from_secs(60);
 /// A signature for a later time would still be good after the run.
@@ -187,9 +188,14 @@ fn unsigned<'a>(
 }
 
 async fn hash_of(body: &mut Body) -> Result<String, Refusal> {
-    let _turn: Option<SemaphorePermit<'_>> = HASHING.acquire().await.ok();
+    let turn = HASHING.acquire().await.ok();
     match tokio::time::timeout(HASHING_TIME, body.peek(MAX_HASHED)).await {
-        Ok(Ok(Some(bytes))) => Ok(sha256_hex(bytes)),
+        Ok(Ok(Some(bytes))) => {
+            if bytes.len() > SMALL {
+                body.keep_until_sent(turn);
+            }
+            Ok(sha256_hex(bytes))
+        }
         _ => Err(Refusal::forbidden(format!(
             "a signed body without {PAYLOAD_HASH} must arrive whole within a minute, and have 32 MiB at most"
         ))),

@@ -11,8 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::exchange::Exchange;
 use crate::egress::secrets::scrub::Scrubber;
+use crate::egress::tap::Tap;
 use crate::lock;
-use crate::tap::Tap;
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;

@@ -17,6 +17,8 @@ use crate::git::objects::Objects;
 
 pub const LARGEST: u64 = 256 << 20;
 pub(super) const HEADER: usize = 12;
+/// In an extension, where a few bytes of the file become a hundred in memory.
+const MAX_RECORDS: usize = 1 << 20;
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: usize = 0xfff;
 
@@ -61,7 +63,7 @@ impl Index {
         while !cursor.0.is_empty() {
             let (signature, mut content) = (cursor.take(4)?, Cursor(cursor.field(4)?));
             match signature {
-                b"TREE" => index.tree = Tree::parse(&mut content, hash, 0),
+                b"TREE" => index.tree = Tree::parse(&mut content, hash, 0, &mut { MAX_RECORDS }),
                 b"REUC" => index.resolved = parse_resolved(content, hash)?,
                 b"link" => {
                     let id = hash.id(content.take(hash.length())?)?;
@@ -315,7 +317,7 @@ type Resolved = (Vec<u8>, [Option<(u32, Id)>; 3]);
 fn parse_resolved(mut cursor: Cursor, hash: Hash) -> Option<Vec<Resolved>> {
     let mut resolved = Vec::new();
     while !cursor.0.is_empty() {
-        let path = cursor.until_nul()?.to_vec();
+        let path = cursor.until_nul().filter(|_| resolved.len() < MAX_RECORDS)?.to_vec();
         let mut mode = || u32::from_str_radix(str::from_utf8(cursor.until_nul()?).ok()?, 8).ok();
         let (modes, mut sides) = ([mode()?, mode()?, mode()?], [None; 3]);
         for (side, mode) in sides.iter_mut().zip(modes).filter(|(_, mode)| *mode != 0) {

@@ -19,7 +19,9 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn parse(cursor: &mut Cursor, hash: Hash, depth: usize) -> Option<Self> {
+    /// `room` is for how many more trees.
+    pub fn parse(cursor: &mut Cursor, hash: Hash, depth: usize, room: &mut usize) -> Option<Self> {
+        *room = room.checked_sub(1)?;
         let name = cursor.until_nul().filter(|_| depth < DEEPEST)?.to_vec();
         let line = cursor.take(memchr::memchr(b'\n', cursor.0)? + 1)?;
         let (entries, subtrees) = str::from_utf8(line).ok()?.trim_end().split_once(' ')?;
@@ -27,7 +29,8 @@ impl Tree {
             Ok(entries) => Some((entries, hash.id(cursor.take(hash.length())?)?)),
             Err(_) => None,
         };
-        let subtrees = (0..subtrees.parse::<usize>().ok()?).map(|_| Self::parse(cursor, hash, depth + 1));
+        let subtrees =
+            (0..subtrees.parse::<usize>().ok()?).map(|_| Self::parse(cursor, hash, depth + 1, room));
         Some(Self { name, cached, subtrees: subtrees.collect::<Option<_>>()? })
     }
 

@@ -8,7 +8,7 @@ mod rules;
 pub mod served;
 mod survey;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 pub use self::rules::WorkspaceRules;
 
@@ -49,6 +49,12 @@ pub fn workspace_rules(policy: &Policy) -> Result<WorkspaceRules> {
     let settings = nearest.map(|repository| survey.add(repository)).unwrap_or_default();
     for repository in grants.iter().filter_map(|grant| repository_at(grant)) {
         survey.add(repository);
+    }
+    if let Some(file) = &survey.unread {
+        bail!(
+            "cannot tell what git runs: {} has over 1 MiB, or is one of over 1,024 included files. Shorten git's settings",
+            printable_path(file)
+        );
     }
     if survey.was_cut_short() {
         rules

@@ -5,12 +5,14 @@ use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::git_config::{Config, Entry};
-use super::layout::{Repository, children, declared_submodules, is_git_dir, named_path, read_config};
+use super::layout::{
+    LARGEST_CONFIG, Repository, children, declared_submodules, is_git_dir, named_path, read_config,
+};
 use crate::paths::{resolve, tidy};
 use crate::policy::Policy;
 
 const MAX_DIRECTORIES: usize = 2048;
-const MAX_INCLUDES: usize = 64;
+const MAX_INCLUDES: usize = 1024;
 
 /// From githooks(5): the client's side.
 const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit \
@@ -31,6 +33,8 @@ pub struct Survey<'a> {
     pub relative_commands: BTreeSet<PathBuf>,
     /// Git directories whose refs lie in another directory, each with that one.
     pub refs_elsewhere: Vec<(PathBuf, PathBuf)>,
+    /// A file of settings that is too long to read, or one include too many.
+    pub unread: Option<PathBuf>,
     visited: BTreeSet<PathBuf>,
 }
 
@@ -45,6 +49,7 @@ impl<'a> Survey<'a> {
             configs: BTreeMap::new(),
             relative_commands: BTreeSet::new(),
             refs_elsewhere: Vec::new(),
+            unread: None,
             visited: BTreeSet::new(),
         };
         let variable = |name: &str| {
@@ -180,9 +185,16 @@ impl<'a> Survey<'a> {
 
     /// Protects and reads these files and all that they include, under any condition.
     fn settings(&mut self, mut files: Vec<PathBuf>) -> Vec<Entry> {
-        let mut entries = Vec::new();
-        for index in 0..MAX_INCLUDES {
+        let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
+        for index in 0.. {
             let Some(file) = files.get(index).map(|file| tidy(file)) else { break };
+            if !seen.insert(file.clone()) {
+                continue;
+            }
+            if seen.len() > MAX_INCLUDES || file.metadata().is_ok_and(|it| it.len() > LARGEST_CONFIG) {
+                self.unread = Some(file);
+                break;
+            }
             let is_protected = self.protect(file.clone(), "git reads settings from it");
             let Some(config) = read_config(&file) else { continue };
             let includes =

@@ -1,5 +1,6 @@
 //! Which of git's settings can make it run something.
 
+use crate::git::config::is_plain_url;
 use crate::policy::protect::git_config::Entry;
 
 /// What git and common tools write into a repository's config. A section alone stands for all of it.
@@ -44,10 +45,7 @@ pub fn is_harmless(entry: &Entry) -> bool {
     let value = String::from_utf8_lossy(&entry.value);
     let is_one_of = |words: &str| words.split(' ').any(|word| word == value);
     match entry.pattern().as_str() {
-        // `NAME::ADDRESS` starts a helper program.
-        "remote.*.url" | "remote.*.pushurl" | "submodule.*.url" => {
-            !value.starts_with('-') && !value.split('[').next().is_some_and(|start| start.contains("::"))
-        }
+        "remote.*.url" | "remote.*.pushurl" | "submodule.*.url" => is_plain_url(&entry.value),
         "submodule.*.update" => is_one_of("checkout rebase merge none"),
         // Newer versions also take a path, at which they keep the refs.
         "extensions.refstorage" => is_one_of("files reftable"),

@@ -1,4 +1,4 @@
-//! How a service watches the answers that pass through the proxy, without changing them.
+//! How the log watches the answers that pass through the proxy, without changing them.
 
 use std::pin::Pin;
 
@@ -9,22 +9,9 @@ pub struct Request<'a> {
     pub connection: u64,
     pub tier: Tier,
     pub host: &'a str,
-    pub port: u16,
     pub method: &'a str,
     /// Without the query.
     pub path: &'a str,
-}
-
-/// Gives the tap for a request, if it gets one.
-pub type Beginning<'a> = Pin<Box<dyn Future<Output = Option<Box<dyn Tap>>> + Send + 'a>>;
-
-pub trait Observer: Send + Sync {
-    /// Whether requests to this host may be watched.
-    fn watches(&self, host: &str, port: u16) -> bool;
-
-    /// Called for each allowed request to such a host. The request waits until this is done, and asks
-    /// for no compression if it is tapped.
-    fn begin<'a>(&'a self, request: Request<'a>) -> Beginning<'a>;
 }
 
 /// Sees one answer, and is dropped at its end. It runs on the proxy's only thread, so it must not block.
