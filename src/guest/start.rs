@@ -74,7 +74,8 @@ impl Guest {
         let ((policy, plan), recorder) = (rules.into_parts(Path::new(STATE)), host.clone());
         let journal = Journal::Host(Box::new(move |event| recorder.record(event)));
         let say = |line: &str| HOST.wait().notice(line);
-        let jail = init.describe(spec).finish()?;
+        // The host serves git's directories, which come with the other files.
+        let jail = init.describe(spec).finish(|_| Err(std::io::ErrorKind::Unsupported.into()))?;
         let run = Arc::new(Run::new(None, policy, plan, variables, jail, journal, say)?);
         let state = Arc::new(ExecState::new(&run, Arc::new(host.clone()))?);
         sockets::open(&state, host)?;

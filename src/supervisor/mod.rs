@@ -33,6 +33,7 @@ use self::grant::Grants;
 use self::handlers::Handlers;
 use self::job::Job;
 use self::limits::Cgroup;
+use self::spawn::Spawned;
 use self::storage::Storage;
 use self::terminal::Terminal;
 use crate::approvals::Approvals;
@@ -44,7 +45,7 @@ use crate::exec::ExecState;
 use crate::git;
 use crate::jail::protocol::{Handle, Spawn};
 use crate::jail::spec::BoxSpec;
-use crate::jail::{Child, Jail, WaitingInit};
+use crate::jail::{Jail, WaitingInit};
 use crate::policy::plan::{Plan, Variables};
 use crate::policy::{Policy, profiles};
 use crate::retention;
@@ -138,13 +139,10 @@ fn build(
     // From here on, a signal waits for CMD rather than ending us half-way.
     let signals = job::take_signals()?;
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
-    // Before the workspace, so that the servers are up when init first looks into their mounts.
-    let devices = init.file_servers().map_err(|error| with_advice(&error))?;
-    devices.into_iter().try_for_each(|device| git.serve(device)).context("cannot serve git's directory")?;
     setups.workspace.prepare(policy, plan, run_dir)?;
     let absent = setups.workspace.absent_in_box(plan);
     init.leave_out(|path| absent.contains(path.as_os_str()));
-    let jail = init.finish().map_err(|error| with_advice(&error))?;
+    let jail = init.finish(|device| git.serve(device)).map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     // Init was started before this, so the box keeps the user's limit.
     crate::fd::raise_limit();
@@ -163,6 +161,7 @@ fn supervise(
     let state = Arc::new(ExecState::new(run, approvals.clone())?);
     // The command confines itself while the homes are filled and the services open.
     let (child, mut terminal) = prepare_command(&state)?;
+    runs::tidy_after_killed(&run.policy.dirs);
     crate::settings::open(run, run.jail.root(run.policy.top_tier()), setups.settings)?;
     let (_copying, imports) = crate::harness::open(run)?;
     let checkpoints = checkpoints::open(run, git.deferred())?;
@@ -173,7 +172,6 @@ fn supervise(
     let handlers = Handlers::new(&state, &grants);
     let mut control = control::open(&approvals, handlers.clone())?;
     let _vm = setups.vm.map(|setup| vm::start(&approvals, handlers, &mut control, setup)).transpose()?;
-    runs::tidy_after_killed(&run.policy.dirs);
     let cleaning = retention::start_if_due(&run.policy.dirs);
     // Last, since from here on a sweep is due.
     let mut watch = workspace::open(run, setups.workspace)?;
@@ -213,7 +211,7 @@ fn supervise(
     })
 }
 
-fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
+fn prepare_command(state: &Arc<ExecState>) -> Result<(Spawned, Option<Terminal>)> {
     let run = &state.run;
     let root = run.jail.root(run.policy.top_tier());
     let terminal = Terminal::open(run.policy.gate.clipboard.value, || terminal::open_in_box(root))
@@ -229,7 +227,7 @@ fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
 fn run_command(
     state: &Arc<ExecState>,
     grants: &Grants,
-    (child, terminal): (Child, Option<Terminal>),
+    (child, terminal): (Spawned, Option<Terminal>),
     signals: SignalFd,
     services: &mut [&mut dyn Service],
 ) -> Result<u8> {

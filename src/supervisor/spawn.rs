@@ -1,10 +1,11 @@
 //! Starts a process in a live box.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::FileType;
@@ -20,8 +21,14 @@ use crate::vm::messages::Role;
 const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
     nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
 
-/// The child confines itself, and then waits for [`release`].
-pub fn spawn(state: &ExecState, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> Result<Child> {
+/// A child that confines itself, and then waits for [`release`].
+pub struct Spawned {
+    child: Child,
+    /// The thread for its listener. The box around a guest has none.
+    server: Option<SyncSender<OwnedFd>>,
+}
+
+pub fn spawn(state: &Arc<ExecState>, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> Result<Spawned> {
     for stream in streams {
         let stat = rustix::fs::fstat(stream)?;
         match FileType::from_raw_mode(stat.st_mode) {
@@ -32,17 +39,20 @@ pub fn spawn(state: &ExecState, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> R
             _ => {}
         }
     }
-    state.run.jail.spawn(spawn, streams).context("the box's init is gone")
+    let child = state.run.jail.spawn(spawn, streams).context("the box's init is gone")?;
+    // While init forks.
+    let server = (!state.run.policy.mode.vm).then(|| exec::serve(state)).transpose();
+    Ok(Spawned { child, server: server.context("cannot start a thread")? })
 }
 
 /// Serves a child's listener, and lets it start its command. Returns the socket on which init
 /// reports on it.
-pub fn release(state: &Arc<ExecState>, child: Child, command: &Command) -> Result<UnixStream> {
-    if state.run.policy.mode.vm {
-        return child.release_without_listener(command);
-    }
-    // The thread starts while the child is still confining itself.
-    let server = exec::serve(state).context("cannot start a thread")?;
+pub fn release(
+    state: &ExecState,
+    Spawned { child, server }: Spawned,
+    command: &Command,
+) -> Result<UnixStream> {
+    let Some(server) = server else { return child.release_without_listener(command) };
     // The child's exec waits for the listener, and fails if that is closed.
     let socket = child.release(command);
     match channel::receive(&socket).context("the box's init is gone")? {

@@ -45,22 +45,20 @@ impl Review {
         baseline: &Baseline,
     ) -> Result<Self> {
         let file = setting_file(run_dir);
-        let setting =
-            if file.exists() { stored::load(&file)? } else { ReviewRecord::held_only(record.clone()) };
-        let has_any =
-            is_pending(run_dir) || git::pending::exists(run_dir) || !Quarantine::of_run(run_dir).is_empty();
-        // First, so that changes which can't be read can still be found and discarded.
-        if setting.is_held_only && has_any {
-            stored::save(&file, &setting)?;
-        }
-        let mut review = Self::load(run_id, run_dir, setting, Some(anchor.clone()), baseline)?;
+        let held_only = || ReviewRecord::held_only(record.clone());
+        let was_saved = file.exists();
+        let setting = if was_saved { stored::load(&file)? } else { held_only() };
+        let mut review = match Self::load(run_id, run_dir, setting, Some(anchor.clone()), baseline) {
+            // So that changes which can't be read can still be found and discarded.
+            Err(error) if !was_saved => return stored::save(&file, &held_only()).and(Err(error)),
+            review => review?,
+        };
         review.note_superseded();
         review.add_quarantined();
-        if review.setting.is_held_only && has_any {
-            match review.is_empty() {
-                true => std::fs::remove_file(&file)?,
-                false => stored::save(&file, &review.setting)?,
-            }
+        if review.setting.is_held_only && !review.is_empty() {
+            stored::save(&file, &review.setting)?;
+        } else if review.setting.is_held_only && was_saved {
+            std::fs::remove_file(&file)?;
         }
         review.save()?;
         Ok(review)
