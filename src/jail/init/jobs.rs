@@ -123,13 +123,21 @@ fn stop_group_leaders() {
     }
 }
 
-/// Children first, so that a shell never finds its job stopped. They are listed only now, because a
-/// fork that was under way at the freeze gave a child that was born stopped.
+/// Children first, so that a shell never finds its job stopped. A fork that was under way at the freeze
+/// gives a child that is born stopped, and only a signal to its whole group reaches that one in time.
 fn thaw(frozen: &mut Option<HashSet<Pid>>) {
     let Some(stopped_before) = frozen.take() else { return };
+    let group_of = |pid: Pid| rustix::process::getpgid(Some(pid)).ok();
+    let mixed: HashSet<_> = stopped_before.iter().copied().filter_map(group_of).chain([Pid::INIT]).collect();
     let paused: Vec<_> = processes().filter(|pid| !stopped_before.contains(pid)).collect();
-    for pid in paused.into_iter().rev() {
-        let _ = rustix::process::kill_process(pid, Signal::CONT);
+    let mut groups = HashSet::new();
+    let targets = paused.into_iter().filter_map(|pid| match group_of(pid).filter(|it| !mixed.contains(it)) {
+        Some(group) => groups.insert(group).then_some((group, true)),
+        None => Some((pid, false)),
+    });
+    for (id, is_group) in targets.collect::<Vec<_>>().into_iter().rev() {
+        let send = if is_group { rustix::process::kill_process_group } else { rustix::process::kill_process };
+        let _ = send(id, Signal::CONT);
     }
 }
 
