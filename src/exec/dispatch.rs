@@ -1,23 +1,20 @@
 //! Receives the listener's calls, and passes each to what answers it.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 
 use rustix::io::Errno;
 
 use super::call::Call;
 use super::caller::{Caller, ThreadCache};
 use super::pool::{self, Pool};
-use super::state::ExecState;
 use super::{execve, files, launch, nesting};
 use crate::sys::arch;
 use crate::sys::seccomp::{Notification, Reply};
 
 /// Answers the listener that it is sent.
-pub fn serve(state: &Arc<ExecState>) -> io::Result<SyncSender<OwnedFd>> {
-    pool::start(state, work)
+pub fn serve() -> io::Result<pool::Server> {
+    pool::start(work)
 }
 
 fn work(pool: &Arc<Pool>) -> io::Result<()> {

@@ -31,5 +31,6 @@ mod tickets;
 mod trampoline;
 
 pub use self::dispatch::serve;
+pub use self::pool::Server;
 pub use self::seal::promote_on_request;
 pub use self::state::{Asker, ExecState};

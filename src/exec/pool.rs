@@ -32,12 +32,14 @@ pub struct Pool {
     pub first_process: OnceLock<u32>,
 }
 
-/// Starts a thread, which answers the listener that it is sent until that one's last process is gone.
-pub fn start(state: &Arc<ExecState>, work: Work) -> io::Result<SyncSender<OwnedFd>> {
-    let (state, (sender, receiver)) = (Arc::clone(state), sync_channel(1));
+/// A thread that answers the listener which it is sent, until that one's last process is gone.
+pub type Server = SyncSender<(Arc<ExecState>, OwnedFd)>;
+
+pub fn start(work: Work) -> io::Result<Server> {
+    let (sender, receiver) = sync_channel(1);
     thread().spawn(move || {
-        let Ok(listener) = receiver.recv().map(Listener::new) else { return };
-        let (threads, idle) = (AtomicUsize::new(1), AtomicUsize::new(1));
+        let Ok((state, listener)) = receiver.recv() else { return };
+        let (listener, threads, idle) = (Listener::new(listener), AtomicUsize::new(1), AtomicUsize::new(1));
         Arc::new(Pool { state, listener, work, threads, idle, first_process: OnceLock::new() }).run_thread();
     })?;
     Ok(sender)

@@ -75,7 +75,8 @@ impl Guest {
         let journal = Journal::Host(Box::new(move |event| recorder.record(event)));
         let say = |line: &str| HOST.wait().notice(line);
         // The host serves git's directories, which come with the other files.
-        let jail = init.describe(spec).finish(|_| Err(std::io::ErrorKind::Unsupported.into()))?;
+        let mut init = init.describe(spec);
+        let jail = init.go_on(|_| false).and_then(|_| init.finish())?;
         let run = Arc::new(Run::new(None, policy, plan, variables, jail, journal, say)?);
         let state = Arc::new(ExecState::new(&run, Arc::new(host.clone()))?);
         sockets::open(&state, host)?;

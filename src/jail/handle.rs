@@ -21,7 +21,7 @@ use super::spec::BoxSpec;
 use crate::box_paths::OWN_DIR;
 use crate::fd::{FileId, descriptor_path, identity};
 use crate::lock;
-use crate::policy::plan::{FileContent, Guard, GuardKind};
+use crate::policy::plan::{FileContent, GitMount, Guard, GuardKind, MountKind};
 use crate::sys::process::{SingleThreaded, reset_signal};
 use crate::teardown::LastClose;
 use crate::tier::Tier;
@@ -99,6 +99,7 @@ pub struct BuildingInit {
     waiting: WaitingInit,
     large_files: Vec<(usize, FileContent)>,
     guards: Vec<Guard>,
+    live_mounts: usize,
 }
 
 impl WaitingInit {
@@ -144,37 +145,38 @@ impl WaitingInit {
     /// By now init must be in the cgroup that is to be the box's root.
     pub fn describe(self, mut spec: BoxSpec) -> BuildingInit {
         let (large_files, guards) = (spec.take_large_files(), std::mem::take(&mut spec.guards));
+        let live_mounts = spec.mounts.iter().filter(|it| it.kind == MountKind::Git(GitMount::Live)).count();
         // If init has failed already, its answer says why.
         let _ = channel::send_packed(&self.channel, &Some(spec));
-        BuildingInit { waiting: self, large_files, guards }
+        BuildingInit { waiting: self, large_files, guards, live_mounts }
     }
 }
 
+fn receive_handles(channel: &UnixStream) -> Result<HashMap<Handle, OwnedFd>> {
+    let (ready, fds) = channel::receive::<Ready>(channel).context("the box's init died while starting")?;
+    Ok(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect())
+}
+
 impl BuildingInit {
-    /// Spares init the look for the guards whose paths were just seen to be absent.
-    pub fn leave_out(&mut self, is_absent: impl Fn(&Path) -> bool) {
-        self.guards.retain(|guard| !is_absent(&guard.path));
+    /// Call it once the run's files exist. Init is spared the look for guards that were just seen to be
+    /// absent. Returns the device of each live git directory, which must be served before [`Self::finish`].
+    pub fn go_on(&mut self, is_absent: impl Fn(&Path) -> bool) -> Result<Vec<OwnedFd>> {
+        let WaitingInit { channel, processors, .. } = &self.waiting;
+        let guards = self.guards.drain(..).filter(|guard| !is_absent(&guard.path)).collect();
+        let _ = channel::send_packed(channel, &FilesExist { guards, processors: processors.list() });
+        let device = |_| receive_handles(channel)?.remove(&Handle::FileServer).context("init sent no device");
+        (0..self.live_mounts).map(device).collect()
     }
 
-    /// Call it once the run's files exist. The box then holds only init.
-    pub fn finish(self, mut serve: impl FnMut(OwnedFd) -> io::Result<()>) -> Result<Jail> {
-        let Self { waiting: WaitingInit { init, channel, processors }, large_files, guards } = self;
-        let _ = channel::send_packed(&channel, &FilesExist { guards, processors: processors.list() });
-        let handles = loop {
-            let (ready, fds) =
-                channel::receive::<Ready>(&channel).context("the box's init died while starting")?;
-            let mut handles: HashMap<Handle, OwnedFd> =
-                ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect();
-            if let Some(device) = handles.remove(&Handle::FileServer) {
-                serve(device).context("cannot serve git's directory")?;
-            } else if let Some(staging) = handles.remove(&Handle::Staging) {
-                let fill =
-                    |(index, content): &(usize, FileContent)| root::fill(staging.as_fd(), *index, content);
-                large_files.iter().try_for_each(fill).context("cannot write the box's files")?;
-            } else {
-                break handles;
-            }
-        };
+    /// The box then holds only init.
+    pub fn finish(self) -> Result<Jail> {
+        let Self { waiting: WaitingInit { init, channel, processors }, large_files, .. } = self;
+        let mut handles = receive_handles(&channel)?;
+        if let Some(staging) = handles.remove(&Handle::Staging) {
+            let fill = |(index, content): &(usize, FileContent)| root::fill(staging.as_fd(), *index, content);
+            large_files.iter().try_for_each(fill).context("cannot write the box's files")?;
+            handles = receive_handles(&channel)?;
+        }
         let mut tiers = Vec::new();
         for (handle, fd) in &handles {
             if let Handle::UserNamespace(tier) = handle {

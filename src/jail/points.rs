@@ -25,28 +25,32 @@ impl Shape {
 
 /// Opens `path` below `root` as `O_PATH`, making it and its parents as needed.
 pub fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape) -> io::Result<OwnedFd> {
-    let wanted = if shape == Shape::Directory { FileType::Directory } else { FileType::RegularFile };
-    let open = || -> io::Result<Option<OwnedFd>> {
-        let found = open_exact(root, path, OFlags::PATH)?;
-        Ok((FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode) == wanted).then_some(found))
+    // `NOTDIR` if something else is there.
+    let open = || match shape {
+        Shape::Directory => open_exact(root, path, OFlags::PATH | OFlags::DIRECTORY),
+        Shape::File => open_exact(root, path, OFlags::PATH).and_then(|found| {
+            let is_file = FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode).is_file();
+            if is_file { Ok(found) } else { Err(Errno::NOTDIR) }
+        }),
     };
-    let found = open();
-    if let Ok(Some(found)) = found {
+    if let Ok(found) = open() {
         return Ok(found);
     }
     let (parent, name) = make_parent(root, path)?;
-    if found.is_ok() {
-        clear(&parent, name)?;
-    }
-    let made = match shape {
+    let create = || match shape {
         Shape::Directory => rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)),
-        Shape::File => rustix::fs::mknodat(&parent, name, wanted, Mode::RUSR | Mode::WUSR, 0),
+        Shape::File => rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::RUSR | Mode::WUSR, 0),
     };
+    let mut made = create();
+    if made == Err(Errno::EXIST) && open().is_err_and(|errno| errno == Errno::NOTDIR) {
+        clear(&parent, name)?;
+        made = create();
+    }
     // Another run in this project may be making the same path.
     if made != Err(Errno::EXIST) {
         made?;
     }
-    open()?.ok_or_else(|| Errno::EXIST.into())
+    Ok(open()?)
 }
 
 pub fn make_link(root: BorrowedFd<'_>, path: &Path, content: &Path) -> io::Result<()> {

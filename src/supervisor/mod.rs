@@ -33,7 +33,6 @@ use self::grant::Grants;
 use self::handlers::Handlers;
 use self::job::Job;
 use self::limits::Cgroup;
-use self::spawn::Spawned;
 use self::storage::Storage;
 use self::terminal::Terminal;
 use crate::approvals::Approvals;
@@ -41,11 +40,11 @@ use crate::audit::{self, Event, Exit, Start};
 use crate::checkpoints;
 use crate::control;
 use crate::egress;
-use crate::exec::ExecState;
+use crate::exec::{self, ExecState};
 use crate::git;
 use crate::jail::protocol::{Handle, Spawn};
 use crate::jail::spec::BoxSpec;
-use crate::jail::{Jail, WaitingInit};
+use crate::jail::{Child, Jail, WaitingInit};
 use crate::policy::plan::{Plan, Variables};
 use crate::policy::{Policy, profiles};
 use crate::retention;
@@ -88,12 +87,12 @@ pub fn run(started: Started, policy: Policy, compiled: Compiled, say: Say) -> Re
     let (registration, log) = runs::register(&policy, &start_event(&policy))?;
     debug!(id = registration.id, dir = ?registration.dir, "registered the run");
     let built = build(started, &policy, &plan, &mut setups, &registration, say);
-    let Built { git, variables, signals, jail, cgroup } = built.inspect_err(|error| {
+    let Built { git, variables, signals, server, jail, cgroup } = built.inspect_err(|error| {
         let _ = log.append(&failure_event(error));
     })?;
     let run = Arc::new(Run::new(Some(&registration), policy, plan, variables, jail, Journal::Log(log), say)?);
 
-    let outcome = supervise(&run, setups, git, signals, cgroup);
+    let outcome = supervise(&run, setups, git, (signals, server), cgroup);
     run.jail.end();
     let reason = run.stop_reason().map(|(_, reason)| reason);
     let was_stopped = reason.is_some();
@@ -112,6 +111,7 @@ struct Built {
     git: git::Session,
     variables: Variables,
     signals: SignalFd,
+    server: Option<exec::Server>,
     jail: Jail,
     cgroup: Option<Cgroup>,
 }
@@ -141,19 +141,22 @@ fn build(
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
     setups.workspace.prepare(policy, plan, run_dir)?;
     let absent = setups.workspace.absent_in_box(plan);
-    init.leave_out(|path| absent.contains(path.as_os_str()));
-    let jail = init.finish(|device| git.serve(device)).map_err(|error| with_advice(&error))?;
+    let devices =
+        init.go_on(|path| absent.contains(path.as_os_str())).map_err(|error| with_advice(&error))?;
+    devices.into_iter().try_for_each(|device| git.serve(device)).context("cannot serve git's directory")?;
+    let server = spawn::start_server(policy)?;
+    let jail = init.finish().map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");
     // Init was started before this, so the box keeps the user's limit.
     crate::fd::raise_limit();
-    Ok(Built { git, variables, signals, jail, cgroup })
+    Ok(Built { git, variables, signals, server, jail, cgroup })
 }
 
 fn supervise(
     run: &Arc<Run>,
     setups: Setups,
     git: git::Session,
-    signals: SignalFd,
+    (signals, server): (SignalFd, Option<exec::Server>),
     cgroup: Option<Cgroup>,
 ) -> Result<Ending> {
     let limits = limits::enforce(run, cgroup)?;
@@ -179,7 +182,7 @@ fn supervise(
     let mut storage = Storage::new(run);
     let services: &mut [&mut dyn Service] = &mut [&mut egress, &mut control, &mut watch, &mut storage];
     let status = import::run_all(&state, imports, services)
-        .and_then(|waiting| run_command(&state, &grants, (child, terminal), signals, waiting));
+        .and_then(|waiting| run_command(&state, &grants, (child, terminal, server), signals, waiting));
     run.jail.end();
     debug!(status = ?status.as_ref().ok(), "the box has ended");
     run.hold_notices(false);
@@ -211,7 +214,7 @@ fn supervise(
     })
 }
 
-fn prepare_command(state: &Arc<ExecState>) -> Result<(Spawned, Option<Terminal>)> {
+fn prepare_command(state: &ExecState) -> Result<(Child, Option<Terminal>)> {
     let run = &state.run;
     let root = run.jail.root(run.policy.top_tier());
     let terminal = Terminal::open(run.policy.gate.clipboard.value, || terminal::open_in_box(root))
@@ -227,12 +230,13 @@ fn prepare_command(state: &Arc<ExecState>) -> Result<(Spawned, Option<Terminal>)
 fn run_command(
     state: &Arc<ExecState>,
     grants: &Grants,
-    (child, terminal): (Spawned, Option<Terminal>),
+    (child, terminal, server): (Child, Option<Terminal>, Option<exec::Server>),
     signals: SignalFd,
     services: &mut [&mut dyn Service],
 ) -> Result<u8> {
     let run = &state.run;
-    let socket = spawn::release(state, child, &spawn::cmd(run)).map_err(|error| with_advice(&error))?;
+    let socket =
+        spawn::release_to(server, state, child, &spawn::cmd(run)).map_err(|error| with_advice(&error))?;
     debug!(terminal = terminal.is_some(), "confined the command");
     let original_stdin = rustix::stdio::stdin().try_clone_to_owned()?;
     let position_to_return = run.jail.handle(Handle::Stdin).zip(Some(original_stdin));

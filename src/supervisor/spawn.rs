@@ -1,11 +1,10 @@
 //! Starts a process in a live box.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::FileType;
@@ -13,6 +12,7 @@ use rustix::fs::FileType;
 use crate::exec::{self, ExecState};
 use crate::jail::protocol::{ChildEvent, Command, Spawn};
 use crate::jail::{Child, channel};
+use crate::policy::Policy;
 use crate::policy::plan::Variables;
 use crate::policy::tables::importer::Importer;
 use crate::run::Run;
@@ -21,14 +21,8 @@ use crate::vm::messages::Role;
 const NO_LISTENER: &str = "another program holds the seccomp listener, so W^X holds but execs aren't logged and \
     nothing is promoted unasked. Start scripts by their interpreter, and programs with `agentbox promote`";
 
-/// A child that confines itself, and then waits for [`release`].
-pub struct Spawned {
-    child: Child,
-    /// The thread for its listener. The box around a guest has none.
-    server: Option<SyncSender<OwnedFd>>,
-}
-
-pub fn spawn(state: &Arc<ExecState>, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> Result<Spawned> {
+/// The child confines itself, and then waits for [`release`].
+pub fn spawn(state: &ExecState, spawn: Spawn, streams: [BorrowedFd<'_>; 3]) -> Result<Child> {
     for stream in streams {
         let stat = rustix::fs::fstat(stream)?;
         match FileType::from_raw_mode(stat.st_mode) {
@@ -39,17 +33,25 @@ pub fn spawn(state: &Arc<ExecState>, spawn: Spawn, streams: [BorrowedFd<'_>; 3])
             _ => {}
         }
     }
-    let child = state.run.jail.spawn(spawn, streams).context("the box's init is gone")?;
-    // While init forks.
-    let server = (!state.run.policy.mode.vm).then(|| exec::serve(state)).transpose();
-    Ok(Spawned { child, server: server.context("cannot start a thread")? })
+    state.run.jail.spawn(spawn, streams).context("the box's init is gone")
 }
 
 /// Serves a child's listener, and lets it start its command. Returns the socket on which init
 /// reports on it.
-pub fn release(
-    state: &ExecState,
-    Spawned { child, server }: Spawned,
+pub fn release(state: &Arc<ExecState>, child: Child, command: &Command) -> Result<UnixStream> {
+    release_to(start_server(&state.run.policy)?, state, child, command)
+}
+
+/// The box around a guest has no listener.
+pub fn start_server(policy: &Policy) -> Result<Option<exec::Server>> {
+    (!policy.mode.vm).then(exec::serve).transpose().context("cannot start a thread")
+}
+
+/// [`release`], with a thread that was started ahead.
+pub fn release_to(
+    server: Option<exec::Server>,
+    state: &Arc<ExecState>,
+    child: Child,
     command: &Command,
 ) -> Result<UnixStream> {
     let Some(server) = server else { return child.release_without_listener(command) };
@@ -58,7 +60,9 @@ pub fn release(
     match channel::receive(&socket).context("the box's init is gone")? {
         (ChildEvent::Confined, mut fds) => {
             match fds.pop() {
-                Some(listener) => server.send(listener).context("the listener's thread is gone")?,
+                Some(listener) => {
+                    server.send((state.clone(), listener)).ok().context("the listener's thread is gone")?
+                }
                 None => state.run.notice(NO_LISTENER.into()),
             }
             Ok(socket)

@@ -19,8 +19,9 @@ use super::sweep::{self, Disposition, Sweep, SweepFinding};
 use super::watch::{Guards, MountPoints, Seen, Watcher};
 use crate::audit::{self, Decision, Event};
 use crate::fd::open_exact;
+use crate::paths::open_without_links;
 use crate::policy::Policy;
-use crate::policy::plan::{MountKind, Plan};
+use crate::policy::plan::{GuardKind, MountKind, Plan};
 use crate::run::{Run, Service};
 use crate::state::create_private_dir;
 use crate::text::printable_path;
@@ -53,16 +54,20 @@ impl Setup {
         Ok(())
     }
 
-    /// The protected paths that were absent just now, where the box sees the host's directory as it is.
-    /// One that appears is guarded by the watcher, and swept.
-    pub fn absent_in_box(&self, plan: &Plan) -> HashSet<&OsStr> {
+    /// The guarded paths that were absent just now, where the box sees the host's directory as it is.
+    /// One that appears is guarded by the watcher.
+    pub fn absent_in_box<'a>(&'a self, plan: &'a Plan) -> HashSet<&'a OsStr> {
         let Some(record) = &self.record else { return HashSet::new() };
         let overlays: Vec<_> = record.held.iter().filter(|dir| record.present(dir).is_some()).collect();
         let is_hosts = |path: &Path| {
             plan.mount_over(path).is_some_and(|mount| matches!(mount.kind, MountKind::Host(_)))
                 && !overlays.iter().any(|dir| is_within(path, dir))
         };
-        record.absent.iter().filter(|path| is_hosts(path)).map(|path| path.as_os_str()).collect()
+        let denied =
+            plan.guards.iter().filter(|guard| guard.kind == GuardKind::Deny).map(|guard| &*guard.path);
+        let denied = denied.filter(|path| matches!(open_without_links(path), Some(None)));
+        let absent = record.absent.iter().map(|path| &**path).chain(denied);
+        absent.filter(|path| is_hosts(path)).map(Path::as_os_str).collect()
     }
 }
 

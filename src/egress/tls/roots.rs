@@ -24,5 +24,5 @@ pub fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 pub fn replaceable(policy: &Policy, plan: &Plan, path: &Path) -> Option<PathBuf> {
     let real = path.canonicalize().ok()?;
     let may = |action| plan.verdict(policy, Tier::Tools, action, &real).permission == Permission::Allow;
-    (may(Action::Read) && !may(Action::Write)).then_some(real)
+    (may(Action::Read) && !(plan.box_can_alter(&real) && may(Action::Write))).then_some(real)
 }
