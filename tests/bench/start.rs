@@ -14,6 +14,19 @@ pub fn plain() -> Samplers {
     against_bubblewrap(repository(0), "/bin/true", &[Side::Baseline, Side::Agentbox, Side::Srt])
 }
 
+pub fn against_the_floor() -> Samplers {
+    let sandbox = repository(0);
+    sandbox.write("../floor.c", include_str!("floor.c"));
+    sandbox.write("../box_floor.c", include_str!("box_floor.c"));
+    sandbox.unboxed("cc -O2 -Wall -Wextra -Werror -pthread -o ../floor ../box_floor.c").ok();
+    samplers(sandbox, &[Side::Baseline, Side::Agentbox, Side::Bubblewrap], |sandbox, side| {
+        time_to_exit(match side {
+            Side::Baseline => sandbox.command(sandbox.path("../floor")),
+            _ => side.command(sandbox, &["/bin/true"]),
+        })
+    })
+}
+
 pub fn harness() -> Samplers {
     against_bubblewrap(with_claude_profile("/bin/true"), "claude", &[Side::Baseline, Side::Agentbox])
 }
