@@ -11,6 +11,9 @@ use rustix::io::Errno;
 
 /// Removes `.` and `..` without looking at the file system.
 pub fn tidy(path: &Path) -> PathBuf {
+    if is_tidy(path) {
+        return path.to_owned();
+    }
     let mut tidied = PathBuf::new();
     for component in path.components() {
         match component {
@@ -22,11 +25,17 @@ pub fn tidy(path: &Path) -> PathBuf {
     tidied
 }
 
+/// Most absolute paths are, and their bytes show it sooner than their parsing.
+fn is_tidy(path: &Path) -> bool {
+    let names = path.as_os_str().as_bytes().strip_prefix(b"/");
+    names.is_some_and(|it| it.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b"." | b"..")))
+}
+
 /// Follows the links in as much of an absolute path as exists.
 pub fn resolve(path: &Path) -> PathBuf {
     // One look settles the common case, where `canonicalize` takes one for each name.
     if open_without_links(path).is_some() {
-        return path.components().collect();
+        return tidy(path);
     }
     match (path.canonicalize(), path.parent(), path.file_name()) {
         (Ok(real), ..) => real,
@@ -37,7 +46,7 @@ pub fn resolve(path: &Path) -> PathBuf {
 
 /// `None` unless the path is its own real path. Then it gives what is there, if anything, as `O_PATH`.
 pub fn open_without_links(path: &Path) -> Option<Option<File>> {
-    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+    if !is_tidy(path) && (!path.is_absolute() || path.components().any(|part| part == Component::ParentDir)) {
         return None;
     }
     let flags = OFlags::PATH | OFlags::CLOEXEC;

@@ -1,5 +1,6 @@
-//! A quick `Path::starts_with`. A plan compares hundreds of paths with each other at every start.
+//! A quick `Path::starts_with` and `Path::cmp`. A plan compares hundreds of paths with each other at every start.
 
+use std::cmp::Ordering;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -10,13 +11,27 @@ pub fn is_within(path: &Path, directory: &Path) -> bool {
     if !b.is_empty() && matches!(a.strip_prefix(b), Some([] | [b'/', ..])) {
         return true;
     }
-    // Paths of one project share a long start, so whole words are compared first.
-    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count();
-    let rest = a[8 * words..].iter().zip(&b[8 * words..]).take_while(|(a, b)| a == b).count();
-    let (a, b) = (&a[8 * words + rest..], &b[8 * words + rest..]);
-    let is_in_a_name = |rest: &[u8]| !matches!(rest, [] | [b'/', ..] | [b'.'] | [b'.', b'/', ..]);
+    let (a, b) = after_common_start(a, b);
     let is_apart = is_in_a_name(b) && (a.is_empty() || is_in_a_name(a));
     !is_apart && path.starts_with(directory)
+}
+
+/// The same as `one.cmp(other)`, and quick for the same reason.
+pub fn order(one: &Path, other: &Path) -> Ordering {
+    let (a, b) = after_common_start(one.as_os_str().as_bytes(), other.as_os_str().as_bytes());
+    let is_plain = |rest: &[u8]| is_in_a_name(rest) && !rest.starts_with(b"..");
+    if is_plain(a) && is_plain(b) { a[0].cmp(&b[0]) } else { one.cmp(other) }
+}
+
+/// Paths of one project share a long start, so whole words are compared first.
+fn after_common_start<'a>(a: &'a [u8], b: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count();
+    let rest = a[8 * words..].iter().zip(&b[8 * words..]).take_while(|(a, b)| a == b).count();
+    (&a[8 * words + rest..], &b[8 * words + rest..])
+}
+
+fn is_in_a_name(rest: &[u8]) -> bool {
+    !matches!(rest, [] | [b'/', ..] | [b'.'] | [b'.', b'/', ..])
 }
 
 #[cfg(test)]
@@ -26,7 +41,7 @@ mod tests {
     #[test]
     fn it_agrees_with_the_standard_library_on_every_short_path() {
         let spell = |number: usize, length: u32| -> String {
-            (0..length).map(|place| ['/', '.', 'a', 'b'][number >> (2 * place) & 3]).collect()
+            (0..length).map(|place| ['/', '.', 'a', '-'][number >> (2 * place) & 3]).collect()
         };
         let short =
             |most| (0..=most).flat_map(|length| (0..4usize.pow(length)).map(move |it| spell(it, length)));
@@ -35,6 +50,7 @@ mod tests {
             all.iter().flat_map(|a| all.iter().map(move |b| (Path::new(a), Path::new(b))))
         {
             assert_eq!(is_within(path, directory), path.starts_with(directory), "{path:?} in {directory:?}");
+            assert_eq!(order(path, directory), path.cmp(directory), "{path:?} and {directory:?}");
         }
     }
 }

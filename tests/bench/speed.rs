@@ -21,7 +21,8 @@ use table::{Measure, Round, Row};
 
 const ROWS: &[Row] = &[
     Row::new("start", "start and exit, against bubblewrap", 200, start::plain).goal(Measure::Ratio, 1.4, 1.0),
-    Row::new("start-floor", "the same, against the kernel's part alone", 200, start::against_the_floor),
+    Row::new("start-floor", "the same, against the kernel's part alone", 200, start::against_the_floor)
+        .bar(Measure::Ratio, 2.2),
     Row::new("start-path", "the same with Node, Rust and conda on `PATH`", 200, start::with_toolchains).goal(
         Measure::Ratio,
         1.8,

@@ -41,9 +41,13 @@ impl Checker<'_, '_> {
     fn check_copies(&mut self, pattern: &Path) {
         let (mut copies, mut in_packages) = (Vec::new(), Vec::new());
         let text = pattern.to_string_lossy();
+        let start = text.split('*').next().unwrap_or_default().as_bytes();
+        let may_match = |target: &Path| target.as_os_str().as_encoded_bytes().starts_with(start);
         for (target, content) in &self.reader.carried.files {
             match content {
-                Content::File(file) if matches(&text, target) => copies.push((target.clone(), file.clone())),
+                Content::File(file) if may_match(target) && matches(&text, target) => {
+                    copies.push((target.clone(), file.clone()))
+                }
                 Content::Package(package) => {
                     let mut rest = pattern.iter();
                     let start: PathBuf = rest.by_ref().take(target.iter().count()).collect();

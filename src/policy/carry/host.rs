@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
     /// `None` for what is absent or denied, or lies behind a link that a box could have made.
     pub fn locate(&mut self, path: &Path) -> Option<Located> {
         if let Some(found) = open_without_links(path) {
-            let (metadata, real): (_, PathBuf) = (found?.metadata().ok()?, path.components().collect());
+            let (metadata, real) = (found?.metadata().ok()?, tidy(path));
             return (!self.is_denied(&real)).then_some(Located { real, metadata });
         }
         let trace = trace::on_host(path);

@@ -9,6 +9,7 @@ use super::grants::Grants;
 use super::{Access, Basis, Guard, GuardKind, MountKind, Plan, trace};
 use crate::policy::{Origin, Policy, Sourced};
 use crate::text::printable_path;
+use crate::within::order;
 
 /// Landlock refuses connections to the host's sockets from this ABI on.
 const ABI_WITH_SOCKETS: i64 = 9;
@@ -147,6 +148,6 @@ pub fn finish(plan: &mut Plan) {
 
 /// Keeps the strongest guard on each path.
 pub fn sort(plan: &mut Plan) {
-    plan.guards.sort_by(|a, b| a.path.cmp(&b.path).then(b.kind.cmp(&a.kind)));
-    plan.guards.dedup_by(|later, first| later.path == first.path);
+    plan.guards.sort_by(|a, b| order(&a.path, &b.path).then(b.kind.cmp(&a.kind)));
+    plan.guards.dedup_by(|later, first| order(&later.path, &first.path).is_eq());
 }

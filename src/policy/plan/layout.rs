@@ -10,7 +10,7 @@ use super::content::FileContent;
 use crate::paths::as_bytes;
 use crate::policy::{List, Origin};
 use crate::text::printable_path;
-use crate::within::is_within;
+use crate::within::{is_within, order};
 
 /// No variant is both writable and executable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,7 +180,7 @@ pub fn names_a_file(path: &Path) -> bool {
 
 /// The innermost of some mounts, which are sorted by target, at or above a path.
 pub fn mount_over<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    let up_to_it = &mounts[..mounts.partition_point(|mount| mount.target.as_path() <= path)];
+    let up_to_it = &mounts[..mounts.partition_point(|mount| order(&mount.target, path).is_le())];
     up_to_it.iter().rev().find(|mount| is_within(path, &mount.target))
 }
 

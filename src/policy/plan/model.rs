@@ -11,7 +11,7 @@ use super::promotable::Promotable;
 use super::{Access, Basis, Guard, Holds, HomeFile, LocalFile, Mount, MountKind, mount_over, trace};
 use crate::policy::protect::WorkspaceRules;
 use crate::policy::{List, Origin, Policy, Sourced};
-use crate::within::is_within;
+use crate::within::{is_within, order};
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -137,7 +137,7 @@ impl Plan {
 
     /// Replaces any mount with the same target.
     pub fn add_mount(&mut self, mount: Mount) {
-        match self.mounts.binary_search_by(|other| other.target.cmp(&mount.target)) {
+        match self.mounts.binary_search_by(|other| order(&other.target, &mount.target)) {
             Ok(index) => self.mounts[index] = mount,
             Err(index) => self.mounts.insert(index, mount),
         }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::path::{Component, Path, PathBuf};
 
-use crate::paths::open_without_links;
+use crate::paths::{open_without_links, tidy};
 use crate::policy::network::wildcard_matches;
 
 const MAX_LINKS: usize = 40;
@@ -41,7 +41,7 @@ fn without_links(path: &Path) -> Option<Trace> {
         Some(found) => Some(found.metadata().ok()?.file_type()),
         None => None,
     };
-    Some(Trace { real: path.components().collect(), links: Vec::new(), file_type })
+    Some(Trace { real: tidy(path), links: Vec::new(), file_type })
 }
 
 fn step_by_step(path: &Path) -> Trace {
