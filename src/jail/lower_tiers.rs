@@ -45,6 +45,8 @@ impl Maker {
             let made = work().context("cannot make the box's lower tiers");
             u8::from(send_ready(&theirs, made.as_ref()).is_err())
         })?;
+        // Or a child that is killed would leave us waiting.
+        drop(theirs);
         let maker = Self(ours);
         maker.receive().map(|_| maker)
     }
