@@ -45,7 +45,7 @@ pub fn open(run: &Arc<Run>, deferred: Deferred) -> Result<Checkpoints> {
     checkpoints.thread =
         Some(builder.spawn(move || serve(&for_thread, deferred)).context("cannot start a thread")?);
     // A harness changes nothing before a command or a connection, and those wait. Other programs may.
-    let is_harness = profiles::ALL.iter().any(|profile| profile.starts(&run.policy.command));
+    let is_harness = profiles::is_a_harness(&run.policy.command);
     let waits = !is_harness || rustix::termios::isatty(rustix::stdio::stderr());
     if waits && !run.steps.wait(Steps::FIRST, PATIENCE) {
         run.notice(

@@ -43,7 +43,7 @@ pub fn load_policy(request: Request, may_ask: bool) -> Result<Policy> {
 
 /// The policy for a harness's `--version`, help or login: its workspace is empty and read-only.
 fn without_project(host: &Host, request: Request) -> Option<Policy> {
-    let is_harness = policy::profiles::ALL.iter().any(|profile| profile.starts(&request.command));
+    let is_harness = policy::profiles::is_a_harness(&request.command);
     if !is_harness || host.dirs.home.parent().is_none() {
         return None;
     }

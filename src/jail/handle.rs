@@ -13,9 +13,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::channel;
 use super::processors::Processors;
-use super::protocol::{
-    ChildEvent, Command, FilesExist, Graft, Handle, Ready, Request, Response, SocketKind, Spawn,
-};
+use super::protocol::{ChildEvent, Command, FilesExist, Graft, Handle, Request, Response, SocketKind, Spawn};
 use super::root::{self, SOCKETS};
 use super::spec::BoxSpec;
 use crate::box_paths::OWN_DIR;
@@ -153,8 +151,7 @@ impl WaitingInit {
 }
 
 fn receive_handles(channel: &UnixStream) -> Result<HashMap<Handle, OwnedFd>> {
-    let (ready, fds) = channel::receive::<Ready>(channel).context("the box's init died while starting")?;
-    Ok(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect())
+    super::tiers::receive_ready(channel).map(HashMap::from_iter)
 }
 
 impl BuildingInit {

@@ -5,17 +5,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags};
 
 use super::points::{self, Shape};
-use super::protocol::Ready;
 use super::root::Root;
 use super::spec::{BoxSpec, LowerTiers};
-use super::tiers::{ALL_OWN, Handles, Ids, Own, open_mounted, own_handles, send_ready};
+use super::tiers::{ALL_OWN, Handles, Ids, Own, open_mounted, own_handles, receive_ready, send_ready};
 use super::{channel, loopback, mounts};
 use crate::fd::{open_exact, write_file};
 use crate::policy::plan::Access;
@@ -48,12 +47,7 @@ impl Maker {
         // Or a child that is killed would leave us waiting.
         drop(theirs);
         let maker = Self(ours);
-        maker.receive().map(|_| maker)
-    }
-
-    fn receive(&self) -> Result<Handles> {
-        let (ready, fds) = channel::receive::<Ready>(&self.0)?;
-        Ok(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect())
+        receive_ready(&maker.0).map(|_| maker)
     }
 }
 
@@ -81,7 +75,7 @@ pub fn create(spec: &BoxSpec, root: &Root, early: Option<Maker>) -> Result<Handl
     loopback::open_low_ports(sysctls).context("cannot set up the box's network")?;
     let mut handles = own_handles(spec.top_tier, ALL_OWN)?;
     if let Some(maker) = maker {
-        handles.extend(maker.receive()?);
+        handles.extend(receive_ready(&maker.0)?);
     }
     // Now that tools have their own copy: a link that one leaves here must not steer the harness's writes.
     for shared in &spec.lower.shared {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::MountAttrFlags;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -47,6 +47,11 @@ pub fn send_ready(socket: &UnixStream, made: Result<&Handles, &anyhow::Error>) -
         made.into_iter().flatten().map(|(name, fd)| (*name, fd.as_fd())).unzip();
     let ready: Ready = made.map(|_| names).map_err(|error| format!("{error:#}"));
     channel::send(socket, &ready, &fds)
+}
+
+pub fn receive_ready(socket: &UnixStream) -> Result<Handles> {
+    let (ready, fds) = channel::receive::<Ready>(socket).context("the box's init died while starting")?;
+    Ok(ready.map_err(|text| anyhow!(text))?.into_iter().zip(fds).collect())
 }
 
 /// The namespaces that a tier doesn't share with the one above. Each has its own user namespace.

@@ -31,6 +31,11 @@ impl Profile {
     }
 }
 
+/// Whether CMD is a built-in profile's harness.
+pub fn is_a_harness(command: &[OsString]) -> bool {
+    ALL.iter().any(|profile| profile.starts(command))
+}
+
 pub fn named(name: &str) -> Result<&'static Profile> {
     if let Some(profile) = ALL.iter().find(|profile| profile.name == name) {
         return Ok(profile);

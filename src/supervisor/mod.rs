@@ -74,7 +74,7 @@ impl Started {
     /// Call it as soon as CMD is known.
     pub fn expect(&self, command: &[OsString]) {
         if let Ok(init) = &self.0
-            && profiles::ALL.iter().any(|profile| profile.starts(command))
+            && profiles::is_a_harness(command)
         {
             init.expect_harness();
         }
