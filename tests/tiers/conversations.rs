@@ -116,6 +116,9 @@ fn a_query_for_conversations_can_only_read() {
 fn an_ephemeral_run_takes_in_no_conversations() {
     let mut agent = Agent::new(DATABASE);
     add_talk(&agent, "../project", "first");
+    let look = "[ -e ~/taken ] && echo some || echo none";
+    assert_eq!(agent.harness(look).ok(), "some");
+    add_talk(&agent, "../project", "second");
     agent.sandbox.flags(&["--ephemeral"]);
-    assert_eq!(agent.harness("[ -e ~/taken ] || echo none").ok(), "none");
+    assert_eq!(agent.harness(look).ok(), "none");
 }

@@ -202,8 +202,8 @@ fn a_lock_in_a_new_repository_is_mentioned_and_stays() {
 #[test]
 fn a_new_repositorys_remote_starts_no_helper_program() {
     let sandbox = repository();
-    sandbox
-        .sh("git init -q a; cd a; git remote add one helper://x; git remote add two https://a.test/x")
-        .ok();
+    let plant = "git init -q; git remote add one helper://x; git remote add two https://a.test/x";
+    sandbox.unboxed(&format!("mkdir ../control; cd ../control; {plant}; git config remote.one.url")).ok();
+    sandbox.sh(&format!("mkdir a; cd a; {plant}")).ok();
     assert_eq!(sandbox.unboxed("git -C a config --get-regexp url").ok(), "remote.two.url https://a.test/x");
 }

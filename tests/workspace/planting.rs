@@ -60,7 +60,11 @@ fn included_config_is_protected_present_or_absent() {
 fn no_part_of_gits_settings_goes_unread() {
     let many = "for n in $(seq 100); do printf '[include]\\npath = ../%s\\n' $n; done >> .git/config";
     is_foiled(on_host(many), &["config 100"]);
+    let crowded = repository();
+    crowded.unboxed(&many.replace("100", "1025")).ok();
+    crowded.sh("true").exits(125).fails_with("over 1,024 included files");
     let sandbox = repository();
+    sandbox.sh("true").ok();
     sandbox.unboxed("printf '#%01048576d\\n[core]\\nhooksPath = hooks\\n' 0 >> .git/config").ok();
     sandbox.sh("true").exits(125).fails_with(".git/config has over 1 MiB");
 }
