@@ -1,19 +1,22 @@
 //! Copies, compares and removes what the box made.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
 use super::opener::{Opener, Place, names};
-use super::status::FileKind;
+use super::status::{FileKind, FileStatus};
 use crate::teardown::LastClose;
 
 /// Of the directories that [`remove_tree`] removes. An overlay that nothing wrote has fewer.
 const CLOSED_LATER: usize = 16;
+/// How many directories it descends through, each of which takes a descriptor.
+const DEEPEST: usize = 8;
 
 /// The next stretch of a file that isn't a hole.
 fn next_data(file: &File, from: u64) -> io::Result<Option<(u64, u64)>> {
@@ -103,32 +106,48 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     }
     top.set_dir_mode(0o700)?;
     let mut entry = top.child("")?;
-    let (mut pending, mut removed) = (names(&entry.dir)?, Vec::new());
-    while let Some(name) = pending.pop() {
+    let mut removal = Removal { pending: names(&entry.dir)?, top: entry.sibling("")?, removed: Vec::new() };
+    while let Some(name) = removal.pending.pop() {
         entry.name = name;
-        if entry.unlink().is_ok() {
-            continue;
-        }
-        entry.set_dir_mode(0o700)?;
-        let mut child = entry.child("")?;
-        for name in names(&child.dir)? {
-            child.name = name;
-            if child.unlink().is_err() {
-                // Moving a directory up to the top takes the place of descending into it.
-                let status = child.status().ok_or(ErrorKind::NotFound)?;
-                let hoisted = entry.sibling(format!("removing-{}-{}", std::process::id(), status.inode))?;
-                child.set_dir_mode(0o700)?;
-                child.rename_to(&hoisted)?;
-                pending.push(hoisted.name);
-            }
-        }
-        entry.remove_dir()?;
-        if removed.len() < CLOSED_LATER {
-            removed.push(child.dir);
-        }
+        removal.remove(&entry, 0)?;
     }
+    let mut removed = removal.removed;
+    drop(removal.top);
     removed.push(entry.dir);
     let last_close = LastClose::of(removed.iter().map(AsFd::as_fd));
     drop(removed);
     top.remove_dir().map(|()| drop(last_close))
+}
+
+struct Removal {
+    top: Place,
+    /// The names that are left at the top.
+    pending: Vec<OsString>,
+    removed: Vec<OwnedFd>,
+}
+
+impl Removal {
+    fn remove(&mut self, place: &Place, depth: usize) -> io::Result<()> {
+        let Err(error) = place.unlink() else { return Ok(()) };
+        let status = place.status().filter(FileStatus::is_dir).ok_or(error)?;
+        if status.mode & 0o700 != 0o700 {
+            place.set_dir_mode(0o700)?;
+        }
+        if depth == DEEPEST {
+            // Moving a directory up to the top takes the place of descending into it.
+            self.top.name = format!("removing-{}-{}", std::process::id(), status.inode).into();
+            self.pending.push(self.top.name.clone());
+            return place.rename_to(&self.top);
+        }
+        let mut child = place.child("")?;
+        for name in names(&child.dir)? {
+            child.name = name;
+            self.remove(&child, depth + 1)?;
+        }
+        place.remove_dir()?;
+        if self.removed.len() < CLOSED_LATER {
+            self.removed.push(child.dir);
+        }
+        Ok(())
+    }
 }
