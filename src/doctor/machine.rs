@@ -57,7 +57,7 @@ impl Machine {
             apparmor_restricts: sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1),
             forbidding_sysctl: forbidding_sysctl(),
             yama_scope: sysctl("kernel.yama.ptrace_scope"),
-            roots: crate::egress::system_bundle().map(|(path, _)| path),
+            roots: crate::egress::system_bundle_path(),
             has_fuse: crate::fuse::is_available(),
             on_windows_drive: is_on_windows_drive(Path::new(".")),
         }

@@ -44,7 +44,7 @@ pub use self::opener::{Bound, Opener};
 pub use self::servers::in_box as servers_in_box;
 pub use self::setup::{Setup, plan};
 pub use self::ssh::SOCKET_NAME as SSH_SOCKET;
-pub use self::tls::system_bundle;
+pub use self::tls::system_bundle_path;
 
 use crate::approvals::Approvals;
 use crate::run::Service;

@@ -33,7 +33,7 @@ fn extended(store: &Path, added: &[CertificateDer<'_>]) -> Vec<u8> {
         return store.finish(added);
     }
     // Newer JDKs ship PKCS #12; the system's roots stand in for those.
-    let system = system_bundle().map(|(_, pem)| certificates_in(&pem)).unwrap_or_default();
+    let system = certificates_in(&system_bundle());
     Store::empty().finish(&[&system, added].concat())
 }
 

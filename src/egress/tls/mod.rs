@@ -16,11 +16,11 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::authority::Authority;
 use self::roots::{certificates_in, replaceable};
-use self::stores::STORES;
-pub use self::stores::system_bundle;
+pub use self::stores::system_bundle_path;
+use self::stores::{STORES, system_bundle};
 use crate::box_paths::OWN_DIR;
 use crate::policy::Policy;
-use crate::policy::plan::Plan;
+use crate::policy::plan::{FileContent, Plan};
 use crate::text::printable_path;
 
 pub struct Tls {
@@ -48,9 +48,7 @@ impl Tls {
     }
 
     pub fn connector(&self) -> Result<&TlsConnector, &rustls::Error> {
-        let make = || {
-            upstream::connector(&system_bundle().map(|(_, pem)| pem).unwrap_or_default(), &self.extra_roots)
-        };
+        let make = || upstream::connector(&system_bundle(), &self.extra_roots);
         self.connector.get_or_init(make).as_ref()
     }
 }
@@ -81,20 +79,22 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 /// Makes every kind of client in the box trust the added roots.
 fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'static>]) {
     let added_pem: String = added.iter().map(pem).collect();
-    let (system_path, bundle) = system_bundle().unzip();
-    let mut bundle = bundle.unwrap_or_default();
     java::install(policy, plan, added);
-    bundle.push(b'\n');
-    bundle.extend_from_slice(added_pem.as_bytes());
+    let end = format!("\n{added_pem}");
+    let bundle = FileContent::deferred(move || {
+        let mut bundle = system_bundle();
+        bundle.extend_from_slice(end.as_bytes());
+        bundle
+    });
     // In the system's own place it also reaches clients that were started with no environment.
-    let bundle_path = match system_path.and_then(|path| replaceable(policy, plan, path)) {
+    let bundle_path = match system_bundle_path().and_then(|path| replaceable(policy, plan, path)) {
         Some(real) => real,
         None => Path::new(OWN_DIR).join("ca-bundle.pem"),
     };
     for name in &STORES.bundle_variables {
         plan.suggest_variable(policy, name, &bundle_path.to_string_lossy());
     }
-    plan.provide(bundle_path, bundle);
+    plan.provide_content(bundle_path, bundle);
     let added_path = format!("{OWN_DIR}/ca.pem");
     for name in &STORES.added_variables {
         plan.suggest_variable(policy, name, &added_path);

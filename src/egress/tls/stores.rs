@@ -1,5 +1,7 @@
 //! The host's trust stores, as `stores.toml` lists them.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -29,11 +31,18 @@ pub struct JavaStores {
     pub system: Vec<PathBuf>,
 }
 
-/// The path and content of the host's bundle of roots.
-pub fn system_bundle() -> Option<(&'static Path, Vec<u8>)> {
-    let has_certificate = |pem: &Vec<u8>| memchr::memmem::find(pem, b"-----BEGIN CERTIFICATE-----").is_some();
-    STORES
-        .bundles
-        .iter()
-        .find_map(|path| Some((path.as_path(), std::fs::read(path).ok().filter(has_certificate)?)))
+/// The host's bundle of roots. Some systems leave an empty file at another system's path.
+pub fn system_bundle_path() -> Option<&'static Path> {
+    let has_certificate = |path: &&Path| {
+        let lines = File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+        lines
+            .map_while(Result::ok)
+            .any(|line| memchr::memmem::find(&line, b"-----BEGIN CERTIFICATE-----").is_some())
+    };
+    STORES.bundles.iter().map(PathBuf::as_path).find(has_certificate)
+}
+
+/// Empty if there is none.
+pub fn system_bundle() -> Vec<u8> {
+    system_bundle_path().and_then(|path| std::fs::read(path).ok()).unwrap_or_default()
 }
