@@ -76,7 +76,9 @@ impl Guest {
         let say = |line: &str| HOST.wait().notice(line);
         // The host serves git's directories, which come with the other files.
         let mut init = init.describe(spec);
-        let jail = init.go_on(|_| false).and_then(|_| init.finish())?;
+        init.go_on()?;
+        init.send_guards(|_| false);
+        let jail = init.finish()?;
         let run = Arc::new(Run::new(None, policy, plan, variables, jail, journal, say)?);
         let state = Arc::new(ExecState::new(&run, Arc::new(host.clone()))?);
         sockets::open(&state, host)?;

@@ -3,40 +3,49 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use caps::CapSet;
 use landlock::ABI;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::filter;
+use super::landlock::Rules;
 use super::root::Root;
 use super::spec::BoxSpec;
 use crate::sys::seccomp;
 
-/// The seccomp filter that a box asks for first.
-pub struct Filter(Result<Vec<libc::sock_filter>>);
-
-impl Filter {
-    pub fn of(spec: &BoxSpec) -> Self {
-        Self(filter::program(true, spec.promotes_read_only_libraries))
-    }
+/// What confines one process. Init makes CMD's ahead, while it waits for the supervisor.
+pub struct Confinement {
+    rules: Rules,
+    /// The one with a listener, which a guest's box doesn't ask for.
+    filter: Option<Vec<libc::sock_filter>>,
 }
 
-/// Returns the seccomp listener, unless a guest has its own, or another program holds this process
-/// tree's only one.
-pub fn confine(abi: ABI, spec: &BoxSpec, root: &Root, Filter(filter): &Filter) -> Result<Option<OwnedFd>> {
-    rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
-    super::landlock::restrict(abi, spec, root).context("cannot apply the Landlock rules")?;
-    drop_capabilities().context("cannot drop capabilities")?;
-    // Last, so that the filter need not allow any step above.
-    const FAILED: &str = "cannot install the seccomp filter";
-    if spec.guest_memory.is_none() {
-        match seccomp::install_with_listener(filter.as_ref().map_err(|error| anyhow!("{FAILED}: {error}"))?) {
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
-            listener => return listener.map(Some).context(FAILED),
-        }
+impl Confinement {
+    pub fn new(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<Self> {
+        let filter = || filter::program(true, spec.promotes_read_only_libraries);
+        Ok(Self {
+            rules: Rules::of_plan(abi, spec, root).context("cannot make the Landlock rules")?,
+            filter: spec.guest_memory.is_none().then(filter),
+        })
     }
-    seccomp::install(&filter::program(false, false)?).map(|()| None).context(FAILED)
+
+    /// Returns the seccomp listener, unless a guest has its own, or another program holds this process
+    /// tree's only one.
+    pub fn apply(self) -> Result<Option<OwnedFd>> {
+        rustix::thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
+        self.rules.restrict().context("cannot apply the Landlock rules")?;
+        drop_capabilities().context("cannot drop capabilities")?;
+        // Last, so that the filter need not allow any step above.
+        const FAILED: &str = "cannot install the seccomp filter";
+        if let Some(filter) = self.filter {
+            match seccomp::install_with_listener(&filter) {
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
+                listener => return listener.map(Some).context(FAILED),
+            }
+        }
+        seccomp::install(&filter::program(false, false)).map(|()| None).context(FAILED)
+    }
 }
 
 /// How many capabilities this kernel has.

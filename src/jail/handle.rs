@@ -29,6 +29,8 @@ pub struct Jail {
     init: InitProcess,
     channel: Mutex<UnixStream>,
     handles: HashMap<Handle, OwnedFd>,
+    /// Each [`Handle::Socket`], until it is asked for.
+    sockets: Mutex<HashMap<Handle, OwnedFd>>,
     tiers: Vec<(FileId, Tier)>,
     processors: Processors,
     /// Last, so that it outlives `handles` here as well as when the process exits.
@@ -155,14 +157,19 @@ fn receive_handles(channel: &UnixStream) -> Result<HashMap<Handle, OwnedFd>> {
 }
 
 impl BuildingInit {
-    /// Call it once the run's files exist. Init is spared the look for guards that were just seen to be
-    /// absent. Returns the device of each live git directory, which must be served before [`Self::finish`].
-    pub fn go_on(&mut self, is_absent: impl Fn(&Path) -> bool) -> Result<Vec<OwnedFd>> {
+    /// Call it once the run's files exist. Returns the device of each live git directory, which must be
+    /// served before [`Self::finish`].
+    pub fn go_on(&self) -> Result<Vec<OwnedFd>> {
         let WaitingInit { channel, processors, .. } = &self.waiting;
-        let guards = self.guards.drain(..).filter(|guard| !is_absent(&guard.path)).collect();
-        let _ = channel::send_packed(channel, &FilesExist { guards, processors: processors.list() });
+        let _ = channel::send_packed(channel, &FilesExist { processors: processors.list() });
         let device = |_| receive_handles(channel)?.remove(&Handle::FileServer).context("init sent no device");
         (0..self.live_mounts).map(device).collect()
+    }
+
+    /// Follows [`Self::go_on`]. Init is spared the look for guards that were just seen to be absent.
+    pub fn send_guards(&mut self, is_absent: impl Fn(&Path) -> bool) {
+        self.guards.retain(|guard| !is_absent(&guard.path));
+        let _ = channel::send_packed(&self.waiting.channel, &self.guards);
     }
 
     /// The box then holds only init.
@@ -180,8 +187,10 @@ impl BuildingInit {
                 tiers.push((identity(&rustix::fs::fstat(fd)?), *tier));
             }
         }
+        let sockets = handles.extract_if(|handle, _| matches!(handle, Handle::Socket(..))).collect();
         let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
-        Ok(Jail { init, channel: Mutex::new(channel), handles, tiers, processors, _last_close })
+        let (channel, sockets) = (Mutex::new(channel), Mutex::new(sockets));
+        Ok(Jail { init, channel, handles, sockets, tiers, processors, _last_close })
     }
 }
 
@@ -225,6 +234,9 @@ impl Jail {
     /// A fresh, non-blocking socket in this tier's network. The supervisor may bind it to any port
     /// of 127.0.0.0/8, ::1 and 198.18.0.0/15, or connect it to those.
     pub fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {
+        if let Some(made) = lock(&self.sockets).remove(&Handle::Socket(tier, kind)) {
+            return Ok(made);
+        }
         self.request(&Request::Socket(tier, kind))?.pop().ok_or_else(|| rustix::io::Errno::MFILE.into())
     }
 

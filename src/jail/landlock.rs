@@ -37,7 +37,7 @@ pub fn required_abi() -> Result<ABI> {
     }
 }
 
-struct Rules {
+pub struct Rules {
     ruleset: RulesetCreated,
     handled: Rights,
     abi: ABI,
@@ -89,32 +89,38 @@ fn file_type(fd: impl AsFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode))
 }
 
-/// Restricts this process to the plan. Its standard streams must be in place.
-pub fn restrict(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<()> {
-    let mut rules = Rules::new(abi, AccessFs::from_all(abi))?;
-    // The mounts decide what can be read. This rule leaves out all that lies outside them.
-    rules.allow(&root.fd, READ)?;
-    rules.allow(&root.mirror, EXECUTE)?;
-    rules.allow(open_exact(&root.fd, Path::new(SOCKET_DIR), OFlags::PATH)?, FOREIGN_SOCKETS)?;
+impl Rules {
+    pub fn of_plan(abi: ABI, spec: &BoxSpec, root: &Root) -> Result<Self> {
+        let mut rules = Self::new(abi, AccessFs::from_all(abi))?;
+        // The mounts decide what can be read. This rule leaves out all that lies outside them.
+        rules.allow(&root.fd, READ)?;
+        rules.allow(&root.mirror, EXECUTE)?;
+        rules.allow(open_exact(&root.fd, Path::new(SOCKET_DIR), OFlags::PATH)?, FOREIGN_SOCKETS)?;
 
-    let writable = spec.mounts.iter().filter(|mount| mount.kind.access() == Access::Write);
-    let writable: Vec<&Path> = writable.map(|mount| mount.target.as_path()).collect();
-    for (mount, fd) in spec.mounts.iter().zip(&root.mounted) {
-        let Some(fd) = fd else { continue };
-        match (&mount.kind, mount.kind.access()) {
-            (MountKind::Device | MountKind::Terminals, _) => rules.allow(fd, DEVICE)?,
-            (MountKind::Proc, _) => rules.allow(fd, READ | WRITE_FILE)?,
-            (_, Access::Write) if file_type(fd)?.is_socket() => rules.allow(fd, FOREIGN_SOCKETS)?,
-            (_, Access::Write) => rules.allow(fd, READ | WRITE)?,
-            (_, Access::Execute) => rules.allow_execute(fd.as_fd(), &mount.target, &writable)?,
-            (_, Access::Read) => rules.allow(fd, READ)?,
+        let writable = spec.mounts.iter().filter(|mount| mount.kind.access() == Access::Write);
+        let writable: Vec<&Path> = writable.map(|mount| mount.target.as_path()).collect();
+        for (mount, fd) in spec.mounts.iter().zip(&root.mounted) {
+            let Some(fd) = fd else { continue };
+            match (&mount.kind, mount.kind.access()) {
+                (MountKind::Device | MountKind::Terminals, _) => rules.allow(fd, DEVICE)?,
+                (MountKind::Proc, _) => rules.allow(fd, READ | WRITE_FILE)?,
+                (_, Access::Write) if file_type(fd)?.is_socket() => rules.allow(fd, FOREIGN_SOCKETS)?,
+                (_, Access::Write) => rules.allow(fd, READ | WRITE)?,
+                (_, Access::Execute) => rules.allow_execute(fd.as_fd(), &mount.target, &writable)?,
+                (_, Access::Read) => rules.allow(fd, READ)?,
+            }
         }
+        Ok(rules)
     }
-    for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
-        rules.allow_stream(stream)?;
+
+    /// Restricts this process. Its standard streams must be in place, and join the rules for good.
+    pub fn restrict(mut self) -> Result<()> {
+        for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+            self.allow_stream(stream)?;
+        }
+        self.ruleset.restrict_self()?;
+        Ok(())
     }
-    rules.ruleset.restrict_self()?;
-    Ok(())
 }
 
 /// A layer that leaves only these files and directories writable, beside terminals and `streams`.

@@ -1,10 +1,12 @@
 //! The only interface that a box has.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sched::CloneFlags;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+use super::protocol::SocketKind;
 
 const INDEX: u32 = 1;
 /// The resolver hands out addresses from this network, and all of it is local.
@@ -20,6 +22,18 @@ pub fn new_network() -> io::Result<()> {
 /// writable /proc/sys.
 pub fn open_low_ports(sysctls: impl AsFd) -> io::Result<()> {
     crate::fd::write_file(sysctls, "net/ipv4/ip_unprivileged_port_start", "0")
+}
+
+/// In the caller's network.
+pub fn socket(kind: SocketKind) -> io::Result<OwnedFd> {
+    let protocol = (kind == SocketKind::RawTcp4).then_some(rustix::net::ipproto::TCP);
+    let (family, kind) = match kind {
+        SocketKind::Tcp4 => (AddressFamily::INET, SocketType::STREAM),
+        SocketKind::Tcp6 => (AddressFamily::INET6, SocketType::STREAM),
+        SocketKind::Udp4 => (AddressFamily::INET, SocketType::DGRAM),
+        SocketKind::RawTcp4 => (AddressFamily::INET, SocketType::RAW),
+    };
+    Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?)
 }
 
 fn set_up() -> io::Result<()> {

@@ -14,7 +14,9 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags};
 use super::points::{self, Shape};
 use super::root::Root;
 use super::spec::{BoxSpec, LowerTiers};
-use super::tiers::{ALL_OWN, Handles, Ids, Own, open_mounted, own_handles, receive_ready, send_ready};
+use super::tiers::{
+    ALL_OWN, Handles, Ids, Own, first_sockets, open_mounted, own_handles, receive_ready, send_ready,
+};
 use super::{channel, loopback, mounts};
 use crate::fd::{open_exact, write_file};
 use crate::policy::plan::Access;
@@ -74,6 +76,7 @@ pub fn create(spec: &BoxSpec, root: &Root, early: Option<Maker>) -> Result<Handl
     }
     loopback::open_low_ports(sysctls).context("cannot set up the box's network")?;
     let mut handles = own_handles(spec.top_tier, ALL_OWN)?;
+    handles.extend(first_sockets(spec.top_tier));
     if let Some(maker) = maker {
         handles.extend(receive_ready(&maker.0)?);
     }
@@ -107,6 +110,7 @@ fn descend(is_among_tools: bool, spec: &LowerTiers, sysctls: BorrowedFd<'_>) -> 
         nix::sched::unshare(CloneFlags::CLONE_NEWNS)?;
         hide_harness(spec)?;
         handles.extend(own_handles(Tier::Tools, ALL_OWN)?);
+        handles.extend(first_sockets(Tier::Tools));
     }
     if spec.has_promoted {
         let own = Own { mounts: !spec.closed_to_promoted.is_empty(), network: !spec.promoted_has_network };

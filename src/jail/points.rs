@@ -25,18 +25,13 @@ impl Shape {
 
 /// Opens `path` below `root` as `O_PATH`, making it and its parents as needed.
 pub fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape) -> io::Result<OwnedFd> {
-    // `NOTDIR` if something else is there.
-    let open = || match shape {
-        Shape::Directory => open_exact(root, path, OFlags::PATH | OFlags::DIRECTORY),
-        Shape::File => open_exact(root, path, OFlags::PATH).and_then(|found| {
-            let is_file = FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode).is_file();
-            if is_file { Ok(found) } else { Err(Errno::NOTDIR) }
-        }),
-    };
-    if let Ok(found) = open() {
-        return Ok(found);
-    }
+    open(root, path, shape).or_else(|_| make_absent(root, path, shape))
+}
+
+/// The same, and quicker where the path is likely to be absent.
+pub fn make_absent(root: BorrowedFd<'_>, path: &Path, shape: Shape) -> io::Result<OwnedFd> {
     let (parent, name) = make_parent(root, path)?;
+    let open = || open(parent.as_fd(), Path::new(name), shape);
     let create = || match shape {
         Shape::Directory => rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)),
         Shape::File => rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::RUSR | Mode::WUSR, 0),
@@ -51,6 +46,16 @@ pub fn make(root: BorrowedFd<'_>, path: &Path, shape: Shape) -> io::Result<Owned
         made?;
     }
     Ok(open()?)
+}
+
+/// `NOTDIR` if something else is there.
+fn open(root: BorrowedFd<'_>, path: &Path, shape: Shape) -> Result<OwnedFd, Errno> {
+    if shape == Shape::Directory {
+        return open_exact(root, path, OFlags::PATH | OFlags::DIRECTORY);
+    }
+    let found = open_exact(root, path, OFlags::PATH)?;
+    let is_file = FileType::from_raw_mode(rustix::fs::fstat(&found)?.st_mode).is_file();
+    if is_file { Ok(found) } else { Err(Errno::NOTDIR) }
 }
 
 pub fn make_link(root: BorrowedFd<'_>, path: &Path, content: &Path) -> io::Result<()> {

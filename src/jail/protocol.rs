@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::policy::plan::{Guard, GuardKind, Mount};
 use crate::tier::Tier;
 
-/// Follows the [`super::spec::BoxSpec`], once the run's files exist.
+/// Follows the [`super::spec::BoxSpec`], once the run's files exist. The guards come next.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FilesExist {
-    pub guards: Vec<Guard>,
     /// The user's.
     pub processors: Vec<usize>,
 }
@@ -24,6 +23,8 @@ pub enum Handle {
     UserNamespace(Tier),
     MountNamespace(Tier),
     NetNamespace(Tier),
+    /// One of those that every network needs at once. Asking for each would hold up the start.
+    Socket(Tier, SocketKind),
     /// A writable view of the directory that the box sees as `OWN_DIR`, without the mounts in it.
     OwnDir,
     /// The whole sealed store, writable and not executable.
@@ -129,7 +130,7 @@ pub enum ChildCommand {
     },
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SocketKind {
     Tcp4,
     Tcp6,

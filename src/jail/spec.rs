@@ -16,7 +16,7 @@ use crate::tier::Tier;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BoxSpec {
     pub mounts: Vec<Mount>,
-    /// Init gets them later, with `FilesExist`.
+    /// Init gets them last, in a message of their own.
     pub guards: Vec<Guard>,
     /// See [`Plan::held_directories`].
     #[serde(with = "as_bytes")]

@@ -10,8 +10,8 @@ use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::MountAttrFlags;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::protocol::{Handle, Ready};
-use super::{channel, mounts};
+use super::protocol::{Handle, Ready, SocketKind};
+use super::{channel, loopback, mounts};
 use crate::fd::{open_exact, write_file};
 use crate::tier::Tier;
 
@@ -72,6 +72,12 @@ pub fn own_handles(tier: Tier, own: Own) -> io::Result<Handles> {
     ];
     let own = wanted.into_iter().filter(|(is_own, ..)| *is_own);
     own.map(|(_, handle, path)| Ok((handle, std::fs::File::open(path)?.into()))).collect()
+}
+
+/// For the caller's network, if that has a way out: the resolver's two, and the one that sees refusals.
+pub fn first_sockets(tier: Tier) -> impl Iterator<Item = (Handle, OwnedFd)> {
+    let make = move |kind| Some((Handle::Socket(tier, kind), loopback::socket(kind).ok()?));
+    [SocketKind::Udp4, SocketKind::Tcp4, SocketKind::RawTcp4].into_iter().filter_map(make)
 }
 
 /// A path among the mounts of the namespace that this process is in now.

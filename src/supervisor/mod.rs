@@ -140,10 +140,11 @@ fn build(
     let signals = job::take_signals()?;
     let mut git = git::Session::prepare(&plan.workspace.served, run_dir)?;
     setups.workspace.prepare(policy, plan, run_dir)?;
-    let absent = setups.workspace.absent_in_box(plan);
-    let devices =
-        init.go_on(|path| absent.contains(path.as_os_str())).map_err(|error| with_advice(&error))?;
+    let devices = init.go_on().map_err(|error| with_advice(&error))?;
     devices.into_iter().try_for_each(|device| git.serve(device)).context("cannot serve git's directory")?;
+    setups.workspace.take_record(policy, plan)?;
+    let absent = setups.workspace.absent_in_box(plan);
+    init.send_guards(|path| absent.contains(path.as_os_str()));
     let server = spawn::start_server(policy)?;
     let jail = init.finish().map_err(|error| with_advice(&error))?;
     debug!(init = jail.init_pid(), tiers = ?policy.tiers(), "built the box");

@@ -42,13 +42,20 @@ pub fn plan(policy: &Policy, plan: &mut Plan) -> Result<Setup> {
 }
 
 impl Setup {
-    /// Makes the overlays' directories, and notes what the sweep needs.
+    /// Makes the overlays' directories.
     pub fn prepare(&mut self, policy: &Policy, plan: &Plan, run_dir: &Path) -> Result<()> {
         if policy.mode.review {
             self.record = Some(review::prepare(policy, plan, &self.overlaid, run_dir)?);
         } else if !policy.mode.plan {
             create_private_dir(&review::store(run_dir))?;
             self.mount_points.provide_all(policy, plan);
+        }
+        Ok(())
+    }
+
+    /// Notes what the sweep needs, unless [`Self::prepare`] has done so for a review.
+    pub fn take_record(&mut self, policy: &Policy, plan: &Plan) -> Result<()> {
+        if self.record.is_none() && !policy.mode.plan {
             self.record = Some(StartRecord::take(policy, plan, &[])?);
         }
         Ok(())

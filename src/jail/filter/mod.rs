@@ -1,12 +1,6 @@
 //! The seccomp filter.
-//!
-//! seccompiler makes the table of refused calls. What comes before it is assembled here, since
-//! seccompiler has no notify action and no rule for every number above the newest call, gives one action
-//! to a whole program, and kills a process that uses another processor's calls.
 
-use anyhow::Result;
 use libc::{c_long, sock_filter};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::sys::arch;
 
@@ -73,17 +67,14 @@ const fn fail(errno: libc::c_int) -> u32 {
 type Block = Vec<sock_filter>;
 
 /// With `hears_loader`, the listener also hears of the loader's first mapping of each library.
-pub fn program(has_listener: bool, hears_loader: bool) -> Result<Block> {
+pub fn program(has_listener: bool, hears_loader: bool) -> Block {
     let ask_or = |otherwise: u32| finish(if has_listener { libc::SECCOMP_RET_USER_NOTIF } else { otherwise });
     let refuse = || finish(fail(libc::EPERM));
-    let on_call =
-        |number: c_long, body: Block| when(libc::BPF_JEQ, number as u32, [body, finish(ALLOW)].concat());
     let on_bits = |index: u32, bits: libc::c_int, body: Block| {
         [load_argument(index), when(libc::BPF_JSET, bits as u32, body)].concat()
     };
     let on_values =
         |index: u32, values: &[u32], body: Block| [load_argument(index), when_any(values, body)].concat();
-    let numbers = |calls: &[c_long]| calls.iter().map(|&call| call as u32).collect::<Vec<_>>();
 
     let maps_file = [on_bits(3, libc::MAP_ANONYMOUS, finish(ALLOW)), ask_or(ALLOW)].concat();
     let first_mapping =
@@ -103,41 +94,51 @@ pub fn program(has_listener: bool, hears_loader: bool) -> Result<Block> {
         finish(fail(libc::EAFNOSUPPORT)),
     ];
 
-    // The kernel skips the filter for calls that it always allows. Of the rest, frequent ones go first.
-    Ok([
+    let or_allow = |body: Block| [body, finish(ALLOW)].concat();
+    let rules: [(&[c_long], Block); _] = [
+        (&[libc::SYS_mmap], or_allow(mappings.concat())),
+        (&[libc::SYS_ioctl], or_allow(on_values(1, &terminal_tricks, refuse()))),
+        (arch::SYS_ACCESS.as_slice(), or_allow(on_bits(1, libc::X_OK, ask_or(ALLOW)))),
+        (&[libc::SYS_faccessat, libc::SYS_faccessat2], or_allow(on_bits(2, libc::X_OK, ask_or(ALLOW)))),
+        (&[libc::SYS_clone], or_allow(on_bits(0, NAMESPACES, refuse_nesting()))),
+        (&[libc::SYS_unshare], or_allow(on_bits(0, NAMESPACES | libc::CLONE_NEWTIME, refuse_nesting()))),
+        (&[libc::SYS_socket, libc::SYS_socketpair], sockets.concat()),
+        (&[libc::SYS_execve, libc::SYS_execveat], ask_or(ALLOW)),
+        (&[libc::SYS_memfd_create], ask_or(fail(libc::ENOSYS))),
+        (&[libc::SYS_setns], refuse_nesting()),
+        (ABSENT, finish(fail(libc::ENOSYS))),
+        (REFUSED, refuse()),
+        (arch::REFUSED, refuse()),
+    ];
+    let mut calls: Vec<(u32, &Block)> =
+        rules.iter().flat_map(|(calls, body)| calls.iter().map(move |&call| (call as u32, body))).collect();
+    calls.sort_unstable_by_key(|(number, _)| *number);
+
+    [
         load(std::mem::offset_of!(libc::seccomp_data, arch)),
         unless_equal(arch::AUDIT_ARCH, finish(fail(libc::ENOSYS))),
         load(std::mem::offset_of!(libc::seccomp_data, nr)),
-        on_call(libc::SYS_mmap, mappings.concat()),
-        on_call(libc::SYS_ioctl, on_values(1, &terminal_tricks, refuse())),
-        arch::SYS_ACCESS.map(|call| on_call(call, on_bits(1, libc::X_OK, ask_or(ALLOW)))).unwrap_or_default(),
-        on_call(libc::SYS_faccessat, on_bits(2, libc::X_OK, ask_or(ALLOW))),
-        on_call(libc::SYS_faccessat2, on_bits(2, libc::X_OK, ask_or(ALLOW))),
-        on_call(libc::SYS_clone, on_bits(0, NAMESPACES, refuse_nesting())),
-        on_call(libc::SYS_unshare, on_bits(0, NAMESPACES | libc::CLONE_NEWTIME, refuse_nesting())),
-        when_any(&numbers(&[libc::SYS_socket, libc::SYS_socketpair]), sockets.concat()),
-        when_any(&numbers(&[libc::SYS_execve, libc::SYS_execveat]), ask_or(ALLOW)),
-        when_any(&numbers(&[libc::SYS_memfd_create, arch::ASK]), ask_or(fail(libc::ENOSYS))),
-        when_any(&numbers(&[libc::SYS_setns]), ask_or(fail(libc::EPERM))),
-        when_any(&numbers(ABSENT), finish(fail(libc::ENOSYS))),
+        when(libc::BPF_JEQ, arch::ASK as u32, ask_or(fail(libc::ENOSYS))),
         // Also the x32 calls, whose numbers have a high bit set.
         when(libc::BPF_JGT, arch::SYS_NEWEST as u32, finish(fail(libc::ENOSYS))),
-        refused_calls()?,
+        search(&calls),
     ]
-    .concat())
+    .concat()
 }
 
-/// A whole program, which allows every other call. As the last part of ours, it needs no second filter.
-fn refused_calls() -> Result<Block> {
-    let calls = REFUSED.iter().chain(arch::REFUSED).map(|&call| (call, Vec::new())).collect();
-    let refuse = SeccompAction::Errno(libc::EPERM.unsigned_abs());
-    let filter = SeccompFilter::new(calls, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?;
-    let program = BpfProgram::try_from(filter)?.into_iter();
-    Ok(program.map(|it| sock_filter { code: it.code, jt: it.jt, jf: it.jf, k: it.k }).collect())
+/// Runs the block of a listed call, and allows any other. It halves the sorted list at each step: the
+/// kernel tries a new filter on every call number, so a long chain of tests would slow each start.
+fn search(calls: &[(u32, &Block)]) -> Block {
+    if calls.len() <= 2 {
+        let tests = calls.iter().flat_map(|(number, body)| when(libc::BPF_JEQ, *number, body.to_vec()));
+        return tests.chain(finish(ALLOW)).collect();
+    }
+    let (low, high) = calls.split_at(calls.len() / 2);
+    [when(libc::BPF_JGE, high[0].0, search(high)), search(low)].concat()
 }
 
 fn instruction(code: u32, k: u32, jt: usize, jf: usize) -> sock_filter {
-    let short = |jump: usize| u8::try_from(jump).expect("every block is far shorter than a jump's reach");
+    let short = |jump: usize| u8::try_from(jump).expect("every block is shorter than a jump's reach");
     sock_filter { code: code as u16, jt: short(jt), jf: short(jf), k }
 }
 

@@ -21,9 +21,9 @@ fn answer_for(filter: &[sock_filter], processor: u32, number: c_long, arguments:
         next += 1;
         match u32::from(code) {
             code if code == BPF_LD | BPF_W | BPF_ABS => register = data[k as usize / 4],
-            code if code == BPF_JMP | BPF_JA => next += k as usize,
             code if code == BPF_JMP | BPF_JEQ => next += jump_if(register == k),
             code if code == BPF_JMP | BPF_JGT => next += jump_if(register > k),
+            code if code == BPF_JMP | BPF_JGE => next += jump_if(register >= k),
             code if code == BPF_JMP | BPF_JSET => next += jump_if(register & k != 0),
             code if code == BPF_RET | BPF_K => return k,
             code => panic!("unknown instruction {code:#x}"),
@@ -33,8 +33,7 @@ fn answer_for(filter: &[sock_filter], processor: u32, number: c_long, arguments:
 
 /// The answers with a listener and without one.
 fn answers(number: c_long, arguments: &[u64]) -> [u32; 2] {
-    [true, false]
-        .map(|listens| answer_for(&program(listens, false).unwrap(), arch::AUDIT_ARCH, number, arguments))
+    [true, false].map(|listens| answer_for(&program(listens, false), arch::AUDIT_ARCH, number, arguments))
 }
 
 // The lists are written out again here, so that dropping a call from the filter fails the test.
@@ -103,7 +102,7 @@ fn every_call_has_the_answer_that_the_threat_model_gives() {
 #[test]
 fn no_call_of_another_processor_or_of_x32_passes() {
     const I386: u32 = 0x4000_0003;
-    for filter in [true, false].map(|listens| program(listens, false).unwrap()) {
+    for filter in [true, false].map(|listens| program(listens, false)) {
         assert_eq!(answer_for(&filter, arch::AUDIT_ARCH, SYS_getpid, &[]), ALLOWED);
         for number in 0..1024 {
             assert_eq!(answer_for(&filter, I386, number, &[]), fails(ENOSYS));
@@ -160,8 +159,7 @@ fn the_loaders_first_mapping_is_heard_only_on_request() {
         (true, MAP_PRIVATE, ALLOWED),
         (false, first, ALLOWED),
     ] {
-        let (filter, arguments) =
-            (program(true, hears_loader).unwrap(), [0, 0, PROT_READ as u64, flags as u64]);
+        let (filter, arguments) = (program(true, hears_loader), [0, 0, PROT_READ as u64, flags as u64]);
         assert_eq!(answer_for(&filter, arch::AUDIT_ARCH, SYS_mmap, &arguments), expected, "{flags:#x}");
     }
 }

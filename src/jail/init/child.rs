@@ -8,12 +8,11 @@ use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::SigSet;
-use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::state::Init;
 use crate::jail::protocol::{ChildEvent, Command, Handle, Spawn};
-use crate::jail::{channel, confine, file_server};
+use crate::jail::{channel, file_server};
 use crate::status::OWN_FAILURE;
 use crate::text::{printable, printable_path};
 use crate::tier::Tier;
@@ -25,11 +24,6 @@ pub fn main(
     streams: &[OwnedFd; 3],
     held: &UnixStream,
 ) -> u8 {
-    // Init may be queued behind us, with the supervisor's next request waiting.
-    if spawn.is_cmd {
-        init.processors.elsewhere().send(Some(Pid::INIT));
-        let _ = init.processors.release(Some(Pid::INIT));
-    }
     if let Err(error) = prepare(init, spawn, socket, streams) {
         let _ = channel::send(socket, &ChildEvent::Failed(format!("{error:#}")), &[]);
         return OWN_FAILURE;
@@ -74,7 +68,8 @@ fn prepare(init: &Init, spawn: &Spawn, socket: &UnixStream, streams: &[OwnedFd; 
             )?;
         }
     }
-    let listener = confine::confine(init.abi, &init.spec, &init.root, init.filter())?;
+    let prepared = init.prepared.take().filter(|_| spawn.is_cmd);
+    let listener = prepared.map_or_else(|| init.confinement(), Ok)?.apply()?;
     init.processors.release(None).context("cannot give the command its processors")?;
     if listener.is_none() && init.spec.guest_memory.is_none() {
         check_listener_is_optional(init)?;

@@ -11,13 +11,12 @@ use std::path::Path;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::jobs::Jobs;
 use super::state::Init;
 use crate::jail::protocol::{Handle, Request, Response, SocketKind, TCP_TABLES};
-use crate::jail::tiers::{self};
-use crate::jail::{channel, graft};
+use crate::jail::tiers;
+use crate::jail::{channel, graft, loopback};
 use crate::tier::Tier;
 
 impl Init {
@@ -27,7 +26,7 @@ impl Init {
         let deaths = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
         let mut jobs = Jobs::default();
         // While the supervisor gets its first request ready.
-        self.filter();
+        self.prepared.set(self.confinement().ok());
         loop {
             let sources = [supervisor.as_fd(), deaths.as_fd()].into_iter().chain(jobs.sockets());
             let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
@@ -48,6 +47,7 @@ impl Init {
         let result = match channel::receive(supervisor)? {
             (Request::Spawn(spawn), fds) => {
                 jobs.start(self, &spawn, fds);
+                self.prepared.take();
                 return self.processors.release(None);
             }
             (Request::ReopenForPromoted(path), _) => {
@@ -80,14 +80,7 @@ impl Init {
     }
 
     fn socket(&self, tier: Tier, kind: SocketKind) -> io::Result<OwnedFd> {
-        let protocol = matches!(kind, SocketKind::RawTcp4).then_some(rustix::net::ipproto::TCP);
-        let (family, kind) = match kind {
-            SocketKind::Tcp4 => (AddressFamily::INET, SocketType::STREAM),
-            SocketKind::Tcp6 => (AddressFamily::INET6, SocketType::STREAM),
-            SocketKind::Udp4 => (AddressFamily::INET, SocketType::DGRAM),
-            SocketKind::RawTcp4 => (AddressFamily::INET, SocketType::RAW),
-        };
         self.join_network(tier)?;
-        Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?)
+        loopback::socket(kind)
     }
 }

@@ -15,7 +15,7 @@ use rustix::process::{DumpableBehavior, Signal};
 use super::state::Init;
 use crate::jail::lower_tiers::{self, Maker};
 use crate::jail::processors::Processors;
-use crate::jail::protocol::FilesExist;
+use crate::jail::protocol::{FilesExist, Handle};
 use crate::jail::spec::BoxSpec;
 use crate::jail::tiers::{self, Ids};
 use crate::jail::{channel, confine, landlock, loopback, root};
@@ -48,7 +48,11 @@ pub fn main() -> u8 {
     let init = build(&supervisor);
     let sent = tiers::send_ready(&supervisor, init.as_ref().map(|init| &init.handles));
     match (init, sent) {
-        (Ok(init), Ok(())) => init.serve(&supervisor).map_or(OWN_FAILURE, |()| 0),
+        (Ok(mut init), Ok(())) => {
+            // Or the supervisor's close wouldn't end them.
+            init.handles.retain(|(handle, _)| !matches!(handle, Handle::Socket(..)));
+            init.serve(&supervisor).map_or(OWN_FAILURE, |()| 0)
+        }
         _ => OWN_FAILURE,
     }
 }
@@ -77,8 +81,8 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     // By now the supervisor has moved us to the cgroup that is to be the box's root.
     nix::sched::unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot create the box's namespaces")?;
     let builder = root::Builder::begin(base, &spec, supervisor)?;
-    let FilesExist { guards, processors } = channel::receive_packed(supervisor)?;
-    let mut root = builder.enter(&guards, supervisor)?;
+    let FilesExist { processors } = channel::receive_packed(supervisor)?;
+    let mut root = builder.enter(supervisor)?;
     let mut handles = lower_tiers::create(&spec, &root, maker)?;
     handles.append(&mut root.handles);
     // The files that map ids belong to root once a process isn't dumpable, so this can't come earlier.
@@ -95,6 +99,6 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
         root,
         handles,
         processors: Processors::from_list(&processors),
-        filter: Default::default(),
+        prepared: Default::default(),
     })
 }

@@ -1,13 +1,13 @@
 //! What init holds once the box is built.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use landlock::ABI;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::jail::confine::Filter;
+use crate::jail::confine::Confinement;
 use crate::jail::processors::Processors;
 use crate::jail::protocol::Handle;
 use crate::jail::root::Root;
@@ -22,12 +22,13 @@ pub struct Init {
     pub root: Root,
     pub handles: Handles,
     pub processors: Processors,
-    pub filter: OnceCell<Filter>,
+    /// For CMD, until it starts.
+    pub prepared: Cell<Option<Confinement>>,
 }
 
 impl Init {
-    pub fn filter(&self) -> &Filter {
-        self.filter.get_or_init(|| Filter::of(&self.spec))
+    pub fn confinement(&self) -> anyhow::Result<Confinement> {
+        Confinement::new(self.abi, &self.spec, &self.root)
     }
 
     pub fn handle(&self, wanted: Handle) -> Option<BorrowedFd<'_>> {

@@ -43,11 +43,12 @@ impl Base {
             // On top of /, where it hides nothing: look-ups still start beneath it.
             let root = mounts::tmpfs("755")?;
             mounts::attach(&root, CWD, "/")?;
-            let staging = points::make(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
+            let staging =
+                points::make_absent(root.as_fd(), &Path::new(OWN_DIR).join(STAGING), Shape::Directory)?;
             let store = mounts::new("tmpfs", &[("mode", "755"), ("size", "25%")], flags_for(Access::Write))?;
             mounts::attach(
                 &store,
-                points::make(staging.as_fd(), Path::new("/store"), Shape::Directory)?,
+                points::make_absent(staging.as_fd(), Path::new("/store"), Shape::Directory)?,
                 "",
             )?;
             for directory in [STORE_MIRROR, STORE_SEALED] {
@@ -68,7 +69,7 @@ impl Base {
 
     /// For the kinds that lie nowhere among the host's files, and need nothing else of the plan.
     pub(super) fn mount(&self, Mount { target, kind, .. }: &Mount) -> io::Result<Option<OwnedFd>> {
-        let point = |shape: Shape| points::make(self.root.as_fd(), target, shape);
+        let point = |shape: Shape| points::make_absent(self.root.as_fd(), target, shape);
         let (tree, shape) = match kind {
             MountKind::Proc => return self.proc.try_clone().map(Some),
             MountKind::Sys => return kernel::mount_sys(point(Shape::Directory)?).map(Some),

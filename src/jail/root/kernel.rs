@@ -45,7 +45,7 @@ pub fn proc() -> io::Result<OwnedFd> {
 
 pub fn mount_proc(root: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let proc = proc()?;
-    mounts::attach(&proc, points::make(root, Path::new("/proc"), Shape::Directory)?, "")?;
+    mounts::attach(&proc, points::make_absent(root, Path::new("/proc"), Shape::Directory)?, "")?;
     Ok(proc)
 }
 

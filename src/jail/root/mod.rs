@@ -25,9 +25,9 @@ use super::holds::HoldMounts;
 use super::mounts::{self, flags_for};
 use super::points::{self, Shape};
 use super::protocol::Handle;
-use super::served;
 use super::spec::BoxSpec;
 use super::tiers::send_ready;
+use super::{channel, served};
 use crate::box_paths::{HARNESS_HOME, OWN_DIR, SOCKET_DIR};
 use crate::fd::{descriptor_path, identity, open_exact};
 use crate::policy::plan::{Access, GitMount, Guard, GuardKind, Mount, MountKind, names_a_file};
@@ -115,14 +115,14 @@ impl<'a> Builder<'a> {
     }
 
     /// Makes the rest, and moves into the root.
-    pub fn enter(mut self, wanted: &[Guard], supervisor: &UnixStream) -> Result<Root> {
+    pub fn enter(mut self, supervisor: &UnixStream) -> Result<Root> {
         self.mount_all(Phase::Late)?;
         self.mount_all(Phase::View)?;
         let (spec, root) = (self.spec, self.base.root.as_fd());
         installs::link_all(root, &spec.mounts, &self.mounted)?;
         home_files::write(root, &spec.home_files)?;
         let (mut guards, handles) = self.close(supervisor).context("cannot make the box's root")?;
-        apply_all(&mut guards, wanted)?;
+        apply_all(&mut guards, &channel::receive_packed::<Vec<Guard>>(supervisor)?)?;
         guards.local_files = super::local_files::mount_all(root, &spec.lower.local_files)?;
         self.fix_in_place(&mut guards)?;
 
@@ -164,7 +164,7 @@ fn temporary(spec: &BoxSpec, staging: &OwnedFd) -> io::Result<OwnedFd> {
     let temporary = mounts::new("tmpfs", &[("mode", "700"), ("size", &size)], flags_for(Access::Write))?;
     mounts::attach(
         &temporary,
-        points::make(staging.as_fd(), Path::new("/temporary"), Shape::Directory)?,
+        points::make_absent(staging.as_fd(), Path::new("/temporary"), Shape::Directory)?,
         "",
     )?;
     Ok(temporary)
@@ -205,7 +205,11 @@ impl Builder<'_> {
                     Err(_) => return Ok(None),
                 }
             }
-            MountKind::Git(GitMount::Live) => self.mounted[index].take().ok_or(io::ErrorKind::NotFound)?,
+            MountKind::Git(GitMount::Live) => {
+                // A look at it would wait for its server.
+                let tree = self.mounted[index].take().ok_or(io::ErrorKind::NotFound)?;
+                return mounts::attach(&tree, self.point(target, Shape::Directory)?, "").map(|()| Some(tree));
+            }
             MountKind::Git(GitMount::Copy(path)) => {
                 mounts::copy(File::open(self.spec.run_dir.join(path))?, "", flags)?
             }
@@ -237,16 +241,13 @@ impl Builder<'_> {
         Ok(Some(tree))
     }
 
-    fn is_among_host_files(&self, target: &Path) -> bool {
-        let outer = target.parent().and_then(|parent| self.spec.mount_over(parent));
-        outer.is_some_and(|outer| outer.kind.shows_host())
-    }
-
     /// Nothing of ours is ever created among the host's files.
     fn point(&self, target: &Path, shape: Shape) -> io::Result<OwnedFd> {
-        match self.is_among_host_files(target) {
-            true => Ok(open_exact(&self.base.root, target, OFlags::PATH)?),
-            false => points::make(self.base.root.as_fd(), target, shape),
+        let root = self.base.root.as_fd();
+        match target.parent().and_then(|parent| self.spec.mount_over(parent)) {
+            Some(outer) if outer.kind.shows_host() => Ok(open_exact(root, target, OFlags::PATH)?),
+            None | Some(Mount { kind: MountKind::Scratch, .. }) => points::make_absent(root, target, shape),
+            Some(_) => points::make(root, target, shape),
         }
     }
 
