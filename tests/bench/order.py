@@ -54,7 +54,9 @@ def trace(command: list[str], names: dict[int, str]) -> list[str]:
     while True:
         pid, status = os.waitpid(-1, ALL_CHILDREN)
         if pid == first and not os.WIFSTOPPED(status):
-            return [name for some in reached.values() for name in some] if status == 0 else sys.exit(1)
+            # What init shares with the supervisor then lies with the rest of init.
+            shortest_first = sorted(reached.values(), key=len)
+            return [name for some in shortest_first for name in some] if status == 0 else sys.exit(1)
         stop, event = os.WSTOPSIG(status), status >> 16
         if event == EXEC_EVENT and os.path.samefile(f"/proc/{pid}/exe", BINARY):
             base = load_address(pid)
@@ -71,8 +73,8 @@ def trace(command: list[str], names: dict[int, str]) -> list[str]:
 
 
 def pattern(name: str) -> str:
-    """Without the hashes, which change with each version of a dependency."""
-    return re.sub(r"(17h[0-9a-f]{16}E.*|Cs[0-9A-Za-z]+_|\.\d+$)", "*", name)
+    """Without the crates' hashes, which change with each version, and the offsets that follow from them."""
+    return re.sub(r"(Cs[0-9A-Za-z]+_|B[0-9A-Za-z]{0,2}_|\.\d+$)+", "*", name)
 
 
 print("\n".join(dict.fromkeys(map(pattern, trace(sys.argv[1:], functions())))))
