@@ -30,26 +30,33 @@ const FOREIGN: [&str; 9] =
 const MAX_DIRECTORIES: usize = 64;
 const MAX_ENTRIES: usize = 512;
 
-#[derive(Default)]
 pub struct Markers {
+    /// Most markers are one plain name. A large project shows a thousand names, so these are looked up.
+    names: HashSet<&'static str>,
+    patterns: Vec<&'static str>,
     found: HashSet<&'static str>,
+}
+
+fn all() -> impl Iterator<Item = &'static str> {
+    profiles::ALL.iter().flat_map(|profile| profile.markers).copied()
 }
 
 impl Markers {
     pub fn find(workspace: &Path, current: &Path) -> Self {
-        let mut markers = Self::default();
+        let (patterns, names): (Vec<_>, Vec<_>) = all().partition(|marker| marker.contains(['*', '/']));
+        let mut markers = Self { names: names.into_iter().collect(), patterns, found: HashSet::new() };
         if current != workspace && current.starts_with(workspace) {
-            markers.look_in(current);
+            _ = markers.look_in(current);
         }
         let mut packages = Vec::new();
-        for directory in markers.look_in(workspace).into_iter().take(MAX_DIRECTORIES) {
+        for directory in markers.look_in(workspace).take(MAX_DIRECTORIES) {
             let below = markers.look_in(&directory);
             if GROUPS.iter().any(|group| directory.ends_with(group)) {
                 packages.extend(below);
             }
         }
         for package in packages.iter().take(MAX_DIRECTORIES) {
-            markers.look_in(package);
+            _ = markers.look_in(package);
         }
         markers
     }
@@ -59,26 +66,27 @@ impl Markers {
     }
 
     /// Returns the directories in it that may be packages, in order. No link counts as one.
-    fn look_in(&mut self, directory: &Path) -> Vec<PathBuf> {
-        let all = || profiles::ALL.iter().flat_map(|profile| profile.markers).copied();
+    fn look_in(&mut self, directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         let (mut below, mut count) = (Vec::new(), 0);
         for entry in directory.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES) {
             count += 1;
             let Ok(name) = entry.file_name().into_string() else { continue };
-            let names_it = |marker: &&str| match marker.split_once('/') {
-                Some((first, _)) => first == name && directory.join(marker).exists(),
-                None => wildcard_matches(marker, &name),
+            let names_it = |marker: &&str| match marker.strip_prefix(&name) {
+                Some(rest) if rest.starts_with('/') => directory.join(marker).exists(),
+                _ => wildcard_matches(marker, &name),
             };
-            self.found.extend(all().filter(names_it));
+            self.found.extend(self.names.get(name.as_str()));
+            self.found.extend(self.patterns.iter().copied().filter(names_it));
             let may_be_package = !name.starts_with('.') && !FOREIGN.contains(&name.as_str());
             if may_be_package && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                below.push(entry.path());
+                below.push(name);
             }
         }
         if count == MAX_ENTRIES {
             self.found.extend(all().filter(|marker| directory.join(marker).symlink_metadata().is_ok()));
         }
-        below.sort();
-        below
+        below.sort_unstable();
+        let directory = directory.to_owned();
+        below.into_iter().map(move |name| directory.join(name))
     }
 }
