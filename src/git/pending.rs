@@ -77,7 +77,7 @@ pub fn recover(run_dir: &Path, workspace: &Path) -> Vec<String> {
                 if !has_base {
                     mirror.uncover_after_kill();
                 }
-                lines.extend(finish(&saved, &mut mirror, has_base).warnings);
+                lines.extend(finish(&saved, &mut mirror, has_base, || saved.remove()).warnings);
             }
             Err(error) => {
                 saved.mark_overdue();

@@ -95,8 +95,15 @@ impl Saved {
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        // Half a copy would read as other changes, so this goes first.
-        std::fs::remove_file(self.file("setting.json"))?;
+        self.retire().and_then(|()| self.remove_retired())
+    }
+
+    /// Half a copy would read as other changes, so it first stops counting as one.
+    pub fn retire(&self) -> io::Result<()> {
+        std::fs::remove_file(self.file("setting.json"))
+    }
+
+    pub fn remove_retired(&self) -> io::Result<()> {
         let run = Dir::open(&self.run_dir.canonicalize()?)?;
         // The box's mounts hold the directories above it.
         let info = copy_path(self.number).join("objects/info");

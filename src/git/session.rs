@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::thread::{Builder, JoinHandle};
 
 use anyhow::{Context, Result};
 
@@ -61,29 +62,47 @@ impl Session {
     }
 
     /// Called when the box is dead.
-    pub fn finish(self) -> Report {
-        let mut all = Report::default();
+    pub fn finish(self) -> (Report, Removal) {
+        let (mut all, mut retired) = (Report::default(), Vec::new());
         for (saved, mirror) in self.mirrors {
-            let Report { warnings, summary } = finish(&saved, &mut lock(&mirror), true);
+            let retire = || saved.retire().map(|()| retired.push(saved.clone()));
+            let Report { warnings, summary } = finish(&saved, &mut lock(&mirror), true, retire);
             all.warnings.extend(warnings);
             all.summary.extend(summary);
         }
-        all
+        let has_work = !retired.is_empty();
+        // What is left after a failure goes with the run's directory.
+        let remove = move || retired.iter().for_each(|saved| drop(saved.remove_retired()));
+        (all, Removal(has_work.then(|| Builder::new().name("removal".into()).spawn(remove).ok()).flatten()))
+    }
+}
+
+/// Removes the finished copies beside the sweep. Dropping it waits for that.
+pub struct Removal(Option<JoinHandle<()>>);
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
     }
 }
 
 /// Carries over what doesn't wait for `apply`. A killed live run has no base.
-pub(super) fn finish(saved: &Saved, mirror: &mut Mirror, has_base: bool) -> Report {
+pub(super) fn finish(
+    saved: &Saved,
+    mirror: &mut Mirror,
+    has_base: bool,
+    remove: impl FnOnce() -> io::Result<()>,
+) -> Report {
     let timing = mirror.setting.timing;
-    let mut work = || {
+    let work = || {
         match timing {
-            _ if mirror.is_unused => return saved.remove(),
+            _ if mirror.is_unused => return remove(),
             Timing::AtApply if !mirror.describe()?.is_empty() => return Ok(()),
             Timing::AtApply => {}
             _ if has_base => mirror.carry()?,
             _ => mirror.adopt_all()?,
         }
-        mirror.save_own(has_base).and_then(|()| saved.remove())
+        mirror.save_own(has_base).and_then(|()| remove())
     };
     let outcome = work();
     let mut report = mirror.report();

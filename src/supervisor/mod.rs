@@ -192,7 +192,7 @@ fn supervise(
     let (denied_hosts, refused_code) = (egress.finish(), state.finish());
     let in_granted_paths = grants.finish();
     // Before the sweep, which looks at what git's directory then holds.
-    let in_git = git.finish();
+    let (in_git, _removal) = git.finish();
     let mut report = watch.finish()?;
     report.warnings.extend(in_git.warnings);
     report.summary.extend(in_git.summary);
