@@ -34,7 +34,6 @@ mod watch;
 mod why;
 
 use std::io;
-use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -118,20 +117,18 @@ fn own_part() -> Option<fn() -> u8> {
     }
 }
 
-pub fn main() -> ExitCode {
+/// Returns the exit status.
+pub fn main() -> u8 {
     if let Some(part) = own_part() {
-        return part().into();
+        return part();
     }
     if let Some(address) = crate::control::browser::requested_address() {
-        return crate::control::client::open(address)
-            .inspect_err(|error| say(error))
-            .map_or(1, |()| 0)
-            .into();
+        return crate::control::client::open(address).inspect_err(|error| say(error)).map_or(1, |()| 0);
     }
     let started = run::start_early();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return explain_usage(error).into(),
+        Err(error) => return explain_usage(error),
     };
     start_tracing();
     let runs_a_command = matches!(cli, Cli::Run(_) | Cli::Enter(_));
@@ -166,14 +163,14 @@ pub fn main() -> ExitCode {
         Cli::Man(args) => man::main(args, command()),
         Cli::Schema(args) => schema::main(args),
     };
-    ExitCode::from(match result {
+    match result {
         Ok(status) => status,
         Err(error) if is_broken_pipe(&error) && stdout_has_no_reader() => READER_GONE,
         Err(error) => {
             say(format_args!("{error:#}"));
             if runs_a_command { OWN_FAILURE } else { 1 }
         }
-    })
+    }
 }
 
 /// The whole command line, with every subcommand built.

@@ -51,6 +51,17 @@ fn no_descriptor_is_inherited() {
 }
 
 #[test]
+fn a_closed_stream_is_never_one_of_agentboxs_own_files() {
+    let mut sandbox = Sandbox::new();
+    sandbox.env("AB", binary());
+    let script =
+        r#"$AB run -- sh -c 'found=$(readlink /proc/$$/fd/[012]); echo $found >streams' <&- >&- 2>&-"#;
+    sandbox.unboxed(script).ok();
+    assert_eq!(sandbox.unboxed("cat streams").ok(), "/dev/null /dev/null /dev/null");
+    sandbox.agentbox(&["log", "--verify"]).ok();
+}
+
+#[test]
 fn the_command_has_no_capability_and_can_gain_none() {
     let status = Sandbox::new().sh("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status").ok();
     assert_eq!(status.matches("\t0000000000000000").count(), 5, "{status}");
