@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result};
 use caps::CapSet;
 use landlock::ABI;
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use rustix::thread::CapabilitySet;
 
 use super::filter;
 use super::landlock::Rules;
@@ -59,8 +59,8 @@ pub fn capability_count() -> u32 {
 
 fn drop_capabilities() -> io::Result<()> {
     // `caps` would clear only the capabilities that it was written for, so the kernel is asked.
-    for capability in every_capability() {
-        rustix::thread::remove_capability_from_bounding_set(capability)?;
+    for number in 0..capability_count() {
+        rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number))?;
     }
     drop_thread_capabilities()
 }
@@ -69,18 +69,4 @@ fn drop_capabilities() -> io::Result<()> {
 pub fn drop_thread_capabilities() -> io::Result<()> {
     let sets = [CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted];
     sets.into_iter().try_for_each(|set| caps::clear(None, set)).map_err(io::Error::other)
-}
-
-/// An exec leaves a user other than root only the ambient set.
-pub fn keep_capabilities_over_exec() -> io::Result<()> {
-    let sets = rustix::thread::capabilities(None)?;
-    rustix::thread::set_capabilities(None, CapabilitySets { inheritable: sets.permitted, ..sets })?;
-    for capability in every_capability() {
-        rustix::thread::configure_capability_in_ambient_set(capability, true)?;
-    }
-    Ok(())
-}
-
-fn every_capability() -> impl Iterator<Item = CapabilitySet> {
-    (0..capability_count()).map(|number| CapabilitySet::from_bits_retain(1 << number))
 }

@@ -20,7 +20,8 @@ use crate::box_paths::OWN_DIR;
 use crate::fd::{FileId, descriptor_path, identity};
 use crate::lock;
 use crate::policy::plan::{FileContent, GitMount, Guard, GuardKind, MountKind};
-use crate::sys::process::{SingleThreaded, reset_signal};
+use crate::sys::process::reset_signal;
+use crate::sys::spawn::{self, Spawned};
 use crate::teardown::LastClose;
 use crate::tier::Tier;
 
@@ -90,6 +91,7 @@ impl Drop for InitProcess {
 /// An init in its new namespaces, which has yet to hear what box to build. Dropping it ends it.
 pub struct WaitingInit {
     init: InitProcess,
+    spawned: Spawned,
     channel: UnixStream,
     processors: Processors,
 }
@@ -103,24 +105,21 @@ pub struct BuildingInit {
 }
 
 impl WaitingInit {
-    /// Call it before any thread starts.
+    /// Init ends with the calling thread.
     pub fn start() -> Result<Self> {
         super::landlock::required_abi()?;
         // With SIGCHLD ignored, the kernel would reap init and its children for us.
         reset_signal(nix::sys::signal::Signal::SIGCHLD)?;
         let (channel, init_side) = UnixStream::pair()?;
-        let ids = super::tiers::Ids::current();
+        channel::send_packed(&channel, &super::tiers::Ids::current())?;
         // Init makes the others itself, beside us.
         let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
         let processors = Processors::current();
-        // Either may be the first to run after the fork.
+        // Either may be the first to run.
         let elsewhere = processors.elsewhere();
-        let child = || {
-            elsewhere.send(None);
-            super::init::exec(&init_side, ids)
-        };
-        let pid =
-            SingleThreaded::check()?.fork(namespaces, child).context("cannot create the box's namespaces")?;
+        let spawned = spawn::this_program(namespaces, super::init::TITLE, init_side.as_fd(), elsewhere.0)
+            .context("cannot create the box's namespaces")?;
+        let pid = spawned.pid;
         elsewhere.send(Some(pid));
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
@@ -128,6 +127,7 @@ impl WaitingInit {
         });
         Ok(Self {
             init: InitProcess { pid, pidfd: pidfd.context("cannot watch the box's init")? },
+            spawned,
             channel,
             processors,
         })
@@ -150,10 +150,14 @@ impl WaitingInit {
         let _ = channel::send_packed(&self.channel, &Some(spec));
         BuildingInit { waiting: self, large_files, guards, live_mounts }
     }
-}
 
-fn receive_handles(channel: &UnixStream) -> Result<HashMap<Handle, OwnedFd>> {
-    super::tiers::receive_ready(channel).map(HashMap::from_iter)
+    fn receive_handles(&self) -> Result<HashMap<Handle, OwnedFd>> {
+        let explain = |error| match self.spawned.failure() {
+            Some(cause) => anyhow!(cause).context("cannot start the box's init"),
+            None => error,
+        };
+        super::tiers::receive_ready(&self.channel).map(HashMap::from_iter).map_err(explain)
+    }
 }
 
 impl BuildingInit {
@@ -162,7 +166,8 @@ impl BuildingInit {
     pub fn go_on(&self) -> Result<Vec<OwnedFd>> {
         let WaitingInit { channel, processors, .. } = &self.waiting;
         let _ = channel::send_packed(channel, &FilesExist { processors: processors.list() });
-        let device = |_| receive_handles(channel)?.remove(&Handle::FileServer).context("init sent no device");
+        let device =
+            |_| self.waiting.receive_handles()?.remove(&Handle::FileServer).context("init sent no device");
         (0..self.live_mounts).map(device).collect()
     }
 
@@ -174,12 +179,12 @@ impl BuildingInit {
 
     /// The box then holds only init.
     pub fn finish(self) -> Result<Jail> {
-        let Self { waiting: WaitingInit { init, channel, processors }, large_files, .. } = self;
-        let mut handles = receive_handles(&channel)?;
+        let Self { waiting, large_files, .. } = self;
+        let mut handles = waiting.receive_handles()?;
         if let Some(staging) = handles.remove(&Handle::Staging) {
             let fill = |(index, content): &(usize, FileContent)| root::fill(staging.as_fd(), *index, content);
             large_files.iter().try_for_each(fill).context("cannot write the box's files")?;
-            handles = receive_handles(&channel)?;
+            handles = waiting.receive_handles()?;
         }
         let mut tiers = Vec::new();
         for (handle, fd) in &handles {
@@ -189,6 +194,7 @@ impl BuildingInit {
         }
         let sockets = handles.extract_if(|handle, _| matches!(handle, Handle::Socket(..))).collect();
         let _last_close = LastClose::of(handles.values().map(AsFd::as_fd));
+        let WaitingInit { init, channel, processors, .. } = waiting;
         let (channel, sockets) = (Mutex::new(channel), Mutex::new(sockets));
         Ok(Jail { init, channel, handles, sockets, tiers, processors, _last_close })
     }

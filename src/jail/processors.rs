@@ -10,7 +10,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 pub struct Processors(Option<CpuSet>);
 
 /// The same without the one that a process was on.
-pub struct Elsewhere(Option<CpuSet>);
+pub struct Elsewhere(pub Option<CpuSet>);
 
 impl Processors {
     pub fn current() -> Self {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::MountAttrFlags;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use serde::{Deserialize, Serialize};
 
 use super::protocol::{Handle, Ready, SocketKind};
 use super::{channel, loopback, mounts};
@@ -16,7 +17,7 @@ use crate::fd::{open_exact, write_file};
 use crate::tier::Tier;
 
 /// The user's ids, which stay the same in every namespace.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Ids {
     uid: u32,
     gid: u32,

@@ -11,6 +11,7 @@ pub mod process;
 pub mod seccomp;
 pub mod socket;
 pub mod socket_filter;
+pub mod spawn;
 pub mod trace;
 pub mod tree;
 

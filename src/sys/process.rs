@@ -1,7 +1,6 @@
 //! Forking, and the process state that a child inherits.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -44,28 +43,6 @@ impl SingleThreaded {
         // SAFETY: ends the copy without unwinding into frames whose values the parent owns.
         unsafe { libc::_exit(status.into()) }
     }
-}
-
-/// The descriptor that [`hand_on`] fills.
-const HANDED_ON: RawFd = 3;
-
-/// Makes `fd` the only descriptor beside the standard three that outlives an exec. Call it only in
-/// the copy that [`SingleThreaded::fork`] made, just before its exec.
-pub fn hand_on(fd: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: with this flag no descriptor is closed before the exec.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })?;
-    // SAFETY: whatever owned this number lives in a frame that the copy never returns to.
-    check(unsafe { libc::dup2(fd.as_raw_fd(), HANDED_ON) }.into())?;
-    // SAFETY: changes one flag of an open descriptor. `dup2` leaves it set if `fd` had that number.
-    check(unsafe { libc::fcntl(HANDED_ON, libc::F_SETFD, 0) }.into()).map(drop)
-}
-
-/// What [`hand_on`] left for this program. Call it once, before anything is opened.
-pub fn take_handed_on() -> io::Result<OwnedFd> {
-    // SAFETY: changes one flag, and fails if the descriptor isn't open.
-    check(unsafe { libc::fcntl(HANDED_ON, libc::F_SETFD, libc::FD_CLOEXEC) }.into())?;
-    // SAFETY: it is open, and was inherited, so nothing else in this program owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(HANDED_ON) })
 }
 
 /// Gives a signal its default action.

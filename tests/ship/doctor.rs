@@ -69,6 +69,14 @@ fn a_kernel_without_seccomp_filters_runs_nothing() {
     Machine::new().failing("seccomp", "EINVAL").is_refused_with(&["CONFIG_SECCOMP_FILTER"]);
 }
 
+#[test]
+#[ignore = "needs bubblewrap: tests/run --all"]
+fn an_init_that_cannot_start_gives_the_cause() {
+    Machine::new().agentbox(&["run", "--", "true"]).ok();
+    let run = Machine::new().failing("capset", "EACCES").agentbox(&["run", "--", "true"]);
+    run.exits(125).fails_with("cannot start the box's init: Permission denied");
+}
+
 // Started inside Docker or a dev container.
 #[test]
 #[ignore = "needs bubblewrap: tests/run --all"]

@@ -6,4 +6,4 @@ mod serve;
 mod start;
 mod state;
 
-pub use self::start::{exec, is_this_process, main};
+pub use self::start::{TITLE, is_this_process, main};

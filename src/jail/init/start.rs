@@ -1,11 +1,10 @@
 //! How init starts: as a fresh copy of this program, with nothing of the supervisor's memory, arguments
 //! or environment. It then learns of its box from a [`BoxSpec`].
 
-use std::convert::Infallible;
+use std::ffi::{CStr, OsStr};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
@@ -18,33 +17,19 @@ use crate::jail::processors::Processors;
 use crate::jail::protocol::{FilesExist, Handle};
 use crate::jail::spec::BoxSpec;
 use crate::jail::tiers::{self, Ids};
-use crate::jail::{channel, confine, landlock, loopback, root};
+use crate::jail::{channel, landlock, loopback, root};
 use crate::status::OWN_FAILURE;
-use crate::sys::process::{hand_on, take_handed_on};
+use crate::sys::spawn::take_channel;
 
 /// Init's whole command line.
-const TITLE: &str = "agentbox init";
-
-/// Turns a child of the supervisor, in the box's new namespaces, into init. Returns only on failure.
-pub fn exec(supervisor: &UnixStream, ids: Ids) -> u8 {
-    let exec = || -> Result<Infallible> {
-        ids.map().context("cannot map your user into the box")?;
-        confine::keep_capabilities_over_exec().context("cannot give init its capabilities")?;
-        hand_on(supervisor.as_fd())?;
-        Err(Command::new("/proc/self/exe").arg0(TITLE).env_clear().exec())
-            .context("cannot start the box's init")
-    };
-    let Err(error) = exec();
-    let _ = tiers::send_ready(supervisor, Err(&error));
-    OWN_FAILURE
-}
+pub const TITLE: &CStr = c"agentbox init";
 
 pub fn is_this_process() -> bool {
-    rustix::process::getpid().is_init() && std::env::args_os().eq([TITLE])
+    rustix::process::getpid().is_init() && std::env::args_os().eq([OsStr::from_bytes(TITLE.to_bytes())])
 }
 
 pub fn main() -> u8 {
-    let Ok(supervisor) = take_handed_on().map(UnixStream::from) else { return OWN_FAILURE };
+    let Ok(supervisor) = take_channel().map(UnixStream::from) else { return OWN_FAILURE };
     let init = build(&supervisor);
     let sent = tiers::send_ready(&supervisor, init.as_ref().map(|init| &init.handles));
     match (init, sent) {
@@ -60,6 +45,8 @@ pub fn main() -> u8 {
 fn build(supervisor: &UnixStream) -> Result<Init> {
     // If the supervisor died before this, its closed socket ends us instead.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let ids: Ids = channel::receive_packed(supervisor)?;
+    ids.map().context("cannot map your user into the box")?;
     rustix::process::setsid()?;
     rustix::thread::set_name(c"agentbox")?;
     SigSet::all().thread_block()?;
@@ -95,7 +82,7 @@ fn build(supervisor: &UnixStream) -> Result<Init> {
     Ok(Init {
         spec,
         abi,
-        ids: Ids::current(),
+        ids,
         root,
         handles,
         processors: Processors::from_list(&processors),
