@@ -14,7 +14,7 @@ use rustix::net::{
     SendFlags, recvmsg, sendmsg,
 };
 
-const MAX_DESCRIPTORS: usize = 32;
+const MAX_DESCRIPTORS: usize = 24;
 
 pub fn encode(bytes: &[u8]) -> io::Result<Vec<u8>> {
     Ok([&u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes(), bytes].concat())
