@@ -7,7 +7,7 @@ use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN};
 use rustls::pki_types::CertificateDer;
 
 use super::roots::{certificates_in, replaceable};
-use super::stores::{STORES, system_bundle};
+use super::stores::{STORES, read_bundle, system_bundle_path};
 use crate::paths::{is_program, on_path};
 use crate::policy::Policy;
 use crate::policy::plan::{FileContent, Plan};
@@ -33,7 +33,7 @@ fn extended(store: &Path, added: &[CertificateDer<'_>]) -> Vec<u8> {
         return store.finish(added);
     }
     // Newer JDKs ship PKCS #12; the system's roots stand in for those.
-    let system = certificates_in(&system_bundle());
+    let system = certificates_in(&read_bundle(system_bundle_path()));
     Store::empty().finish(&[&system, added].concat())
 }
 

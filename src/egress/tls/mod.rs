@@ -17,7 +17,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use self::authority::Authority;
 use self::roots::{certificates_in, replaceable};
 pub use self::stores::system_bundle_path;
-use self::stores::{STORES, system_bundle};
+use self::stores::{STORES, read_bundle};
 use crate::box_paths::OWN_DIR;
 use crate::policy::Policy;
 use crate::policy::plan::{FileContent, Plan};
@@ -48,7 +48,7 @@ impl Tls {
     }
 
     pub fn connector(&self) -> Result<&TlsConnector, &rustls::Error> {
-        let make = || upstream::connector(&system_bundle(), &self.extra_roots);
+        let make = || upstream::connector(&read_bundle(system_bundle_path()), &self.extra_roots);
         self.connector.get_or_init(make).as_ref()
     }
 }
@@ -80,14 +80,14 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 fn install(policy: &Policy, plan: &mut Plan, added: &[CertificateDer<'static>]) {
     let added_pem: String = added.iter().map(pem).collect();
     java::install(policy, plan, added);
-    let end = format!("\n{added_pem}");
+    let (system_path, end) = (system_bundle_path(), format!("\n{added_pem}"));
     let bundle = FileContent::deferred(move || {
-        let mut bundle = system_bundle();
+        let mut bundle = read_bundle(system_path);
         bundle.extend_from_slice(end.as_bytes());
         bundle
     });
     // In the system's own place it also reaches clients that were started with no environment.
-    let bundle_path = match system_bundle_path().and_then(|path| replaceable(policy, plan, path)) {
+    let bundle_path = match system_path.and_then(|path| replaceable(policy, plan, path)) {
         Some(real) => real,
         None => Path::new(OWN_DIR).join("ca-bundle.pem"),
     };

@@ -31,7 +31,7 @@ pub struct JavaStores {
     pub system: Vec<PathBuf>,
 }
 
-/// The host's bundle of roots. Some systems leave an empty file at another system's path.
+/// The host's bundle of roots: the first that holds a certificate.
 pub fn system_bundle_path() -> Option<&'static Path> {
     let has_certificate = |path: &&Path| {
         let lines = File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
@@ -43,6 +43,6 @@ pub fn system_bundle_path() -> Option<&'static Path> {
 }
 
 /// Empty if there is none.
-pub fn system_bundle() -> Vec<u8> {
-    system_bundle_path().and_then(|path| std::fs::read(path).ok()).unwrap_or_default()
+pub fn read_bundle(path: Option<&Path>) -> Vec<u8> {
+    path.and_then(|path| std::fs::read(path).ok()).unwrap_or_default()
 }
